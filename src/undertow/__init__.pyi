@@ -1,0 +1,3 @@
+from .errors import ImpossibleEvidence as ImpossibleEvidence
+from .errors import TooLarge as TooLarge
+from .errors import UndertowError as UndertowError

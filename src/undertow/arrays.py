@@ -1,0 +1,31 @@
+"""Names for array types. On a kernel's parameter, the annotation is also its compiled signature.
+
+`In` arrays are only read and `Out` arrays are written; the digit is the number of axes. All are C-ordered.
+"""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+
+class Layout(NamedTuple):
+    dtype: str
+    ndim: int
+    readonly: bool
+
+
+In1 = Annotated[Floats, Layout("float64", 1, True)]
+In2 = Annotated[Floats, Layout("float64", 2, True)]
+In3 = Annotated[Floats, Layout("float64", 3, True)]
+Out1 = Annotated[Floats, Layout("float64", 1, False)]
+Out2 = Annotated[Floats, Layout("float64", 2, False)]
+Out3 = Annotated[Floats, Layout("float64", 3, False)]
+IntsIn1 = Annotated[Ints, Layout("int64", 1, True)]
+IntsIn2 = Annotated[Ints, Layout("int64", 2, True)]
+IntsOut1 = Annotated[Ints, Layout("int64", 1, False)]
+IntsOut2 = Annotated[Ints, Layout("int64", 2, False)]

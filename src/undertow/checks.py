@@ -1,0 +1,92 @@
+"""Validation of arguments, and of the memory that a job will need, before anything reaches a kernel."""
+
+import os
+from collections.abc import Collection
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from undertow.arrays import Floats
+from undertow.errors import TooLarge, UndertowError
+
+# Tables typed by hand or exported by other tools are rounded; anything further off is a mistake.
+SUM_TOLERANCE = 1e-6
+
+
+def numbers(name: str, value: Any) -> Floats:
+    """A finite, read-only, C-ordered float copy of an argument."""
+    try:
+        if np.iscomplexobj(value):
+            raise TypeError("they are complex")
+        array = np.array(value, dtype=np.float64, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise UndertowError(f"{name} must be real numbers in rows of equal length ({error}).") from None
+    require(name, array, np.isfinite(array), "finite")
+    array.flags.writeable = False
+    return array
+
+
+def require(name: str, array: Floats, holds: Any, rule: str) -> None:
+    """Name the first entry of `array` at which `holds` is false."""
+    if not holds.all():
+        at = tuple(np.argwhere(~holds)[0].tolist())
+        raise UndertowError(f"{name}{list(at) or ''} is {array[at]:g}, but it must be {rule}.")
+
+
+def probabilities(name: str, value: Any) -> Floats:
+    """A table whose last axis sums to one; rounding in the input is normalised away."""
+    array = numbers(name, value)
+    if array.ndim == 0 or array.size == 0:
+        raise UndertowError(f"{name} must hold a probability for each state, such as [0.5, 0.5].")
+    require(name, array, (array >= 0) & (array <= 1 + SUM_TOLERANCE), "a probability between 0 and 1")
+    totals = array.sum(axis=-1)
+    error = np.abs(totals - 1)
+    require(f"The sum of {name}", totals, error <= SUM_TOLERANCE, "1: divide the row by its sum")
+    if error.max() > 1e-14:  # leaving exact tables alone makes saving and loading lossless
+        array = array / totals[..., None]
+        array.flags.writeable = False
+    return array
+
+
+def count(name: str, value: Any, least: int = 0) -> int:
+    """A whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise UndertowError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """One of a few named options."""
+    if not isinstance(value, str) or value not in options:
+        raise UndertowError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
+    return value
+
+
+def generator(rng: Any) -> np.random.Generator:
+    """The random generator that an `rng=` argument stands for."""
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise UndertowError(
+            f"rng must be a non-negative whole number or a NumPy Generator, not {rng!r}."
+        ) from None
+
+
+@cache
+def memory_limit() -> int:
+    """The bytes that one call may plan to use: `UNDERTOW_MEMORY_GB`, or half of the machine's memory."""
+    if setting := os.environ.get("UNDERTOW_MEMORY_GB"):
+        return int(float(setting) * 1e9)
+    if hasattr(os, "sysconf"):
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+    return 8 * 10**9
+
+
+def fits_in_memory(what: str, floats: float, remedy: str) -> None:
+    """Refuse a job that needs this many float64 values, before any of them is allocated."""
+    if 8 * floats > memory_limit():
+        raise TooLarge(
+            f"{what} needs {8e-9 * min(floats, 1e300):.3g} GB of memory, and the limit is "
+            f"{memory_limit() / 1e9:.3g} GB (UNDERTOW_MEMORY_GB sets it). {remedy}"
+        )

@@ -1,0 +1,1 @@
+"""How hot loops run: compiled on first use (`jit`), on vectors (`simd`) and on every core (`threads`)."""

@@ -1,0 +1,122 @@
+"""Numba, used so that its disk cache is always right.
+
+A kernel has one signature, read from its annotations, and is compiled on first call. Its cache entry is named
+after the source of every file that it can call into, because Numba itself watches only the kernel's own file.
+"""
+
+import hashlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, wraps
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, cast, get_args, get_origin
+
+import numba
+from numba.core.dispatcher import Dispatcher
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Reordering sums lets loops vectorise; the other fast-math flags would break tests for NaN and infinity.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+_SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
+_compiling = threading.RLock()
+# A child forked in mid-compilation would inherit Numba's own lock, held for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
+
+
+def kernel(function: Function) -> Function:
+    """An entry point from Python. It fills the caller's buffers and returns at most one number."""
+    compiled: Any = None
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        nonlocal compiled
+        if compiled is None:
+            compiled = _compile(function, ())
+        return compiled(*arguments)
+
+    return cast(Function, call)
+
+
+def kernel_family(factory: Callable[..., Function]) -> Callable[..., Function]:
+    """Kernels from one source: `factory(*integers)` returns a function that has them as constants."""
+
+    @cache
+    @wraps(factory)
+    def member(*constants: int) -> Function:
+        return cast(Function, _compile(factory(*constants), constants))
+
+    return member
+
+
+def inline(function: Function) -> Function:
+    """A small helper of kernels, merged into each caller."""
+    return cast(Function, numba.njit(function, forceinline=True, **_helper_options()))
+
+
+def subroutine(function: Function) -> Function:
+    """A larger helper of kernels, compiled once and called."""
+    return cast(Function, numba.njit(function, **_helper_options()))
+
+
+def _helper_options() -> dict[str, Any]:
+    # Helpers are never called from Python, and their wrappers would double the time to compile.
+    return {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
+
+
+def _compile(function: Callable[..., Any], constants: tuple[int, ...]) -> Any:
+    hints = function.__annotations__
+    signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
+    with _compiling:
+        function.__qualname__ = "_".join(
+            [function.__name__, *map(str, constants), _source_stamp(function.__module__)]
+        )
+        dispatcher = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
+        with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
+            dispatcher.enable_caching()
+        with numba.core.event.install_listener("numba:compile", _NOTICE):
+            dispatcher.compile(signature)
+        dispatcher.disable_compile()
+    return dispatcher
+
+
+def _numba_type(hint: Any) -> Any:
+    if get_origin(hint) is Annotated:
+        layout = get_args(hint)[-1]
+        return numba.types.Array(getattr(numba, layout.dtype), layout.ndim, "C", readonly=layout.readonly)
+    return _SCALARS[hint]
+
+
+@cache
+def _source_stamp(module: str) -> str:
+    modules = [module]
+    for name in modules:  # grows as helpers from other files are found
+        helpers = (value for value in vars(sys.modules[name]).values() if isinstance(value, Dispatcher))
+        modules += sorted({helper.py_func.__module__ for helper in helpers} - set(modules))
+    files = [Path(str(sys.modules[name].__file__)) for name in modules]
+    files += [Path(__file__), Path(__file__).with_name("simd.py")]
+    sources = b"".join(file.read_bytes() for file in files)
+    return hashlib.sha256(sources + bytes([bool(numba.config.BOUNDSCHECK)])).hexdigest()[:12]
+
+
+class _Notice(numba.core.event.Listener):  # type: ignore[misc]
+    """Tells a person at a terminal, once, why the first call pauses."""
+
+    said = False
+
+    def on_start(self, event: Any) -> None:
+        if not self.said and sys.stderr is not None and sys.stderr.isatty():
+            print("Compiling for this machine, once; later runs start at once.", file=sys.stderr)
+        self.said = True
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+_NOTICE = _Notice()

@@ -1,0 +1,241 @@
+"""Explicit vectors of float64 for kernels.
+
+Numba vectorises simple loops by itself, but it cannot hold accumulators in registers or vectorise `exp`.
+A `Vector` is an LLVM vector of any constant width, which LLVM maps to whatever the processor has. Vectors
+take `+ - * /` and `<`, `>`, `==`, with each other or with a float. These functions exist only inside kernels.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+Vector = Any
+_DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, width: int, mask: bool = False) -> None:
+        self.width, self.mask = width, mask
+        super().__init__(f"{'Mask' if mask else 'Vector'}{width}")
+
+
+def _model(manager: Any, kind: Any) -> Any:
+    return models.PrimitiveModel(
+        manager, kind, ir.VectorType(ir.IntType(1) if kind.mask else _DOUBLE, kind.width)
+    )
+
+
+register_model(_VectorType)(_model)
+
+
+def _instruction(typer: Callable[..., Any]) -> Callable[..., Any]:
+    return intrinsic(prefer_literal=True)(typer)  # type: ignore[no-any-return]
+
+
+def _spread(builder: Any, value: Any, width: int) -> Any:
+    if isinstance(value.type, ir.VectorType):
+        return value
+    empty = ir.VectorType(value.type, width)(ir.Undefined)
+    first = builder.insert_element(empty, value, _INT32(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_INT32, width)(None))
+
+
+def _call(builder: Any, name: str, *arguments: Any) -> Any:
+    kind = arguments[0].type
+    signature = ir.FunctionType(kind, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{kind.count}f64")
+    return builder.call(function, arguments)
+
+
+def _address(context: Any, builder: Any, kind: Any, values: Any, width: int) -> Any:
+    array, at = values[:2]
+    view = context.make_array(kind)(context, builder, array)
+    if config.BOUNDSCHECK:
+        for index in (at, builder.add(at, at.type(width - 1))):
+            cgutils.do_boundscheck(context, builder, index, view.nitems)
+    return builder.bitcast(builder.gep(view.data, [at]), ir.VectorType(_DOUBLE, width).as_pointer())
+
+
+@_instruction
+def load(_: Any, array: Any, at: Any, width: Any) -> Any:
+    """`width` values of a C-ordered array, from flat position `at`."""
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, values, width.literal_value), align=8)
+
+    return _VectorType(width.literal_value)(array, types.int64, width), emit
+
+
+@_instruction
+def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
+    """Write a vector at flat position `at`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, array, values, vector.width), align=8)
+
+    return types.void(array, types.int64, vector), emit
+
+
+@_instruction
+def splat(_: Any, value: Any, width: Any) -> Any:
+    """`width` copies of a float."""
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+    size = width.literal_value
+    return _VectorType(size)(types.float64, width), lambda _, builder, __, v: _spread(builder, v[0], size)
+
+
+@_instruction
+def first(_: Any, count: Any, width: Any) -> Any:
+    """A mask that is true in the first `count` of `width` places."""
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+    size = width.literal_value
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        places = ir.VectorType(_INT64, size)(list(range(size)))
+        return builder.icmp_signed("<", places, _spread(builder, values[0], size))
+
+    return _VectorType(size, mask=True)(types.int64, width), emit
+
+
+@_instruction
+def borrow(_: Any, array: Any) -> Any:
+    """The same array without a reference count, so that handing it to a helper is free."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        view = context.make_array(array)(context, builder, values[0])
+        view.meminfo = view.meminfo.type(None)
+        return view._getvalue()
+
+    return array(array), emit
+
+
+def elementwise(emit: Callable[..., Any], *operands: Any, mask: bool = False) -> Any:
+    """The signature and code of `emit(builder, *vectors)`, with floats among the operands spread out."""
+    width = next(kind.width for kind in operands if isinstance(kind, _VectorType))
+    kinds = [kind if isinstance(kind, _VectorType) else types.float64 for kind in operands]
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return emit(builder, *(_spread(builder, value, width) for value in values))
+
+    return _VectorType(width, mask)(*kinds), generate
+
+
+def _define(symbol: Any, emit: Callable[..., Any], mask: bool = False) -> None:
+    apply = _instruction(lambda _, a, b: elementwise(emit, a, b, mask=mask))
+
+    def choose(a: Any, b: Any) -> Any:
+        return (lambda a, b: apply(a, b)) if _VectorType in (type(a), type(b)) else None
+
+    overload(symbol, strict=False, jit_options={"forceinline": True})(choose)
+
+
+_define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+_define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
+_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+_define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+_define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), mask=True)
+_define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), mask=True)
+_define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), mask=True)
+
+
+def _maximum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _minimum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    result = x.type(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        result = _call(builder, "fmuladd", result, x, x.type(coefficient))
+    return result
+
+
+def _exp(builder: Any, x: Any) -> Any:
+    # exp(x) = 2^n exp(r) with |r| <= ln(2)/2. Adding 1.5 * 2^52 rounds n into the low bits.
+    real, whole = x.type, ir.VectorType(_INT64, x.type.count)
+    magic = real(1.5 * 2.0**52 + 1023)
+    shifted = _call(builder, "fmuladd", x, real(1 / math.log(2)), magic)
+    n = builder.fsub(shifted, magic, flags=["contract"])
+    r = _call(builder, "fmuladd", n, real(-0.6931471803691238), x)
+    r = _call(builder, "fmuladd", n, real(-1.9082149292705877e-10), r)
+    power = builder.bitcast(builder.shl(builder.bitcast(shifted, whole), whole(52)), real)
+    result = builder.fmul(_polynomial(builder, r, [1 / math.factorial(k) for k in range(13)]), power)
+    return builder.select(builder.fcmp_ordered("<", x, real(-708.0)), real(0.0), result)
+
+
+def _log(builder: Any, x: Any) -> Any:
+    # x = 2^n m with m in [sqrt(1/2), sqrt(2)), and log(m) = 2 atanh((m - 1) / (m + 1)).
+    real, whole = x.type, ir.VectorType(_INT64, x.type.count)
+    bits = builder.bitcast(x, whole)
+    n = builder.ashr(builder.sub(bits, whole(0x3FE6A09E667F3BCD)), whole(52))
+    m = builder.bitcast(builder.sub(bits, builder.shl(n, whole(52))), real)
+    s = builder.fdiv(builder.fsub(m, real(1.0)), builder.fadd(m, real(1.0)))
+    series = _polynomial(builder, builder.fmul(s, s), [2 / (2 * k + 1) for k in range(10)])
+    result = _call(builder, "fmuladd", builder.sitofp(n, real), real(math.log(2)), builder.fmul(s, series))
+    return builder.select(builder.fcmp_ordered("<", x, real(2.0**-1022)), real(-math.inf), result)
+
+
+def _fold(combine: Callable[..., Any], vector: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        value = values[0]
+        while (half := value.type.count // 2) > 0:
+            places = (ir.VectorType(_INT32, half)(list(range(at, at + half))) for at in (0, half))
+            value = combine(builder, *(builder.shuffle_vector(value, value, part) for part in places))
+        return builder.extract_element(value, _INT32(0))
+
+    return types.float64(vector), emit
+
+
+@_instruction
+def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
+    """`yes` where the mask holds, else `no`."""
+    return elementwise(lambda builder, *values: builder.select(*values), mask, yes, no)
+
+
+@_instruction
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    """The larger in each place; `b` if either is NaN."""
+    return elementwise(_maximum, a, b)
+
+
+@_instruction
+def minimum(_: Any, a: Any, b: Any) -> Any:
+    """The smaller in each place; `b` if either is NaN."""
+    return elementwise(_minimum, a, b)
+
+
+@_instruction
+def exp(_: Any, x: Any) -> Any:
+    """`exp` to two units in the last place, for x up to 709; zero below -708."""
+    return elementwise(_exp, x)
+
+
+@_instruction
+def log(_: Any, x: Any) -> Any:
+    """`log` of finite values; minus infinity for zero and subnormal ones."""
+    return elementwise(_log, x)
+
+
+@_instruction
+def total(_: Any, vector: Any) -> Any:
+    """The sum of a vector whose width is a power of two."""
+    return _fold(lambda builder, a, b: builder.fadd(a, b), vector)
+
+
+@_instruction
+def largest(_: Any, vector: Any) -> Any:
+    """The maximum of a vector whose width is a power of two."""
+    return _fold(_maximum, vector)

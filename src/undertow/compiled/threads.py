@@ -1,0 +1,78 @@
+"""One pool of threads for kernels, which release the GIL."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_state = threading.local()
+
+
+@cache
+def thread_count() -> int:
+    """`UNDERTOW_THREADS`, or the cores that this process may use."""
+    if setting := os.environ.get("UNDERTOW_THREADS"):
+        return max(1, int(setting))
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_count(), thread_name_prefix="undertow")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
+
+
+def parallel_map(function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+    """`function` of each job, in order. Callers cut jobs by size alone, so results ignore the thread count.
+
+    The calling thread works too, which keeps Ctrl-C prompt. A map inside a map runs in its own thread.
+    """
+    helpers = min(thread_count(), len(jobs)) - 1
+    if helpers < 1 or hasattr(_state, "stop"):
+        return [function(job) for job in jobs]
+    results: list[Any] = [None] * len(jobs)
+    waiting = iter(range(len(jobs)))
+    stop = threading.Event()
+
+    def work() -> None:
+        _state.stop = stop
+        try:
+            for index in waiting:
+                stop_if_abandoned()
+                results[index] = function(jobs[index])
+        except _Abandoned:
+            pass
+        except BaseException:
+            stop.set()
+            raise
+        finally:
+            del _state.stop
+
+    futures = [_pool().submit(work) for _ in range(helpers)]
+    try:
+        work()
+        for future in futures:
+            if not future.cancel():
+                future.result()
+    finally:
+        stop.set()
+    return results
+
+
+class _Abandoned(BaseException):
+    """Another thread of the same map failed or was interrupted."""
+
+
+def stop_if_abandoned() -> None:
+    """Long jobs call this between blocks, so that an error or Ctrl-C elsewhere ends them too."""
+    stop = getattr(_state, "stop", None)
+    if stop is not None and stop.is_set():
+        raise _Abandoned

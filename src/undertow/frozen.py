@@ -1,0 +1,55 @@
+"""The base of everything immutable that a user builds: models, nodes, distributions and kernels."""
+
+import inspect
+import os
+from functools import cache
+from typing import Any, Self
+
+
+@cache
+def argument_names(cls: type) -> tuple[str, ...]:
+    """The names that the constructor of `cls` takes, in order."""
+    return tuple(inspect.signature(cls).parameters)
+
+
+class Frozen:
+    """Validated once, in `__init__`, which keeps each argument as an attribute of the same name.
+
+    That one rule gives copying, pickling, printing and model files to every subclass. An attribute can be
+    set once only; derived values go in `functools.cached_property`.
+    """
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dict__:
+            raise AttributeError(f"{type(self).__name__} is immutable: use .replace({name}=...) for a copy.")
+        self.__dict__[name] = value
+
+    def arguments(self) -> dict[str, Any]:
+        """The constructor arguments that rebuild this object."""
+        cls: type = type(self)
+        return {name: getattr(self, name) for name in argument_names(cls)}
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some constructor arguments changed."""
+        return type(self)(**self.arguments() | changes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (type(self), self.arguments())
+
+    def __repr__(self) -> str:
+        given = (f"{name}={value!r}" for name, value in self.arguments().items() if value is not None)
+        return f"{type(self).__name__}({', '.join(given)})"
+
+
+def _rebuild(cls: type, arguments: dict[str, Any]) -> Any:
+    return cls(**arguments)
+
+
+class Model(Frozen):
+    """What the four families share beyond the verbs that each defines."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file that `undertow.load` reads back."""
+        from undertow.io import save
+
+        save(self, path)
