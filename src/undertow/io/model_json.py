@@ -1,0 +1,205 @@
+"""Undertow's own model format: the constructor calls that rebuild a model, as JSON.
+
+An object whose "type" is a string is a call, and any other object is a mapping. Two lower-case types spell
+what JSON cannot: "mapping" for keys that are not plain strings, and "float" for infinity and NaN.
+"""
+
+import inspect
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+import undertow
+from undertow.errors import TooLarge, UndertowError
+from undertow.frozen import Frozen
+from undertow.io.files import decode, naming, read_bytes
+
+VERSION = 1
+MAX_BYTES = 256 * 10**6
+MAX_DEPTH = 100
+TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep, which is the limit."
+SCALARS = {str, int, float, bool, type(None)}
+REPEATED = object()  # stands for the value of a key that is given twice
+
+
+def encode(model: Frozen) -> bytes:
+    """The contents of the file for `model`."""
+    content = _layout({"undertow": VERSION, "model": _plain(model, "model")}, b"\n") + b"\n"
+    if len(content) > MAX_BYTES:
+        raise TooLarge(f"The model is larger than the limit of {MAX_BYTES / 1e6:.0f} MB for a model file.")
+    return content
+
+
+def _plain(value: Any, at: str) -> Any:
+    """`value` in the types that JSON has."""
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "mM":
+        if value.dtype.kind in "biuf" and np.isfinite(value).all():
+            return value.tolist()
+        value = value.tolist()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"type": "float", "value": str(value)}
+    if type(value) in SCALARS:
+        return value
+    if isinstance(value, list | tuple | range):
+        return [_plain(item, f"{at}[{i}]") for i, item in enumerate(value)]
+    if isinstance(value, Mapping):
+        if all(isinstance(key, str) for key in value) and not isinstance(value.get("type"), str):
+            return {str(key): _plain(item, f"{at}.{key}") for key, item in value.items()}
+        return {"type": "mapping", "items": _plain(list(value.items()), f"{at}.items")}
+    if isinstance(value, Frozen):
+        cls = type(value)
+        parameters = inspect.signature(cls).parameters
+        given = {k: v for k, v in value.arguments().items() if not (v is parameters[k].default is None)}
+        # The module keeps a user's class apart from any that a later release exports.
+        name = cls.__name__ if cls is _exported(cls.__name__) else f"{cls.__module__}.{cls.__name__}"
+        return {"type": name} | {key: _plain(item, f"{at}.{key}") for key, item in given.items()}
+    raise UndertowError(f"{at} is {value!r:.60}, which a model file cannot hold. Use text or a number.")
+
+
+def _layout(value: Any, margin: bytes) -> bytes:
+    """JSON with each key, and each row of a matrix, on a line of its own."""
+    inner = margin + b"  "
+    if isinstance(value, dict) and value:
+        lines = (msgspec.json.encode(key) + b": " + _layout(item, inner) for key, item in value.items())
+        return b"{" + inner + (b"," + inner).join(lines) + margin + b"}"
+    if isinstance(value, list) and not SCALARS.issuperset(map(type, value)):
+        return b"[" + inner + (b"," + inner).join(_layout(item, inner) for item in value) + margin + b"]"
+    return msgspec.json.format(msgspec.json.encode(value), indent=0)
+
+
+def read(path: Path) -> Frozen:
+    """The model in the file at `path`."""
+    document = _parse(decode(read_bytes(path, MAX_BYTES)).encode())
+    version = document.get("undertow") if isinstance(document, dict) else None
+    if type(version) is not int or version < 1:
+        raise UndertowError('It is not a model file, which has the form {"undertow": 1, "model": {...}}.')
+    if version > VERSION:
+        raise UndertowError(
+            f"It has format version {version}, and this Undertow reads up to {VERSION}. Upgrade Undertow."
+        )
+    _check_keys(document, "The file", ["undertow", "model"], ["model"])
+    model = _build(document["model"], "model", 1)
+    if not isinstance(model, Frozen):
+        raise UndertowError('model must be an object with a "type", such as {"type": "HMM", ...}.')
+    return model
+
+
+def _parse(content: bytes) -> Any:
+    try:
+        try:
+            document = msgspec.json.decode(content)
+            # msgspec keeps the last of two equal keys, which shows as a lost colon.
+            if msgspec.json.encode(document).count(b":") == content.count(b":") and b"\\u" not in content:
+                return document
+        except msgspec.DecodeError as error:
+            json.loads(content)  # says which line is at fault
+            raise error
+        return json.loads(content, object_pairs_hook=_mark_repeats)
+    except RecursionError:
+        raise TooLarge(TOO_DEEP) from None
+    except ValueError as error:
+        raise UndertowError(f"It is not a model file in valid JSON: {error}.") from None
+
+
+def _mark_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    found: dict[Any, Any] = {}
+    for key, value in pairs:
+        found[key] = REPEATED if key in found else value
+    return found
+
+
+def _build(value: Any, at: str, depth: int) -> Any:
+    """What the JSON at path `at` describes. Arrays become tuples, so that they can be labels or keys."""
+    if depth > MAX_DEPTH:
+        raise TooLarge(TOO_DEEP)
+    if value is REPEATED:
+        raise UndertowError(f"{at} is given twice. Remove one.")
+    if isinstance(value, list):
+        if SCALARS.issuperset(map(type, value)):
+            return tuple(value)
+        return tuple(_build(item, f"{at}[{i}]", depth + 1) for i, item in enumerate(value))
+    if not isinstance(value, dict):
+        return value
+    fields = {key: _build(item, f"{at}.{key}", depth + 1) for key, item in value.items()}
+    if not isinstance(fields.get("type"), str):
+        return fields
+    name = fields.pop("type")
+    make = SPELLED.get(name) or _resolve(name, at)
+    parameters = inspect.signature(make).parameters
+    required = [key for key, parameter in parameters.items() if parameter.default is parameter.empty]
+    _check_keys(fields, f"{at} ({name})", list(parameters), required)
+    with naming(f"{at} ({name})"):
+        try:
+            return make(**fields)
+        except UndertowError:
+            raise
+        except (TypeError, ValueError, AttributeError, LookupError) as error:
+            raise UndertowError(f'A value has the wrong type, or lacks its "type" ({error}).') from None
+
+
+def _mapping(items: Any) -> dict[Any, Any]:
+    mapping = dict(items)
+    if len(mapping) < len(items):
+        raise UndertowError("A key is given twice. Remove one.")
+    return mapping
+
+
+def _float(value: str) -> float:
+    return float(value)
+
+
+SPELLED: dict[str, Callable[..., Any]] = {"mapping": _mapping, "float": _float}
+
+
+def _check_keys(given: Mapping[str, Any], what: str, known: list[str], required: list[str]) -> None:
+    for key in given:
+        if key not in known:
+            raise UndertowError(f"{what} has the unknown key {key!r:.60}. {_suggest(key, known)}")
+    for key in required:
+        if key not in given:
+            raise UndertowError(f"{what} needs the key {key!r}.")
+
+
+def _suggest(word: str, options: list[str]) -> str:
+    lower = {option.lower(): option for option in options}
+    if close := get_close_matches(word[:60].lower(), lower, n=1):
+        return f"Did you mean {lower[close[0]]!r}?"
+    return f"The choices are {', '.join(options)}."
+
+
+def _exported(name: str) -> type[Frozen] | None:
+    found = getattr(undertow, name) if name in dir(undertow) else None
+    return found if isinstance(found, type) and issubclass(found, Frozen) else None
+
+
+def _subclasses(cls: type[Frozen]) -> Iterator[type[Frozen]]:
+    for subclass in cls.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
+
+
+def _resolve(name: str, at: str) -> type[Frozen]:
+    """The class called `name`, among those that Undertow exports or the user has already defined."""
+    if cls := _exported(name):
+        return cls
+    module, _, short = name.rpartition(".")
+    own = [
+        cls
+        for cls in _subclasses(Frozen)
+        if cls.__name__ == short and not cls.__module__.startswith("undertow.")
+    ]
+    # A class may have moved since the file was saved. One that a notebook defined again comes last.
+    exact = [cls for cls in own if cls.__module__ == module]
+    if exact or len({cls.__module__ for cls in own}) == 1:
+        return (exact or own)[-1]
+    known = [name for name in dir(undertow) if _exported(name)]
+    raise UndertowError(
+        f"{at} has the unknown type {name!r:.60}. {_suggest(name, known)} "
+        "A class of your own must be defined or imported before loading."
+    )
