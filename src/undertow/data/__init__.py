@@ -1,0 +1,7 @@
+"""Any input becomes `Sequences`: columns, converted when first asked for, and an `Index` of their rows."""
+
+from undertow.data.index import Index
+from undertow.data.names import close_match
+from undertow.data.sequences import Sequences, as_sequences
+
+__all__ = ["Index", "Sequences", "as_sequences", "close_match"]

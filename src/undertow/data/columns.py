@@ -1,0 +1,184 @@
+"""A column in memory: an array of numbers or times (NaN or NaT where missing), or `Coded` for the rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from undertow.arrays import Ints
+from undertow.data.names import MISSING
+from undertow.errors import UndertowError
+
+Array = NDArray[Any]
+NESTED = (list, tuple, np.ndarray)
+_FEW = 256  # rows worth looking at one by one, and the widest range of integers worth listing
+
+
+@dataclass(slots=True, eq=False)
+class Coded:
+    """Each cell as a position in `values`, or -1 where missing. Some values may be unused."""
+
+    codes: Ints
+    values: Sequence[Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.codes.shape
+
+    def __getitem__(self, at: Any) -> "Coded":
+        return Coded(self.codes[at], self.values)
+
+    def present(self) -> list[Any]:
+        """The values that occur."""
+        counts = np.bincount(self.codes.ravel() + 1)[1:]
+        return [self.values[at] for at in np.flatnonzero(counts).tolist()]
+
+
+Column = Array | Coded
+
+
+def from_array(array: Array) -> Column:
+    """The column for a NumPy array of any type."""
+    if type(array) is not np.ndarray:
+        mask, array = getattr(array, "mask", np.False_), np.asarray(array)
+        if mask.any():
+            return blank(from_array(array), mask)
+    if array.dtype.kind in "biufMm":
+        return array
+    if array.dtype.kind in "US":
+        return factorise(array.astype(str, copy=False))
+    return reshape(from_list(array.ravel().tolist()), (*array.shape, -1)[: array.ndim + _holds_rows(array)])
+
+
+def _holds_rows(array: Array) -> bool:
+    return array.ndim == 1 and isinstance(_first_present(array), NESTED)
+
+
+def _first_present(cells: Any) -> Any:
+    return next((cell for cell in cells if not is_missing(cell)), None)
+
+
+def from_list(cells: Sequence[Any]) -> Column:
+    """The column for Python values, or for rows of them."""
+    first = _first_present(cells)
+    if isinstance(first, NESTED) and np.iterable(first):
+        rows = [[None] * len(first) if is_missing(row) else row for row in cells]
+        if not all(isinstance(row, NESTED) and len(row) == len(first) for row in rows):
+            raise UndertowError(f"Every row of a sequence must hold {len(first)} values, as its first does.")
+        flat = from_list(list(chain.from_iterable(rows)))
+        return reshape(flat, (len(rows), len(first), *flat.shape[1:]))
+    if not isinstance(first, str):
+        kinds = set(map(type, cells))
+        if all(issubclass(kind, int | float | np.integer | np.floating | None) for kind in kinds):
+            gaps = type(None) in kinds
+            if kinds == {bool} or bool not in kinds:
+                array = np.array(cells, dtype=np.float64 if gaps else None)
+                if array.dtype != object:  # integers past 64 bits stay Python's
+                    return array
+        if any(issubclass(kind, np.ndarray) for kind in kinds):  # 0-d arrays, np.ma.masked among them
+            cells = [None if is_missing(cell) else np.asarray(cell)[()] for cell in cells]
+    try:
+        positions = dict.fromkeys(cells, MISSING)
+    except TypeError:
+        raise UndertowError("A column mixes single values with collections; give one value a row.") from None
+    values = [value for value in positions if not is_missing(value)]
+    positions.update(zip(values, range(len(values)), strict=True))
+    codes = np.fromiter(map(positions.__getitem__, cells), np.int64, len(cells))
+    return Coded(codes, [plain(value) for value in values])
+
+
+def is_missing(value: Any) -> bool:
+    """Whether a Python value is one of the spellings of a missing cell."""
+    if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64):
+        return bool(value != value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as a Python one, except for times, which could turn into integers."""
+    return value.item() if isinstance(value, np.generic) and value.dtype.kind not in "Mm" else value
+
+
+def factorise(column: Column) -> Coded:
+    """Any column as codes, without sorting all its rows when it has few distinct values."""
+    if isinstance(column, Coded):
+        return column
+    kind, flat = column.dtype.kind, column.ravel()
+    if kind == "b":
+        return Coded(column.astype(np.int64), [False, True])
+    missing = flat != flat if kind in "fMm" else None
+    if kind in "iuf":
+        low, high = np.fmin.reduce(flat).item(), np.fmax.reduce(flat).item()
+        if high - low < _FEW and -(2**24) < low < 2**24 and low == int(low):
+            shifted = np.subtract(flat, low, dtype=np.float64 if kind == "f" else np.int64, casting="unsafe")
+            codes = shifted if missing is None else np.fmax(shifted, MISSING, out=shifted).astype(np.int64)
+            if missing is None or (codes == shifted).all():
+                return Coded(codes.reshape(column.shape), range(int(low), int(high) + 1))
+    values = np.unique(flat[:: len(flat) // _FEW + 1])
+    if len(values) > _FEW // 4:
+        values, codes = np.unique(flat, return_inverse=True)
+    else:
+        codes = values.searchsorted(flat)
+        unseen = values.take(codes, mode="clip") != flat
+        if unseen.any():
+            values = np.union1d(values, flat[unseen])
+            codes = values.searchsorted(flat)
+    if missing is not None:
+        codes[missing] = MISSING
+        values = values[values == values]
+    return Coded(codes.reshape(column.shape), list(values) if kind in "Mm" else values.tolist())
+
+
+def decode(column: Column) -> Array:
+    """The values of a column as one array, with None for a missing label."""
+    if not isinstance(column, Coded):
+        return column
+    values = list(column.values)
+    if column.codes.min(initial=0) < 0:
+        values.append(None)
+    kinds = set(map(type, values))
+    if kinds == {int} and values == list(range(len(values))):
+        return column.codes
+    if kinds <= {int, float} or kinds in ({str}, {bool}, {np.datetime64}, {np.timedelta64}):
+        return np.array(values).take(column.codes)
+    return np.fromiter(values, object, len(values)).take(column.codes)
+
+
+def reshape(column: Column, shape: tuple[int, ...]) -> Column:
+    """The same cells in another shape."""
+    if isinstance(column, Coded):
+        return Coded(column.codes.reshape(shape), column.values)
+    return column.reshape(shape)
+
+
+def blank(column: Column, where: Any) -> Column:
+    """A copy that is missing wherever `where` is true."""
+    if not isinstance(column, Coded) and column.dtype.kind in "iuf":
+        return np.where(where, np.nan, column)
+    coded = factorise(column)
+    return Coded(np.where(where, MISSING, coded.codes), coded.values)
+
+
+def take(column: Column, rows: Ints) -> Column:
+    """Some rows of a column; -1 gives a missing row."""
+    taken = column[rows]
+    if rows.min(initial=0) >= 0:
+        return taken
+    return blank(taken, (rows < 0).reshape(-1, *[1] * (len(column.shape) - 1)))
+
+
+def concatenate(parts: Sequence[Column]) -> Column:
+    """Columns of one width, end to end."""
+    arrays = [part for part in parts if not isinstance(part, Coded)]
+    kinds = {array.dtype.kind for array in arrays}
+    if len(arrays) == len(parts) and (len(kinds) == 1 or kinds <= set("iuf")):
+        return np.concatenate(arrays)
+    positions: dict[Any, int] = {}
+    codes = []
+    for part in map(factorise, parts):
+        renumbered = [positions.setdefault(value, len(positions)) for value in part.values]
+        codes.append(np.array([*renumbered, MISSING]).take(part.codes))
+    return Coded(np.concatenate(codes), list(positions))

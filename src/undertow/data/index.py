@@ -1,0 +1,257 @@
+"""Which row is which: the sequences, their ids and their times."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import tzinfo
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from undertow import checks
+from undertow.arrays import Bools, Floats, Ints
+from undertow.data.columns import Array, Column, decode, from_list, plain
+from undertow.data.times import TOLERANCE, Step, show, usual_step
+from undertow.errors import UndertowError
+
+
+def offsets_of(lengths: ArrayLike) -> Ints:
+    """Where each sequence starts, and then where the last one ends."""
+    lengths = np.asarray(lengths, np.int64)
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    lengths.cumsum(out=offsets[1:])
+    return offsets
+
+
+def _ranges(starts: Ints | int, lengths: Ints) -> Ints:
+    """Runs of consecutive integers, end to end."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Index:
+    """The rows of all sequences, end to end: sequence i is rows `offsets[i]:offsets[i + 1]`."""
+
+    offsets: Ints
+    ids: Array | None = None  # one a sequence; tuples if `by` names several columns
+    times: Array | None = None  # one a row; in UTC if there is a `zone`
+    by: str | tuple[str, ...] | None = None
+    time: str | None = None
+    backend: str | None = None  # the module of the caller's frames
+    zone: tzinfo | None = None
+    step: Step | Literal["row", "infer"] = "row"
+    row_labels: Any = None  # the caller's pandas index, so that results line up with their frame
+    times_label_rows: bool = False  # whether the times came from that index
+
+    @classmethod
+    def of_lengths(cls, lengths: ArrayLike) -> "Index":
+        """Sequences of these lengths, with neither ids nor times."""
+        return cls(offsets_of(lengths))
+
+    def __len__(self) -> int:
+        return int(self.offsets[-1])
+
+    def __repr__(self) -> str:
+        rows = f"{len(self):,} row{'s' * (len(self) != 1)}"
+        return rows if self.count == 1 else f"{rows} in {self.count:,} sequences"
+
+    @property
+    def count(self) -> int:
+        """The number of sequences."""
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> Ints:
+        """The number of rows in each sequence."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def inside(self) -> Bools:
+        """For each row but the last, whether the next row is in the same sequence."""
+        inside = np.ones(len(self) - 1, bool)
+        inside[self.offsets[1:-1] - 1] = False
+        return inside
+
+    def where(self, row: int) -> str:
+        """A row's place, for a message."""
+        sequence = int(self.offsets.searchsorted(row, "right")) - 1
+        name = sequence if self.ids is None else plain(self.ids[sequence])
+        time = "" if self.times is None else f" (time {show(self.times[row], self.zone)})"
+        return f"sequence {name!r}, row {row - self.offsets[sequence]}{time}"
+
+    def columns(self) -> dict[str, Column]:
+        """The ids and times of every row."""
+        keys: dict[str, Array] = {}
+        if self.ids is not None or self.count > 1:
+            keys = self._keys()
+        sequence = np.repeat(np.arange(self.count), self.lengths) if keys else 0
+        columns: dict[str, Column] = {name: _spread(ids, sequence) for name, ids in keys.items()}
+        if self.times is not None:
+            columns[unused_name(self.time or "time", columns)] = self.times
+        return columns
+
+    def _keys(self) -> dict[str, Array]:
+        if self.ids is None:
+            return {"sequence": np.arange(self.count)}
+        if not isinstance(self.by, tuple):
+            return {self.by or "sequence": self.ids}
+        parts = zip(self.by, zip(*self.ids, strict=True), strict=True)
+        return {name: decode(from_list(part)) for name, part in parts}
+
+    def select(self, positions: ArrayLike) -> tuple["Index", Ints]:
+        """The index of some sequences, and the rows that they hold."""
+        at = np.asarray(positions)
+        at = np.flatnonzero(at) if at.dtype == bool and at.shape == (self.count,) else at
+        if at.ndim != 1 or at.dtype.kind not in "iu" or not len(at) or at.min() < 0 or at.max() >= self.count:
+            raise UndertowError(f"Select sequences by a list of positions from 0 to {self.count - 1}.")
+        lengths = self.offsets[at + 1] - self.offsets[at]
+        rows = _ranges(self.offsets[at], lengths)
+        ids = self.ids[at] if self.ids is not None else at if self.count > 1 else None
+        return replace(self.take(rows), offsets=offsets_of(lengths), ids=ids), rows
+
+    def part(self, sequence: int) -> tuple["Index", slice]:
+        """The index of one sequence, and the rows that it holds."""
+        start, stop = self.offsets[sequence : sequence + 2].tolist()
+        index = self.take(slice(start, stop))
+        index.offsets = np.array((0, stop - start))
+        index.ids = None if self.ids is None else self.ids[sequence : sequence + 1]
+        return index, slice(start, stop)
+
+    def take(self, rows: Ints | slice) -> "Index":
+        """This index with the times and labels of other rows."""
+        times, labels = (None if each is None else each[rows] for each in (self.times, self.row_labels))
+        return replace(self, times=times, row_labels=labels)
+
+    def repeat(self, n: int) -> "Index":
+        """The index of `n` draws of every sequence: all draws of the first, then all of the second."""
+        if n == 1:
+            return self
+        index, _ = self.select(np.repeat(np.arange(self.count), n))
+        draws = np.tile(np.arange(n), self.count)
+        if index.ids is None:
+            return replace(index, ids=draws, by="draw", row_labels=None)
+        keys = index._keys()
+        keys[unused_name("draw", keys)] = draws
+        return replace(index, ids=as_ids(list(keys.values())), by=tuple(keys), row_labels=None)
+
+    def future(self, steps: int) -> "Index":
+        """The index of `steps` rows after each sequence. It has times if their step is known."""
+        times, step = None, self.step
+        if self.times is not None and not isinstance(step, Step):
+            usual = usual_step(self.times, self.zone, self.inside())
+            step = usual if usual and not self._uneven(usual).any() else "row"
+        if self.times is not None and isinstance(step, Step):
+            last, ahead = np.repeat(self.offsets[1:] - 1, steps), np.tile(np.arange(steps) + 1, self.count)
+            times = step.after(self.times, self.zone, self.offsets, last, ahead)
+        offsets = np.arange(self.count + 1) * steps
+        return replace(self, offsets=offsets, times=times, step=step, row_labels=None)
+
+    def elapsed(self) -> Floats:
+        """Times as floats: numbers as given, datetimes in seconds after the earliest, else row numbers."""
+        if self.times is None:
+            return _ranges(0, self.lengths).astype(np.float64)
+        self.check_times(strict=True)
+        if self.times.dtype.kind in "if":
+            return self.times.astype(np.float64, copy=False)
+        origin = self.times.min() if self.times.dtype.kind == "M" else np.timedelta64(0)
+        seconds: Floats = (self.times - origin) / np.timedelta64(1, "s")
+        return seconds
+
+    def check_times(self, strict: bool) -> None:
+        """Refuse times that are missing, run backwards or, if `strict`, repeat."""
+        if (times := self.times) is None:
+            return
+        if times.dtype.kind != "i" and not (known := np.isfinite(times)).all():
+            raise UndertowError(
+                f"The time is missing or infinite at {self.where(int(known.argmin()))}. "
+                "Give that row a time, or drop it."
+            )
+        ticks = times.view(np.int64) if times.dtype.kind in "Mm" else times
+        wrong = (ticks[1:] <= ticks[:-1] if strict else ticks[1:] < ticks[:-1]) & self.inside()
+        if wrong.any():
+            row = int(wrong.argmax()) + 1
+            if times[row] == times[row - 1]:
+                raise UndertowError(
+                    f"Duplicate time at {self.where(row)}. Keep one row for each time or, if the table "
+                    "holds several sequences, name the column that tells them apart with by=."
+                )
+            raise UndertowError(
+                f"The frame's index runs back in time at {self.where(row)}. Sort it with .sort_index(), "
+                "or keep this order with .reset_index(drop=True)."
+            )
+
+    def _steps(self, step: Step) -> Floats:
+        """The steps from each row to the next; 1 across the end of a sequence."""
+        assert self.times is not None
+        steps = step.between(self.times, self.zone)
+        steps[self.offsets[1:-1] - 1] = 1
+        return steps
+
+    def _uneven(self, step: Step) -> Bools:
+        steps = self._steps(step)
+        return (steps > 1 + TOLERANCE) | (steps < 1 - TOLERANCE)
+
+    def in_steps(self, width: int) -> tuple["Index", Ints | None]:
+        """An index with a row for every step and, if any were inserted, the old row of each or -1."""
+        if self.times is None or self.step == "row":
+            return self, None
+        step = self.step if isinstance(self.step, Step) else usual_step(self.times, self.zone, self.inside())
+        if step is None or not (uneven := self._uneven(step)).any():
+            return self, None
+        steps = self._steps(step)
+        whole = np.maximum(np.rint(steps), 1)
+        off_grid = np.abs(steps - whole) > TOLERANCE
+        if self.step == "infer" or off_grid.any():
+            row = int((off_grid if self.step != "infer" else uneven).argmax())
+            raise self._gap_error(row, step, bool(off_grid.any()))
+        total = float(whole.sum()) + 1
+        checks.fits_in_memory(
+            f"Filling in {total - len(self):.3g} rows for step={step}",
+            total * (width + 6),
+            f'Use a longer step or step="row", or check the jump at {self.where(int(whole.argmax()) + 1)}.',
+        )
+        spans = np.append(whole.astype(np.int64), 1)
+        rows, ahead = np.repeat(np.arange(len(self)), spans), _ranges(0, spans)
+        times = step.after(self.times, self.zone, self.offsets, rows, ahead)
+        times[ahead == 0] = self.times
+        rows[ahead > 0] = -1
+        return replace(self, offsets=offsets_of(spans)[self.offsets], times=times, row_labels=None), rows
+
+    def _gap_error(self, row: int, step: Step, off_grid: bool) -> UndertowError:
+        assert self.times is not None
+        gap = f"from {show(self.times[row], self.zone)} to {self.where(row + 1)}"
+        if self.step != "infer":
+            return UndertowError(
+                f"The gap {gap} is not a whole number of steps of {step}. Give a step that divides every "
+                'gap, or step="row" to count each row as one step.'
+            )
+        setting = f"step={step}"
+        if off_grid:
+            gaps = np.diff(self.times)[self.inside()]
+            setting = "a step= that divides every gap"
+            if gaps.dtype.kind != "f":
+                setting = f"step={Step(plain(np.gcd.reduce(gaps.view(np.int64)).astype(gaps.dtype)))}"
+        return UndertowError(
+            f"The times are unevenly spaced: the usual step is {step}, but they go {gap}. If steps passed "
+            f"unobserved (an outage), give Sequences {setting} to insert missing rows. If each row is one "
+            'step (as over a weekend), give it step="row".'
+        )
+
+
+def _spread(ids: Array, sequence: Any) -> Column:
+    """Each row's id. Text stays coded, so that a frame library converts each id once."""
+    return from_list(ids.tolist())[sequence] if ids.dtype.kind in "OU" else ids[sequence]
+
+
+def as_ids(keys: Sequence[Array]) -> Array:
+    """One id a sequence from its value in each key column."""
+    if len(keys) == 1:
+        return keys[0]
+    return np.fromiter(zip(*(map(plain, key) for key in keys), strict=True), object, len(keys[0]))
+
+
+def unused_name(name: str, taken: Any) -> str:
+    """`name`, with underscores added until it overwrites no other column."""
+    while name in taken:
+        name += "_"
+    return name

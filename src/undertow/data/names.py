@@ -1,0 +1,55 @@
+"""Matching names and labels as people spell them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+MISSING, UNKNOWN = -1, -2
+
+
+def fold(name: Any) -> str:
+    """A name without its case and stray spaces."""
+    return " ".join(str(name).split()).casefold()
+
+
+def close_match(name: str, options: Iterable[str]) -> str | None:
+    """The first option that differs from `name` by case, spaces or one slip of the fingers."""
+    return next((option for option in options if _one_slip(fold(name), fold(option))), None)
+
+
+def _one_slip(a: str, b: str) -> bool:
+    if a.replace(" ", "") == b.replace(" ", ""):
+        return True
+    if max(len(a), len(b)) < 3:  # "x" and "t" are different names, not a slip
+        return False
+    same = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+    a, b = a[same:], b[same:]
+    return a[1:] == b[1:] or a[1:] == b or a == b[1:] or (a[:2] == b[1::-1] and a[2:] == b[2:])
+
+
+def label_positions(values: Sequence[Any], labels: Sequence[Any]) -> list[int]:
+    """Where each value is in `labels`: an equal label, else the only one spelt alike, else UNKNOWN."""
+    exact = {label: at for at, label in enumerate(labels)}
+    positions = [exact.get(value, UNKNOWN) for value in values]
+    if UNKNOWN not in positions:
+        return positions
+    alike: dict[Any, int] = {}
+    for at, key in enumerate(map(_meaning, labels)):
+        alike[key] = UNKNOWN if key in alike else at
+    return [exact.get(value, alike.get(_meaning(value), UNKNOWN)) for value in values]
+
+
+def _meaning(label: Any) -> Any:
+    text = fold(label)
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    return {"true": 1, "false": 0}.get(text, text)
+
+
+def listing(items: Iterable[Any], most: int = 12) -> str:
+    """The first few items, for a message."""
+    shown = list(items)
+    more = f", ... ({len(shown)} in all)" if len(shown) > most else ""
+    return ", ".join(map(repr, shown[:most])) + more

@@ -1,0 +1,193 @@
+"""Long and wide panels: grouping rows into sequences and putting them in time order."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import tzinfo
+from typing import Any
+
+import numpy as np
+
+from undertow.arrays import Ints
+from undertow.data.columns import Array, Coded, Column, concatenate, decode, factorise, reshape, take
+from undertow.data.index import Index, as_ids
+from undertow.data.names import listing
+from undertow.data.tables import Table, find, read, read_column
+from undertow.data.times import as_times, parse_step
+from undertow.errors import UndertowError
+
+
+def with_rows(table: Table, index: Index, rows: Ints | None) -> Table:
+    """The table with its rows picked, when each column is loaded; -1 picks a missing row."""
+    if rows is None:
+        return table._replace(rows=index)
+    return table._replace(rows=index, load=lambda name: take(table.load(name), rows))
+
+
+def _column_name(table: Table, name: Any, setting: str) -> str:
+    found = find(name, (*(table.names or ()), *table.levels))
+    if found is None:
+        have = (
+            f"The columns are {listing(table.names)}." if table.names else "The data have no named columns."
+        )
+        raise UndertowError(f"{setting}={name!r} names no column. {have}")
+    return found
+
+
+def _several(names: Any) -> list[Any]:
+    return [] if names is None else list(names) if isinstance(names, list | tuple) else [names]
+
+
+def from_long(table: Table, by: Any, time: Any, step: Any) -> Table:
+    """Rows grouped by the `by` columns and ordered by `time`."""
+    index = replace(table.rows)
+    keys = [_column_name(table, name, "by") for name in _several(by)]
+    used = list(keys)
+    if isinstance(time, str):
+        name = _column_name(table, time, "time")
+        used.append(name)
+        index.times, zone = as_times(table.load(name))
+        index.zone = zone or table.zone(name)
+        index.times_label_rows &= name == index.time
+        index.time = name
+    elif time is not None:
+        index.times, index.zone = _given_times(time, index)
+        index.time, index.times_label_rows = None, False
+    if step is not None and index.times is None and step != "row":
+        raise UndertowError(f"step={step!r} needs times: name their column with time=.")
+    if step is not None or time is not None:
+        index.step = "infer" if step is None else "row" if step == "row" else parse_step(step)
+    ordered = index.times is not None and (time is not None or step is not None)
+    if keys and index.count > 1:
+        raise UndertowError("by= splits one long table, but the data are already several sequences.")
+    index, rows = _arrange(index, {name: table.load(name) for name in keys}, ordered)
+    index.check_times(strict=ordered)
+    names = table.names and tuple(name for name in table.names if name not in used)
+    if names == ():
+        raise UndertowError("The data have no columns other than by= and time=.")
+    return with_rows(table._replace(names=names), index, rows)
+
+
+def _given_times(time: Any, index: Index) -> tuple[Array, tzinfo | None]:
+    """Times for all rows, from one array of them, one that all sequences share, or one for each."""
+    if not hasattr(time, "__len__") or getattr(time, "ndim", 1) == 0 or not len(time):
+        raise UndertowError(f"time must be a column's name or an array of times, not {time!r}.")
+    first = next(iter(time))
+    nested = hasattr(first, "__len__") and not isinstance(first, str)
+    parts = [read_column(each) for each in (time if nested and len(time) == index.count else [time])]
+    column = concatenate([part for part, _ in parts])
+    times, zone = as_times(reshape(column, (-1,)) if column.shape[1:] == (1,) else column)
+    lengths = np.array([part.shape[0] for part, _ in parts])
+    if len(parts) == 1 and len(times) == len(index):
+        return times, zone or parts[0][1]
+    if (wrong := lengths != index.lengths).any():
+        at = int(wrong.argmax())
+        raise UndertowError(
+            f"time has {lengths[at % len(parts)]} values, but sequence {at} has {index.lengths[at]} rows. "
+            "Give one time for each row."
+        )
+    return np.tile(times, len(index) // len(times)), zone or parts[0][1]
+
+
+def _arrange(index: Index, keys: dict[str, Column], by_time: bool) -> tuple[Index, Ints | None]:
+    """Leave rows that are already grouped and in order; otherwise sort them by id, then time."""
+    for name, key in keys.items():
+        missing = key.codes < 0 if isinstance(key, Coded) else key != key
+        if missing.ndim > 1 or missing.any():
+            row = int(missing.argmax())
+            raise UndertowError(
+                f"Column {name!r} has no single id in row {row}. Give it one, or drop the row."
+            )
+    rows = None
+    grouped = _runs(index, keys)
+    in_order = grouped.ids is None or len(set(grouped.ids.tolist())) == grouped.count
+    if by_time and in_order and (times := index.times) is not None:
+        in_order = not ((times[1:] < times[:-1]) & grouped.inside()).any()
+    if in_order:
+        return grouped, None
+    rows = np.argsort(index.times) if by_time and index.times is not None else np.arange(len(index))
+    ranks = [_ranks(key) for key in keys.values()] or [np.repeat(np.arange(index.count), index.lengths)]
+    for rank in reversed(ranks):  # NumPy sorts integers of up to 16 bits by radix
+        rows = rows[np.argsort(rank.astype(np.min_scalar_type(rank.max()))[rows], kind="stable")]
+    return _runs(index.take(rows), {name: key[rows] for name, key in keys.items()}), rows
+
+
+def _runs(index: Index, keys: dict[str, Column]) -> Index:
+    """A sequence for each run of rows that agree in every key."""
+    if not keys:
+        return index
+    starts = np.zeros(len(index) + 1, bool)
+    starts[[0, -1]] = True
+    for key in keys.values():
+        cells = key.codes if isinstance(key, Coded) else key
+        starts[1:-1] |= cells[1:] != cells[:-1]
+    offsets = np.flatnonzero(starts)
+    return _identified(
+        replace(index, offsets=offsets), {name: key[offsets[:-1]] for name, key in keys.items()}
+    )
+
+
+def _identified(index: Index, keys: dict[str, Column]) -> Index:
+    by = tuple(keys) if len(keys) > 1 else next(iter(keys))
+    return replace(index, ids=as_ids([decode(key) for key in keys.values()]), by=by)
+
+
+def sort_key(value: Any) -> tuple[str, Any]:
+    """Orders labels of mixed types: numbers first, then each other type."""
+    return ("", value) if isinstance(value, int | float) else (type(value).__name__, value)
+
+
+def _ranks(key: Column) -> Ints:
+    if not isinstance(key, Coded):
+        return factorise(key).codes  # its values are sorted
+    order = sorted(range(len(key.values)), key=lambda at: sort_key(key.values[at]))
+    return np.argsort(order).take(key.codes)
+
+
+def from_wide(data: Any, columns: Any, name: str, by: Any, static: Any) -> Table:
+    """Each row as a sequence, with a column for each step."""
+    table = read(data)
+    if table.names is None:
+        block = table.load(None)
+        if table.rows.count > 1 and len(block.shape) == 1 and len(set(table.rows.lengths)) == 1:
+            block = reshape(block, (table.rows.count, -1))
+        if len(block.shape) != 2:
+            raise UndertowError("A wide table needs a row for each sequence and a column for each step.")
+        names = tuple(map(str, range(block.shape[1])))
+        table = Table(Index.of_lengths(block.shape[:1]), names, lambda at: block[:, int(at)])
+    keys = [_column_name(table, key, "by") for key in _several(by)]
+    fixed = [_column_name(table, key, "static") for key in _several(static)]
+    rest = [key for key in table.names or () if key not in keys + fixed]
+    wanted = columns if isinstance(columns, Mapping) else {name: columns}
+    groups = {str(key): _step_columns(table, rest, steps) for key, steps in wanted.items()}
+    counts = {len(group) for group in groups.values()}
+    if len(counts) != 1 or 0 in counts:
+        sizes = {key: len(group) for key, group in groups.items()}
+        raise UndertowError(f"Every variable needs one column for each step, but they have {sizes}.")
+    if clash := set(groups) & set(fixed):
+        raise UndertowError(f"{listing(clash)} is both static and changing; give one of them another name.")
+    count, steps = len(table.rows), counts.pop()
+    index = Index(np.arange(count + 1) * steps, backend=table.rows.backend)
+    if keys:
+        index = _identified(index, {key: table.load(key) for key in keys})
+
+    def load(variable: str) -> Column:
+        if variable in fixed:
+            return table.load(variable)[np.repeat(np.arange(count), steps)]
+        stacked = concatenate([table.load(key) for key in groups[variable]])
+        return stacked[np.arange(count * steps).reshape(steps, count).T.ravel()]
+
+    return Table(index, (*groups, *fixed), load)
+
+
+def _step_columns(table: Table, rest: list[str], steps: Any) -> list[str]:
+    if steps is None:
+        return rest
+    if not isinstance(steps, slice):
+        listed = [steps] if isinstance(steps, str) or not np.iterable(steps) else steps
+        return [_column_name(table, key, "columns") for key in listed]
+    candidates = table._replace(names=tuple(rest), levels=())
+    first, last = (
+        end if key is None else rest.index(_column_name(candidates, key, "columns"))
+        for key, end in ((steps.start, 0), (steps.stop, len(rest)))
+    )
+    return rest[first : last + 1 : steps.step]

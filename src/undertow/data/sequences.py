@@ -1,0 +1,253 @@
+"""The data that every model reads."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from undertow.arrays import Bools, Floats, Ints
+from undertow.data import panels
+from undertow.data.columns import Coded, Column, factorise, plain
+from undertow.data.index import Index
+from undertow.data.names import MISSING, UNKNOWN, close_match, label_positions, listing
+from undertow.data.tables import Table, find, read
+from undertow.errors import UndertowError
+
+Key = str | int  # a column's name or position
+
+
+class Sequences:
+    """One or more sequences of rows, from a long table or any other form of data.
+
+    `by` names the column, or columns, that tell sequences apart. `time` names a column or gives the times:
+    one for each row, one array that all sequences share, or one array for each. `step` says what a
+    discrete-time model makes of uneven times: "row" counts each row as a step; a length (1, "1d", "1mo", a
+    timedelta) turns skipped steps into missing rows.
+    """
+
+    __slots__ = ("_loaded", "_stepped", "index", "names", "table")
+
+    def __init__(self, table: Any, by: Any = None, time: Any = None, step: Any = None) -> None:
+        source = table if isinstance(table, Table) else read(table)
+        if by is not None or time is not None or step is not None:
+            source = panels.from_long(source, by, time, step)
+        elif source is not table:
+            source.rows.check_times(strict=False)
+        self.table = source
+        self.index: Index = source.rows
+        self.names: tuple[str, ...] | None = source.names
+        self._loaded: dict[str | None, Column] = {}
+        self._stepped: Sequences | bool = source.rows.step == "row"  # True: these rows are the steps
+
+    @classmethod
+    def from_wide(
+        cls,
+        table: Any,
+        columns: Any = None,
+        *,
+        name: str = "observation",
+        by: Any = None,
+        static: Any = None,
+        time: Any = None,
+        step: Any = None,
+    ) -> "Sequences":
+        """Sequences from a table with a row for each sequence and a column for each step.
+
+        `columns` gives the steps of the variable `name`: a list of columns, `slice(first, last)` with both
+        ends included, or None for all but `by` and `static`. A dict of these gives several variables. The
+        `static` columns are repeated along each sequence, and `time` is an array with the time of each step.
+        """
+        return cls(panels.from_wide(table, columns, name, by, static), time=time, step=step)
+
+    @classmethod
+    def of_columns(cls, index: Index, columns: Mapping[Any, Column]) -> "Sequences":
+        """Sequences from converted columns; unnamed data have the one key None."""
+        return cls(Table(index, None if None in columns else tuple(columns), columns.__getitem__))
+
+    def to_sequences(self) -> "Sequences":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Converted columns hold only the selected rows, where the source might be a far larger frame.
+        columns = {name: self._load(name) for name in self.names or [None]}
+        return Sequences.of_columns, (self.index, columns)
+
+    def __repr__(self) -> str:
+        return f"Sequences({self.index}; columns: {listing(self.names) if self.names else self.width})"
+
+    @property
+    def width(self) -> int:
+        """The number of scalar columns."""
+        return sum((*self._load(name).shape, 1)[1] for name in self.names or [None])
+
+    def find(self, name: str, others: Collection[str] = ()) -> str | None:
+        """The column that `name` means, if any. One spelt exactly as any of `others` belongs to that name."""
+        found = find(name, self.names or ())
+        return None if found != name and found in others else found
+
+    def check_names(self, observed: Iterable[str], hidden: Iterable[str]) -> None:
+        """Refuse data in which a slip in a column's name would leave a node hidden."""
+        observed, hidden = list(observed), list(hidden)
+        used: dict[str, str] = {}
+        for name in observed:
+            if (column := self.find(name)) is not None and used.setdefault(column, name) != name:
+                raise UndertowError(
+                    f"Column {column!r} matches both {used[column]!r} and {name!r}; rename one."
+                )
+        unused = [column for column in self.names or () if column not in used]
+        for name in hidden + [name for name in observed if name not in used.values()]:
+            if name not in unused and (column := close_match(name, unused)) is not None:
+                raise UndertowError(
+                    f"The model has {name!r} and the data have a column {column!r}. Rename the column if it "
+                    f"holds {name!r}; drop it if {name!r} is meant to be hidden."
+                )
+        if not used:
+            raise UndertowError(
+                f"No column matches any of the model's names: {listing(observed + hidden)}. {self._have()}"
+            )
+
+    def numbers(self, columns: Sequence[Key] | None = None) -> Floats:
+        """Columns as one C-ordered (rows, D) array, NaN where missing. It may be the input itself."""
+        keys: Sequence[Key | None] = (self.names or [None]) if columns is None else columns
+        if self.names is None and columns is not None and list(columns) == list(range(self.width)):
+            keys = [None]
+        parts = [self._numbers(key) for key in keys]
+        if len(parts) == 1:
+            result = np.ascontiguousarray(parts[0], np.float64)
+        else:
+            result = np.empty((len(self.index), sum(part.shape[1] for part in parts)))
+            if parts:
+                np.concatenate(parts, axis=1, out=result)
+        if np.count_nonzero(np.isinf(result)):
+            for key, part in zip(keys, parts, strict=True):
+                if (infinite := np.isinf(part.astype(np.float64))).any():
+                    raise self._error(key, infinite, "must be finite. Write a missing value as NaN")
+        return result
+
+    def _numbers(self, key: Key | None) -> Any:
+        column = self._column(key)
+        if isinstance(column, Coded) or column.dtype.kind in "Mm":
+            column = factorise(column)
+            values = [*map(_number, column.values), np.nan]
+            if None in values and (text := np.array([v is None for v in values]).take(column.codes)).any():
+                raise self._error(key, text, "must be a number. Correct it, or leave this column out")
+            column = np.array(values, np.float64).take(column.codes)
+        return column[:, None] if column.ndim == 1 else column
+
+    def codes(self, column: Key, labels: Sequence[Any]) -> Ints:
+        """The position of each row's value in `labels`, or -1 where missing. It may be the input itself."""
+        cells = self._scalars(column)
+        if not isinstance(cells, Coded) and cells.dtype.kind in "iu" and _counts_up(labels):
+            codes = np.ascontiguousarray(cells, np.int64)
+            if np.maximum.reduce(codes.view(np.uint64)) < len(labels):  # a negative code reads as huge
+                return codes
+        coded = factorise(cells)
+        positions = label_positions(coded.values, labels)
+        codes = np.array([*positions, MISSING]).take(coded.codes)
+        if UNKNOWN in positions and codes.min() == UNKNOWN:
+            rule = f"must be one of the labels {listing(labels)}. Correct it, or write it as missing"
+            raise self._error(column, codes == UNKNOWN, rule)
+        return codes
+
+    def labels(self, column: Key) -> tuple[Any, ...]:
+        """The distinct values of a column, sorted. Whole numbers are integers, whatever their type was."""
+        values = factorise(self._scalars(column)).present()
+        whole = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
+        return tuple(sorted(whole, key=panels.sort_key))
+
+    def is_numeric(self, column: Key) -> bool:
+        """Whether a column holds numbers rather than text, booleans or dates."""
+        cells = self._column(column)
+        if isinstance(cells, Coded):
+            return all(isinstance(v, Real | Decimal) and not isinstance(v, bool) for v in cells.present())
+        return cells.dtype.kind in "iuf"
+
+    def column_width(self, column: Key) -> int | None:
+        """D for a column of shape (rows, D); None for one of single values."""
+        shape = self._column(column).shape
+        return shape[1] if len(shape) > 1 else None
+
+    def in_steps(self) -> "Sequences":
+        """What a discrete-time model reads: one row for each step."""
+        if self._stepped is False:
+            index, rows = self.index.in_steps(len(self.names) if self.names else self.width)
+            self._stepped = True if rows is None else self._with_rows(index, rows)
+        return self if isinstance(self._stepped, bool) else self._stepped
+
+    def select(self, positions: ArrayLike) -> "Sequences":
+        """The sequences at these positions, in this order."""
+        return self._with_rows(*self.index.select(positions))
+
+    def _with_rows(self, index: Index, rows: Ints) -> "Sequences":
+        return Sequences(panels.with_rows(self.table._replace(load=self._load), index, rows))
+
+    def _load(self, name: str | None) -> Column:
+        if name not in self._loaded:
+            try:
+                column = self.table.load(name)
+                if len(column.shape) > 2 or 0 in column.shape:
+                    raise UndertowError(f"Its shape is {column.shape}, but must be (rows,) or (rows, D).")
+            except UndertowError as error:
+                raise UndertowError(f"Column {name!r}: {error}") if name else error from None
+            self._loaded[name] = column
+        return self._loaded[name]
+
+    def _column(self, key: Key | None) -> Column:
+        if key is None:
+            return self._load(None)
+        if isinstance(key, str):
+            if (name := self.find(key)) is not None:
+                return self._load(name)
+        elif self.names:
+            if 0 <= key < len(self.names):
+                return self._load(self.names[key])
+        else:
+            block = self._load(None)
+            if 0 <= key < (*block.shape, 1)[1]:
+                return block if len(block.shape) == 1 else block[:, key]
+        close = close_match(str(key), self.names or ())
+        raise UndertowError(f"There is no column {key!r}. {f'Is it {close!r}? ' * bool(close)}{self._have()}")
+
+    def _scalars(self, key: Key) -> Column:
+        column = self._column(key)
+        if column.shape[1:] not in ((), (1,)):
+            raise UndertowError(
+                f"Column {key!r} has {column.shape[1]} values a row, but must have one label."
+            )
+        return column if len(column.shape) == 1 else column[:, 0]
+
+    def _have(self) -> str:
+        if self.names:
+            return f"The data have {listing(self.names)}."
+        return f"The data have {self.width} unnamed column(s); a data frame or a dict gives them names."
+
+    def _error(self, key: Key | None, wrong: Bools, rule: str) -> UndertowError:
+        """Names the first cell of a column at which `wrong` is true."""
+        cells = self._column(key)
+        at = np.unravel_index(wrong.argmax(), cells.shape)
+        value = cells.values[cells.codes[at]] if isinstance(cells, Coded) else plain(cells[at])
+        if key is None:
+            name = str((*at, 0)[1])
+        else:
+            name = repr(self.names[key] if self.names and not isinstance(key, str) else key)
+            name += "".join(f"[{entry}]" for entry in at[1:])
+        return UndertowError(f"At {self.index.where(int(at[0]))}, column {name} is {value!r}, but it {rule}.")
+
+
+def _counts_up(labels: Sequence[Any]) -> bool:
+    return tuple(labels) == tuple(range(len(labels)))
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return None if isinstance(value, np.datetime64 | np.timedelta64) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def as_sequences(data: Any) -> Sequences:
+    """Any form of data as `Sequences`."""
+    return data if isinstance(data, Sequences) else Sequences(data)

@@ -1,0 +1,248 @@
+"""Every form of input as one `Table`, whose columns are converted only when loaded."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import tzinfo
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from undertow.data.columns import NESTED, Array, Column, concatenate, from_array, from_list, reshape
+from undertow.data.index import Index, offsets_of
+from undertow.data.names import fold, listing
+from undertow.data.times import as_times
+from undertow.errors import UndertowError
+
+EMPTY = "The data are empty: give at least one row and one column."
+
+
+class Table(NamedTuple):
+    """`load(name)` converts a column. Unnamed data are one block, (rows,) or (rows, D), loaded by None."""
+
+    rows: Index
+    names: tuple[str, ...] | None
+    load: Callable[[Any], Column]
+    zone: Callable[[str], tzinfo | None] = lambda name: None
+    levels: tuple[str, ...] = ()  # the names in a pandas index: they load, but are not data
+
+
+def read(data: Any) -> Table:
+    """The table for anything that counts as data."""
+    if isinstance(data, np.ndarray):
+        if data.dtype.names:
+            return _from_mapping({name: data[name] for name in data.dtype.names})
+        if data.dtype == object and data.ndim == 1:
+            return read(data.tolist())
+        return _from_block(from_array(data) if data.size else data)
+    if isinstance(data, list | tuple | range):
+        if data and _is_sequence(data[0]):
+            return _from_several(data)
+        block = from_list(data)
+        if len(block.shape) > 1:
+            raise UndertowError("The data mix single values with lists; write a missing sequence as [None].")
+        return _from_block(block)
+    if hasattr(type(data), "to_sequences"):
+        table: Table = data.to_sequences().table
+        return table
+    if isinstance(data, Mapping):
+        return _from_mapping(data)
+    if not isinstance(data, str | bytes | int | float | np.generic | None):
+        from undertow.data import frames
+
+        if (wrapped := frames.wrap(data)) is not None:
+            return _from_frame(wrapped)
+        if hasattr(data, "__array__"):
+            return read(np.asarray(data))
+    advice = " To read a file, use undertow.read_table." if isinstance(data, str) else ""
+    raise UndertowError(
+        f"Data must be an array, a list, a dict of columns or a frame, not {type(data).__name__}.{advice}"
+    )
+
+
+def _is_sequence(item: Any) -> bool:
+    if isinstance(item, np.ndarray):
+        return item.ndim > 0
+    return not isinstance(item, str | bytes) and (hasattr(item, "__len__") or hasattr(item, "to_sequences"))
+
+
+def _from_block(block: Column, index: Index | None = None) -> Table:
+    shape = block.shape
+    if 0 in shape:
+        raise UndertowError(EMPTY)
+    if len(shape) == 3 and index is None:
+        index = Index(np.arange(shape[0] + 1) * shape[1])
+        block = reshape(block, (-1, shape[2]))
+    elif not 0 < len(shape) < 3:
+        raise UndertowError(f"Data of shape {shape} must be (T,), (T, D) or (sequences, T, D).")
+    return Table(Index(np.array((0, shape[0]))) if index is None else index, None, lambda _: block)
+
+
+def read_column(values: Any) -> tuple[Column, tzinfo | None]:
+    """One column given by itself, and its time zone."""
+    if isinstance(values, np.ndarray):
+        return from_array(values), None
+    if isinstance(values, Sequence):
+        return from_list(values), None
+    from undertow.data import frames
+
+    series = frames.wrap(values)
+    if not frames.is_series(series):
+        return from_array(np.asarray(values)), None
+    return frames.column_of(series), frames.zone_of(series)
+
+
+def _names(keys: Any) -> dict[str, Any]:
+    names = {str(key): key for key in keys}
+    if len(names) < len(keys):
+        raise UndertowError(f"Two of the columns {listing(keys)} have the same name; rename one.")
+    return names
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> Table:
+    columns = {name: data[key] for name, key in _names(data).items()}
+    length = 0
+    for at, (name, values) in enumerate(columns.items()):
+        if not _is_sequence(values) or isinstance(values, Mapping | set):
+            raise UndertowError(f"Column {name!r} must be a list or array with a value for each row.")
+        if at and len(values) != length:
+            raise UndertowError(
+                f"Column {name!r} has {len(values)} rows, but {next(iter(columns))!r} has {length}. "
+                "Fill the missing cells with None."
+            )
+        length = len(values)
+    if not length:
+        raise UndertowError(EMPTY)
+    return Table(
+        Index(np.array((0, length))),
+        tuple(columns),
+        lambda name: read_column(columns[name])[0],
+        lambda name: read_column(columns[name])[1],
+    )
+
+
+def _from_frame(frame: Any) -> Table:
+    from undertow.data import frames
+
+    if 0 in frame.shape:
+        raise UndertowError(EMPTY)
+    labels = frames.row_labels(frame)
+    index = Index(np.array((0, len(frame))), backend=frame.implementation.value, row_labels=labels)
+    if labels is not None and (labels.dtype.kind in "Mm" or type(labels).__name__ == "PeriodIndex"):
+        column, index.zone = read_column(labels)
+        index.times, index.time, index.times_label_rows = as_times(column)[0], labels.name, True
+    alone = frames.is_series(frame)
+    if alone and frame.name in (None, ""):
+        return _from_block(frames.column_of(frame), index)
+    keys = _names([frame.name] if alone else frame.columns)
+    levels = () if labels is None else tuple(name for name in labels.names if isinstance(name, str))
+
+    def series(name: str) -> Any:
+        if name not in keys:
+            return frames.wrap(labels.get_level_values(name))
+        return frame if alone else frame.get_column(keys[name])
+
+    return Table(
+        index,
+        tuple(keys),
+        lambda name: frames.column_of(series(name)),
+        lambda name: frames.zone_of(series(name)),
+        levels,
+    )
+
+
+def _from_several(items: Sequence[Any]) -> Table:
+    kinds = set(map(type, items))
+    if kinds <= set(NESTED) and (block := _join_quickly(items, kinds)) is not None:
+        lengths = np.fromiter(map(len, items), np.int64, len(items))
+        if lengths.all():
+            return _from_block(block, Index(offsets_of(lengths)))
+    tables = []
+    for at, item in enumerate(items):
+        try:
+            tables.append(_from_block(from_list(item), _one(item)) if _is_rows(item) else read(item))
+        except UndertowError as error:
+            raise UndertowError(f"Sequence {at}: {error}") from None
+    return _join(tables)
+
+
+def _one(item: Any) -> Index:
+    return Index.of_lengths([len(item)])
+
+
+def _is_rows(item: Any) -> bool:
+    return isinstance(item, list | tuple) and not (item and isinstance(item[0], Mapping))
+
+
+def _join_quickly(items: Sequence[Any], kinds: set[type]) -> Column | None:
+    """Many short sequences at the cost of one concatenation; None if they need a closer look."""
+    try:
+        if np.ndarray not in kinds:
+            return from_list(list(chain.from_iterable(items)))
+        if len(kinds) == 1:
+            block: Array = np.concatenate(items)
+            # NumPy would turn numbers, NaN among them, into text.
+            if block.dtype.kind in "biuf" or len({item.dtype.kind for item in items}) == 1:
+                return from_array(block) if block.size else None
+    except (ValueError, TypeError):
+        pass
+    return None
+
+
+def _join(tables: list[Table]) -> Table:
+    """Tables end to end, with their columns matched by name."""
+    indexes = [table.rows for table in tables]
+    first = indexes[0]
+    index = Index(offsets_of(np.concatenate([each.lengths for each in indexes])), backend=first.backend)
+    if any(each.step != first.step for each in indexes):
+        raise UndertowError("The sequences differ in their time= or step= settings; give all the same.")
+    times = [each.times for each in indexes if each.times is not None]
+    if len(times) == len(indexes) and len({(each.zone is None, _kind(each.times)) for each in indexes}) == 1:
+        index = replace(first, offsets=index.offsets, times=np.concatenate(times), row_labels=None)
+    elif first.step != "row":
+        raise UndertowError("The sequences have different kinds of times; write all of them in one way.")
+    ids = [each.ids for each in indexes if each.ids is not None and each.by == first.by]
+    index.ids, index.by = (np.concatenate(ids), first.by) if len(ids) == len(indexes) else (None, None)
+    names = None
+    if all(table.names for table in tables):
+        known = dict.fromkeys(tables[0].names or ())
+        for table in tables:
+            known |= {name: None for name in table.names or () if find(name, known) is None}
+        names = tuple(known)
+
+    def load(name: str | None) -> Column:
+        parts = []
+        for at, table in enumerate(tables):
+            if name is None:
+                parts.append(table.load(None) if table.names is None else _only_column(table, at))
+            elif (own := find(name, table.names or ())) is not None:
+                parts.append(table.load(own))
+            else:
+                raise UndertowError(f"Sequence {at} has no column {name!r}; add one that holds None.")
+        widths = [part.shape[1:] or (1,) for part in parts]
+        for at, width in enumerate(widths):
+            if width != widths[0]:
+                raise UndertowError(
+                    f"Sequence {at} has {width[0]} values a row, but sequence 0 has {widths[0][0]}."
+                )
+        return concatenate([reshape(part, (-1, *parts[0].shape[1:])) for part in parts])
+
+    return Table(index, names, load, tables[0].zone)
+
+
+def _kind(times: Any) -> str:
+    return str(times.dtype.kind.replace("i", "f"))
+
+
+def _only_column(table: Table, at: int) -> Column:
+    if table.names is None or len(table.names) > 1:
+        raise UndertowError(f"Sequence {at} has named columns, but others do not; give all in one form.")
+    return table.load(table.names[0])
+
+
+def find(name: Any, names: Any) -> str | None:
+    """The name itself, or else the only one that differs from it just by case and stray spaces."""
+    if name in names:
+        return str(name)
+    alike = [other for other in names if fold(other) == fold(name)]
+    return alike[0] if len(alike) == 1 else None

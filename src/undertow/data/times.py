@@ -1,0 +1,184 @@
+"""Times as arrays, and the regular steps between them: fixed lengths, local days and calendar months."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from undertow.arrays import Ints
+from undertow.data.columns import Array, Coded, Column, plain
+from undertow.errors import UndertowError
+
+# Clocks jitter and fractional years are rounded. A gap this near to whole steps hides no skipped one.
+TOLERANCE = 0.05
+_DAY = np.timedelta64(1, "D")
+_MONTHS = {"y": 12, "q": 3, "mo": 1}
+_NANOSECONDS = {"w": 604_800 * 10**9, "d": 86_400 * 10**9, "h": 3_600 * 10**9, "min": 60 * 10**9}
+_NANOSECONDS |= {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+
+
+def as_times(column: Column) -> tuple[Array, tzinfo | None]:
+    """Numbers, or datetime64 values (in UTC if they have a zone), and that zone."""
+    zone = None
+    if isinstance(column, Coded):
+        values = [_parse(value) for value in column.values]
+        zones = [value.tzinfo for value in values if isinstance(value, datetime) and value.tzinfo]
+        if zones and len(zones) < len(values):
+            raise UndertowError("Some times have a time zone and some do not; give all of them one.")
+        if zones:
+            zone = zones[0] if all(other == zones[0] for other in zones) else UTC
+            values = [value.astimezone(UTC).replace(tzinfo=None) for value in values]
+        values = [_numpy_time(value) for value in values]
+        if len({float if type(value) is int else type(value) for value in values}) > 1:
+            raise UndertowError("The times mix dates with numbers; write all of them in one way.")
+        table = np.array(values)
+        if column.codes.min() < 0:
+            table = np.append(table, np.array("NaT", table.dtype) if table.dtype.kind in "Mm" else np.nan)
+        column = table.take(column.codes)
+    kind = column.dtype.kind
+    if kind not in "iufMm" or column.ndim != 1:
+        raise UndertowError("time must be one column of numbers, dates or datetimes.")
+    if kind in "Mm":
+        unit = np.datetime_data(column.dtype)[0]
+        unit = {"Y": "D", "M": "D", "W": "D", "h": "s", "m": "s"}.get(unit, unit)
+        return column.astype(f"{kind}8[{unit}]", copy=False), zone
+    return column.astype(np.float64 if kind == "f" else np.int64, copy=False), None
+
+
+def _parse(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value.to_timestamp() if hasattr(value, "to_timestamp") else value  # a pandas Period
+    for read in (int, float, date.fromisoformat, datetime.fromisoformat, _year_and_month):
+        with suppress(ValueError):
+            return read(value.strip())
+    raise UndertowError(f"The time {value!r} is not a number or a date like 2024-03-31; convert it to one.")
+
+
+def _year_and_month(text: str) -> date:
+    return date.fromisoformat(f"{text}-01")
+
+
+def _numpy_time(value: Any) -> Any:
+    if isinstance(value, date):
+        return np.datetime64(value)
+    return np.timedelta64(value) if isinstance(value, timedelta) else value
+
+
+def _shift(times: Array, zone: tzinfo | None, to: Literal["local", "utc"]) -> Array:
+    """Between UTC and the clock on the wall."""
+    if zone is None:
+        return times
+    distinct, rows = np.unique(times.astype("M8[s]"), return_inverse=True)
+    if to == "local":
+        offsets = [time.replace(tzinfo=UTC).astimezone(zone).utcoffset() for time in distinct.tolist()]
+    else:
+        offsets = [-time.replace(tzinfo=zone).utcoffset() for time in distinct.tolist()]
+    shifted: Array = times + np.array(offsets, "m8[s]")[rows]
+    return shifted
+
+
+def show(time: Any, zone: tzinfo | None) -> str:
+    """One time, for a message."""
+    if not isinstance(time, np.datetime64):
+        return str(time)
+    local = _shift(np.array([time]), zone, "local")[0]
+    return str(np.datetime_as_string(local, unit="auto")).replace("T", " ") + (f" {zone}" if zone else "")
+
+
+def _calendar(local: Array) -> tuple[Array, Array, Array, Array]:
+    """The month, the days since it began, whether it is the month's last day, and the time of day."""
+    month, day = local.astype("M8[M]"), local.astype("M8[D]")
+    return month, day - month, (day + 1).astype("M8[M]") != month, local - day
+
+
+class Step(NamedTuple):
+    """A regular step: `size` is a number or a timedelta64, or a count if the clock is "months"."""
+
+    size: Any
+    clock: Literal["fixed", "days", "months"] = "fixed"
+
+    def __repr__(self) -> str:
+        """The `step=` setting that means this step."""
+        if self.clock != "months" and not isinstance(self.size, np.timedelta64):
+            return f"{self.size:.12g}"
+        units, size = _MONTHS, self.size
+        if self.clock != "months":
+            units, size = _NANOSECONDS, round(size / np.timedelta64(1, "s") * 10**9)
+        return next(f'"{size // length}{unit}"' for unit, length in units.items() if size % length == 0)
+
+    def between(self, times: Array, zone: tzinfo | None) -> Array:
+        """How many steps, perhaps fractional, lead from each time to the next."""
+        dated = self.clock == "months" or isinstance(self.size, np.timedelta64)
+        if times.dtype.kind not in ("M" if self.clock == "months" else "Mm" if dated else "iuf"):
+            fitting = "a number" if times.dtype.kind in "iuf" else 'a length of time, such as "1d"'
+            raise UndertowError(f"step={self} does not suit these times: it must be {fitting}.")
+        if self.clock != "fixed":
+            times = _shift(times, zone, "local")
+        if self.clock == "months":
+            times = times.astype("M8[M]").view(np.int64)
+        steps: Array = np.diff(times) / self.size
+        return steps
+
+    def after(self, times: Array, zone: tzinfo | None, offsets: Ints, rows: Ints, steps: Ints) -> Array:
+        """The times that lie `steps` steps after those of `rows`."""
+        if self.clock == "fixed":
+            later: Array = times[rows] + steps * self.size
+            return later
+        if self.clock == "days":
+            return _shift(_shift(times[rows], zone, "local") + steps * self.size, zone, "utc")
+        month, day, last, time_of_day = _calendar(_shift(times, zone, "local"))
+        # A short month cuts the day off, so the intended one is read from the whole sequence.
+        sequence = offsets.searchsorted(rows, "right") - 1
+        latest = np.maximum.reduceat(day, offsets[:-1])
+        latest[np.logical_and.reduceat(last, offsets[:-1])] = 30 * _DAY
+        intended = np.where(last[rows], latest[sequence], day[rows])
+        target = month[rows] + steps * self.size
+        days = np.minimum(target + intended, (target + 1).astype("M8[D]") - 1)
+        return _shift(days + time_of_day[rows], zone, "utc")
+
+
+def parse_step(step: Any) -> Step:
+    """The step that a `step=` setting other than "row" stands for."""
+    size = _numpy_time(plain(step))
+    if isinstance(step, str) and (match := re.fullmatch(r"(\d{0,9}) *([a-z]+)", step.strip().lower())):
+        count, unit = int(match[1] or 1), match[2]
+        if unit in _MONTHS and count:
+            return Step(count * _MONTHS[unit], "months")
+        if unit in _NANOSECONDS:
+            size = np.timedelta64(count, {"w": "W", "d": "D", "min": "m"}.get(unit, unit))  # type: ignore[call-overload]
+    if isinstance(size, np.timedelta64):
+        unit = np.datetime_data(size.dtype)[0]
+        if unit in ("Y", "M") and size.astype(int) > 0:
+            return Step(int(size.astype("m8[M]").astype(int)), "months")
+        if size.astype(int) > 0 and unit != "generic":
+            return Step(size, "fixed" if size % _DAY or str(step).lower().endswith("h") else "days")
+    elif type(size) in (int, float) and 0 < size < 2**63:
+        return Step(size)
+    raise UndertowError(
+        f'step must be "row", a positive number, a timedelta or a text such as "15min", "1d" or "1mo" '
+        f"(units: {', '.join(_MONTHS | _NANOSECONDS)}), not {step!r}."
+    )
+
+
+def usual_step(times: Array, zone: tzinfo | None, inside: Array) -> Step | None:
+    """The shortest step taken within a sequence. `inside` marks the gaps that lie within one."""
+    gaps = np.diff(times)[inside]
+    if not len(gaps) or not (least := gaps.min()) > 0:
+        return None
+    clock: Literal["fixed", "days"] = "fixed"
+    if times.dtype.kind == "M" and least >= np.timedelta64(23, "h"):
+        local = _shift(times, zone, "local")
+        if least >= 27 * _DAY:
+            month, day, last, _ = _calendar(local)
+            change = np.diff(day).view(np.int64)
+            if ((change == 0) | ((change > 0) & last[:-1]) | ((change < 0) & last[1:]))[inside].all():
+                return Step(int(np.diff(month)[inside].min().astype(int)), "months")
+        local_gaps = np.diff(local)[inside]
+        if zone is not None and not (local_gaps % _DAY).any():
+            gaps, least, clock = local_gaps, local_gaps.min(), "days"
+    if gaps.max() != least:
+        short = gaps[gaps / least < 1.5]
+        least = np.partition(short, (len(short) - 1) // 2)[(len(short) - 1) // 2]
+    return Step(float(f"{least:.12g}") if times.dtype.kind == "f" else plain(least), clock)

@@ -1,0 +1,108 @@
+"""The answer of `filter`, `smooth` and `forecast`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from undertow.arrays import Floats
+from undertow.data import Index, Sequences
+from undertow.data.columns import Column
+from undertow.data.names import listing
+from undertow.results.marginals import Continuous, Discrete
+from undertow.results.result import Result, UnknownVariable, data_of, share, total
+
+
+def _of_state(attribute: str) -> Any:
+    return property(
+        lambda self: getattr(self._state(attribute), attribute), doc=f'Short for `["state"].{attribute}`.'
+    )
+
+
+class Posterior(Result[Any]):
+    """The distribution of each variable on each row: `posterior[name]` is `Discrete` or `Continuous`.
+
+    `log_likelihood` is best given as one term for each sequence, so that `split` can part it. `indexes`
+    holds the index of any variable whose rows are not those of `index`.
+    """
+
+    def __init__(
+        self,
+        variables: Mapping[str, Discrete | Continuous],
+        index: Index,
+        log_likelihood: float | Floats,
+        *,
+        data: Sequences | None = None,
+        indexes: Mapping[str, Index] | None = None,
+        joints: Mapping[str, Discrete] | None = None,
+        approximate: bool = False,
+        diagnostics: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._variables = variables
+        self._terms = log_likelihood
+        self.index = index
+        self.data = data
+        self.indexes = indexes or {}
+        self.joints = joints or {}
+        self.approximate = approximate
+        self.diagnostics = diagnostics or {}
+
+    probs: Floats = _of_state("probs")
+    labels: tuple[Any, ...] = _of_state("labels")
+    mean: Floats = _of_state("mean")
+    sd: Floats = _of_state("sd")
+    cov: Floats = _of_state("cov")
+
+    @property
+    def log_likelihood(self) -> float:
+        """The natural log of the probability of the data."""
+        return total(self._terms)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._get(name)
+
+    def joint(self, name: str) -> Discrete:
+        """The joint posterior of a node and its parents."""
+        if name not in self.joints:
+            have = f" This posterior has those of {listing(self.joints)}." if self.joints else ""
+            raise UnknownVariable(f"Ask for the joint of {name!r} with smooth(data, joint=[{name!r}]).{have}")
+        return self.joints[name]
+
+    def _columns(self, name: str) -> Mapping[str, Column]:
+        variable, own = self[name], self.indexes.get(name, self.index)
+        columns: dict[str, Floats] = variable.columns(name)
+        if own is self.index:
+            return columns
+        if own.count > 1 or own.times is None or self.index.times is None:
+            return columns if np.array_equal(own.offsets, self.index.offsets) else {}
+        # A variable that all sequences share is repeated at each row's time.
+        rows = own.times.searchsorted(self.index.times).clip(max=len(own) - 1)
+        found = own.times[rows] == self.index.times
+        return {heading: np.where(found, column[rows], np.nan) for heading, column in columns.items()}
+
+    def _table(self, names: tuple[str, ...]) -> tuple[Index, dict[str, Column]]:
+        own = {self.indexes.get(name, self.index) for name in names or self}
+        if len(own) == 1 and self.index not in own:
+            return Posterior(self._variables, own.pop(), self._terms)._table(names)
+        return super()._table(names)
+
+    def _part(self, sequence: int, index: Index, rows: slice) -> "Posterior":
+        variables, indexes = {}, {}
+        for name, variable in self._variables.items():
+            own_rows = rows
+            if (own := self.indexes.get(name)) is not None:
+                indexes[name], own_rows = own.part(sequence) if own.count > 1 else (own, slice(None))
+            variables[name] = variable.take(own_rows)
+        return Posterior(
+            variables,
+            index,
+            share(self._terms, sequence, self.index.count),
+            data=data_of(self.data, sequence),
+            indexes=indexes,
+            joints={name: joint.take(rows) for name, joint in self.joints.items()},
+            approximate=self.approximate,
+            diagnostics=self.diagnostics,
+        )
+
+    def _summary(self) -> str:
+        return f", log-likelihood {self.log_likelihood:.8g}" + " (approximate)" * self.approximate
