@@ -112,10 +112,14 @@ def factorise(column: Column) -> Coded:
     missing = flat != flat if kind in "fMm" else None
     if kind in "iuf":
         low, high = np.fmin.reduce(flat).item(), np.fmax.reduce(flat).item()
-        if high - low < _FEW and -(2**24) < low < 2**24 and low == int(low):
-            shifted = np.subtract(flat, low, dtype=np.float64 if kind == "f" else np.int64, casting="unsafe")
-            codes = shifted if missing is None else np.fmax(shifted, MISSING, out=shifted).astype(np.int64)
-            if missing is None or (codes == shifted).all():
+        # Subtracting a negative float could round a fraction away.
+        if high - low < _FEW and (0 if kind == "f" else -(2**24)) <= low < 2**24 and low == int(low):
+            shifted = flat.astype(np.float64 if kind == "f" else np.int64, copy=False)
+            shifted = shifted - low if low else shifted
+            codes: Array = shifted
+            if missing is not None:
+                codes = np.fmax(shifted, MISSING, out=np.empty(len(flat), np.int64), casting="unsafe")
+            if missing is None or ((codes == shifted) | missing).all():
                 return Coded(codes.reshape(column.shape), range(int(low), int(high) + 1))
     values = np.unique(flat[:: len(flat) // _FEW + 1])
     if len(values) > _FEW // 4:

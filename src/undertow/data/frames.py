@@ -1,9 +1,10 @@
 """Data frames in and out. This is the only file that imports narwhals, and it is imported on first use."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Mapping
 from datetime import datetime, timezone, tzinfo
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, cast
 from zoneinfo import ZoneInfo
 
 import narwhals as nw
@@ -14,40 +15,36 @@ from undertow.data.index import Index
 from undertow.errors import UndertowError
 
 
-def wrap(data: Any) -> Any:
-    """A narwhals frame or series, or None if `data` is neither."""
-    if nw.dependencies.is_pandas_index(data):
-        data = data.to_series()
-    elif type(data).__module__.startswith("pyarrow") and hasattr(data, "buffers"):
-        import pyarrow
+def recognise(data: Any) -> tuple[Any, str] | None:
+    """An eager frame or series and the name of its library, or None if `data` is neither.
 
-        data = pyarrow.chunked_array([data])
-    try:
-        wrapped = nw.from_native(data, allow_series=True, pass_through=True)
-    except nw.exceptions.DuplicateError as error:
-        raise UndertowError(f"Two columns have the same name; rename one. {error}") from None
+    Wrapping in narwhals costs as much as smoothing thousands of rows, so plain columns are read without it.
+    """
+    library = type(data).__module__.partition(".")[0]
+    if library in ("pandas", "polars", "pyarrow") and type(data).__name__ in ("DataFrame", "Series", "Table"):
+        return data, library
+    if library == "pandas" and hasattr(data, "dtype"):  # an index or an extension array
+        return sys.modules["pandas"].Series(data, copy=False), library
+    if library == "pyarrow" and hasattr(data, "buffers"):
+        return sys.modules["pyarrow"].chunked_array([data]), library
+    wrapped = nw.from_native(data, allow_series=True, pass_through=True)
     if isinstance(wrapped, nw.LazyFrame):
-        return wrapped.collect()
-    return wrapped if isinstance(wrapped, nw.DataFrame | nw.Series) else None
+        wrapped = wrapped.collect()
+    if not isinstance(wrapped, nw.DataFrame | nw.Series):
+        return None
+    return wrapped.to_native(), wrapped.implementation.value
 
 
-def is_series(wrapped: Any) -> bool:
-    return isinstance(wrapped, nw.Series)
-
-
-def row_labels(wrapped: Any) -> Any:
-    """The index of a pandas frame or series."""
-    return wrapped.to_native().index if wrapped.implementation.is_pandas() else None
-
-
-def column_of(series: Any) -> Column:
-    """The column for a narwhals series. Labels are factorised by the library that holds them."""
-    native, library = series.to_native(), series.implementation
-    if library.is_pandas():
+def column_of(native: Any, library: str) -> Column:
+    """The column for a series. Labels are factorised by the library that holds them."""
+    if library == "pandas":
         if isinstance(native.dtype, np.dtype) and native.dtype.kind != "O":
             return from_array(native.to_numpy())
         if str(native.dtype).startswith("period"):
             return from_array(native.dt.to_timestamp().to_numpy())
+    elif native.dtype.is_float() if library == "polars" else getattr(native, "type", None) == "double":
+        return from_array(native.to_numpy())
+    series: Any = nw.from_native(native, series_only=True)
     dtype = series.dtype
     if dtype == nw.Datetime and dtype.time_zone:
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
@@ -59,14 +56,14 @@ def column_of(series: Any) -> Column:
         return np.asarray(series.to_numpy(), bool)
     if dtype not in (nw.String, nw.Categorical, nw.Enum):
         return from_list(series.to_list())
-    if library.is_polars():
+    if library == "polars":
         import polars
 
         if dtype != nw.Enum:
             native = native.cast(polars.Enum(native.unique().drop_nulls().cast(polars.String)))
         codes, values = native.to_physical().cast(polars.Int64).fill_null(-1), native.dtype.categories
         return Coded(codes.to_numpy(), values.to_list())
-    if library.is_pyarrow():
+    if library == "pyarrow":
         encoded = native.dictionary_encode().unify_dictionaries().combine_chunks()
         codes = encoded.indices.cast("int64").fill_null(-1)
         return Coded(codes.to_numpy(), encoded.dictionary.to_pylist())
@@ -74,14 +71,13 @@ def column_of(series: Any) -> Column:
     return Coded(codes.astype(np.int64, copy=False), values.tolist())
 
 
-def zone_of(series: Any) -> tzinfo | None:
-    """The time zone of a narwhals series, if it has one."""
-    zone: tzinfo | None = (
-        getattr(series.to_native().dtype, "tz", None) if row_labels(series) is not None else None
-    )
-    name = getattr(series.dtype, "time_zone", None)
-    if zone or not name:
-        return zone
+def zone_of(series: Any, library: str) -> tzinfo | None:
+    """The time zone of a series, if it has one."""
+    if library == "pandas" and hasattr(series.dtype, "tz"):
+        return cast(tzinfo, series.dtype.tz)
+    name = getattr(nw.from_native(series, series_only=True).dtype, "time_zone", None)
+    if not name:
+        return None
     if name[0] in "+-":
         return timezone(datetime.strptime(name, "%z").utcoffset(), name)  # type: ignore[arg-type]
     return ZoneInfo(name)
@@ -92,23 +88,8 @@ def to_frame(index: Index, columns: Mapping[str, Column]) -> Any:
     backend: Any = index.backend or next(filter(find_spec, ("pandas", "polars")), None)
     if backend is None:
         raise UndertowError("A frame needs pandas or polars: run `pip install pandas`, or use .columns().")
-    series: Callable[[Any], Any] = lambda values: nw.new_series("", values, backend=backend)  # noqa: E731
-    data, time = {}, None
-    for name, column in columns.items():
-        if isinstance(column, Coded) and set(map(type, column.values)) == {str} and _complete(column):
-            data[name] = series(list(column.values))[column.codes].to_native()
-            data[name] = data[name].array if backend == "pandas" else data[name]
-            continue
-        array = decode(column)
-        if backend != "pandas" and array.dtype == object:
-            cells = array.tolist()
-            mixed = len(set(map(type, cells)) - {type(None)}) > 1
-            data[name] = [cell if cell is None else str(cell) for cell in cells] if mixed else cells
-        elif backend == "polars" and array.dtype in ("M8[s]", "m8[s]", "m8[D]"):
-            data[name] = array.astype(f"{array.dtype.kind}8[ms]")
-        else:
-            data[name] = array
-        time = name if column is index.times else time
+    data = {name: _cells(column, backend) for name, column in columns.items()}
+    time = next((name for name, column in columns.items() if column is index.times), None)
     frame = nw.from_dict(data, backend=backend)
     if backend != "pandas":
         if time and index.zone:
@@ -121,9 +102,26 @@ def to_frame(index: Index, columns: Mapping[str, Column]) -> Any:
     if time and index.times_label_rows:
         native = native.set_index(time).rename_axis(index.time)
     if index.row_labels is not None:
+        keys = index.by if isinstance(index.by, tuple) else (index.by,)
+        native = native.drop(
+            columns=[key for key in index.row_labels.names if key in native and key in (*keys, time)]
+        )
         native.index = index.row_labels
     return native
 
 
-def _complete(column: Coded) -> bool:
-    return bool(column.codes.min(initial=0) >= 0)
+def _cells(column: Column, backend: Any) -> Any:
+    """A column in a form that the library takes quickly."""
+    if isinstance(column, Coded) and set(map(type, column.values)) == {str} and (column.codes >= 0).all():
+        labels = nw.new_series("", list(column.values), backend=backend).to_native()
+        if backend == "pandas":
+            return labels.array.take(column.codes)
+        return labels.gather(column.codes) if backend == "polars" else labels.take(column.codes)
+    array = decode(column)
+    if backend != "pandas" and array.dtype == object:
+        cells = array.tolist()
+        mixed = len(set(map(type, cells)) - {type(None)}) > 1
+        return [cell if cell is None else str(cell) for cell in cells] if mixed else cells
+    if backend == "polars" and array.dtype in ("M8[s]", "m8[s]", "m8[D]"):
+        return array.astype(f"{array.dtype.kind}8[ms]")
+    return array

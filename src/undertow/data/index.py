@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from undertow import checks
 from undertow.arrays import Bools, Floats, Ints
 from undertow.data.columns import Array, Column, decode, from_list, plain
-from undertow.data.times import TOLERANCE, Step, show, usual_step
+from undertow.data.times import TOLERANCE, Step, parse_step, show, usual_step
 from undertow.errors import UndertowError
 
 
@@ -230,7 +230,8 @@ class Index:
             gaps = np.diff(self.times)[self.inside()]
             setting = "a step= that divides every gap"
             if gaps.dtype.kind != "f":
-                setting = f"step={Step(plain(np.gcd.reduce(gaps.view(np.int64)).astype(gaps.dtype)))}"
+                divisor = plain(np.gcd.reduce(gaps.view(np.int64)).astype(gaps.dtype))
+                setting = f"step={Step(divisor) if self.zone else parse_step(divisor)}"
         return UndertowError(
             f"The times are unevenly spaced: the usual step is {step}, but they go {gap}. If steps passed "
             f"unobserved (an outage), give Sequences {setting} to insert missing rows. If each row is one "

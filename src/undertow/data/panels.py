@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from undertow.arrays import Ints
-from undertow.data.columns import Array, Coded, Column, concatenate, decode, factorise, reshape, take
+from undertow.data.columns import NESTED, Array, Coded, Column, concatenate, decode, factorise, reshape, take
 from undertow.data.index import Index, as_ids
 from undertow.data.names import listing
 from undertow.data.tables import Table, find, read, read_column
@@ -71,8 +71,7 @@ def _given_times(time: Any, index: Index) -> tuple[Array, tzinfo | None]:
     """Times for all rows, from one array of them, one that all sequences share, or one for each."""
     if not hasattr(time, "__len__") or getattr(time, "ndim", 1) == 0 or not len(time):
         raise UndertowError(f"time must be a column's name or an array of times, not {time!r}.")
-    first = next(iter(time))
-    nested = hasattr(first, "__len__") and not isinstance(first, str)
+    nested = isinstance(time, NESTED) and np.ndim(time[0]) > 0
     parts = [read_column(each) for each in (time if nested and len(time) == index.count else [time])]
     column = concatenate([part for part, _ in parts])
     times, zone = as_times(reshape(column, (-1,)) if column.shape[1:] == (1,) else column)

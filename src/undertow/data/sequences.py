@@ -63,16 +63,27 @@ class Sequences:
         return cls(panels.from_wide(table, columns, name, by, static), time=time, step=step)
 
     @classmethod
-    def of_columns(cls, index: Index, columns: Mapping[Any, Column]) -> "Sequences":
+    def of_columns(cls, index: Index, columns: Mapping[Any, Column | UndertowError]) -> "Sequences":
         """Sequences from converted columns; unnamed data have the one key None."""
-        return cls(Table(index, None if None in columns else tuple(columns), columns.__getitem__))
+
+        def load(name: str | None) -> Column:
+            if isinstance(column := columns[name], UndertowError):
+                raise column
+            return column
+
+        return cls(Table(index, None if None in columns else tuple(columns), load))
 
     def to_sequences(self) -> "Sequences":
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Converted columns hold only the selected rows, where the source might be a far larger frame.
-        columns = {name: self._load(name) for name in self.names or [None]}
+        columns: dict[str | None, Any] = {}
+        for name in self.names or [None]:
+            try:
+                columns[name] = self._load(name)
+            except UndertowError as error:  # it matters only if a model asks for this column
+                columns[name] = error
         return Sequences.of_columns, (self.index, columns)
 
     def __repr__(self) -> str:
@@ -146,6 +157,8 @@ class Sequences:
                 return codes
         coded = factorise(cells)
         positions = label_positions(coded.values, labels)
+        if _counts_up(positions):
+            return np.ascontiguousarray(coded.codes, np.int64)
         codes = np.array([*positions, MISSING]).take(coded.codes)
         if UNKNOWN in positions and codes.min() == UNKNOWN:
             rule = f"must be one of the labels {listing(labels)}. Correct it, or write it as missing"
@@ -188,7 +201,7 @@ class Sequences:
         if name not in self._loaded:
             try:
                 column = self.table.load(name)
-                if len(column.shape) > 2 or 0 in column.shape:
+                if len(column.shape) > 2 or 0 in column.shape or column.shape[0] != len(self.index):
                     raise UndertowError(f"Its shape is {column.shape}, but must be (rows,) or (rows, D).")
             except UndertowError as error:
                 raise UndertowError(f"Column {name!r}: {error}") if name else error from None

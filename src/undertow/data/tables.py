@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.data.columns import NESTED, Array, Column, concatenate, from_array, from_list, reshape
+from undertow.data.columns import NESTED, Array, Coded, Column, concatenate, from_array, from_list, reshape
 from undertow.data.index import Index, offsets_of
 from undertow.data.names import fold, listing
 from undertow.data.times import as_times
@@ -50,8 +50,8 @@ def read(data: Any) -> Table:
     if not isinstance(data, str | bytes | int | float | np.generic | None):
         from undertow.data import frames
 
-        if (wrapped := frames.wrap(data)) is not None:
-            return _from_frame(wrapped)
+        if frame := frames.recognise(data):
+            return _from_frame(*frame)
         if hasattr(data, "__array__"):
             return read(np.asarray(data))
     advice = " To read a file, use undertow.read_table." if isinstance(data, str) else ""
@@ -86,10 +86,12 @@ def read_column(values: Any) -> tuple[Column, tzinfo | None]:
         return from_list(values), None
     from undertow.data import frames
 
-    series = frames.wrap(values)
-    if not frames.is_series(series):
+    series = frames.recognise(values)
+    if series is None or hasattr(series[0], "columns"):
         return from_array(np.asarray(values)), None
-    return frames.column_of(series), frames.zone_of(series)
+    column = frames.column_of(*series)
+    dated = not isinstance(column, Coded) and column.dtype.kind == "M"
+    return column, frames.zone_of(*series) if dated else None
 
 
 def _names(keys: Any) -> dict[str, Any]:
@@ -121,32 +123,35 @@ def _from_mapping(data: Mapping[Any, Any]) -> Table:
     )
 
 
-def _from_frame(frame: Any) -> Table:
+def _from_frame(frame: Any, library: str) -> Table:
     from undertow.data import frames
 
-    if 0 in frame.shape:
+    shape = getattr(frame, "shape", (len(frame),))
+    if 0 in shape:
         raise UndertowError(EMPTY)
-    labels = frames.row_labels(frame)
-    index = Index(np.array((0, len(frame))), backend=frame.implementation.value, row_labels=labels)
+    labels = frame.index if library == "pandas" else None
+    index = Index(np.array((0, shape[0])), backend=library, row_labels=labels)
     if labels is not None and (labels.dtype.kind in "Mm" or type(labels).__name__ == "PeriodIndex"):
         column, index.zone = read_column(labels)
         index.times, index.time, index.times_label_rows = as_times(column)[0], labels.name, True
-    alone = frames.is_series(frame)
-    if alone and frame.name in (None, ""):
-        return _from_block(frames.column_of(frame), index)
-    keys = _names([frame.name] if alone else frame.columns)
+    if len(shape) > 1:
+        keys = _names(frame.column_names if library == "pyarrow" else list(frame.columns))
+    elif getattr(frame, "name", None) in (None, ""):
+        return _from_block(frames.column_of(frame, library), index)
+    else:
+        keys = _names([frame.name])
     levels = () if labels is None else tuple(name for name in labels.names if isinstance(name, str))
 
     def series(name: str) -> Any:
         if name not in keys:
-            return frames.wrap(labels.get_level_values(name))
-        return frame if alone else frame.get_column(keys[name])
+            return frame.index.get_level_values(name).to_series()
+        return frame[keys[name]] if len(shape) > 1 else frame
 
     return Table(
         index,
         tuple(keys),
-        lambda name: frames.column_of(series(name)),
-        lambda name: frames.zone_of(series(name)),
+        lambda name: frames.column_of(series(name), library),
+        lambda name: frames.zone_of(series(name), library),
         levels,
     )
 
@@ -157,21 +162,31 @@ def _from_several(items: Sequence[Any]) -> Table:
         lengths = np.fromiter(map(len, items), np.int64, len(items))
         if lengths.all():
             return _from_block(block, Index(offsets_of(lengths)))
+    if kinds == {dict} and len(set(map(tuple, items))) == 1 and (table := _join_dicts(items)):
+        return table
     tables = []
     for at, item in enumerate(items):
         try:
-            tables.append(_from_block(from_list(item), _one(item)) if _is_rows(item) else read(item))
+            is_rows = isinstance(item, list | tuple) and not (item and isinstance(item[0], Mapping))
+            tables.append(
+                _from_block(from_list(item), Index.of_lengths([len(item)])) if is_rows else read(item)
+            )
         except UndertowError as error:
             raise UndertowError(f"Sequence {at}: {error}") from None
     return _join(tables)
 
 
-def _one(item: Any) -> Index:
-    return Index.of_lengths([len(item)])
-
-
-def _is_rows(item: Any) -> bool:
-    return isinstance(item, list | tuple) and not (item and isinstance(item[0], Mapping))
+def _join_dicts(items: Sequence[dict[Any, Any]]) -> Table | None:
+    """Dicts with the same keys, joined a column at a time; None if they need a closer look."""
+    columns = {name: [item[key] for item in items] for name, key in _names(items[0]).items()}
+    if not set(map(type, chain.from_iterable(columns.values()))) <= set(NESTED):
+        return None
+    lengths = {tuple(map(len, parts)) for parts in columns.values()}
+    if len(lengths) != 1 or 0 in (common := lengths.pop()):
+        return None
+    return Table(
+        Index.of_lengths(common), tuple(columns), lambda name: _from_several(columns[name]).load(None)
+    )
 
 
 def _join_quickly(items: Sequence[Any], kinds: set[type]) -> Column | None:

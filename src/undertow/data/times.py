@@ -61,6 +61,8 @@ def _year_and_month(text: str) -> date:
 
 
 def _numpy_time(value: Any) -> Any:
+    if isinstance(value, date | timedelta) and hasattr(value, "to_numpy"):  # pandas' own keep nanoseconds
+        return value.to_numpy()
     if isinstance(value, date):
         return np.datetime64(value)
     return np.timedelta64(value) if isinstance(value, timedelta) else value
@@ -106,6 +108,8 @@ class Step(NamedTuple):
         units, size = _MONTHS, self.size
         if self.clock != "months":
             units, size = _NANOSECONDS, round(size / np.timedelta64(1, "s") * 10**9)
+        if self.clock == "fixed":  # "24h" is not "1d" when the clocks change
+            units = {unit: length for unit, length in units.items() if unit not in "wd"}
         return next(f'"{size // length}{unit}"' for unit, length in units.items() if size % length == 0)
 
     def between(self, times: Array, zone: tzinfo | None) -> Array:
@@ -118,7 +122,10 @@ class Step(NamedTuple):
             times = _shift(times, zone, "local")
         if self.clock == "months":
             times = times.astype("M8[M]").view(np.int64)
-        steps: Array = np.diff(times) / self.size
+        size = self.size
+        if times.dtype.kind in "Mm":  # in the times' own unit, since a finer one could overflow
+            times, size = times.view(np.int64), size / np.ones((), times.dtype.str.replace("M8", "m8"))
+        steps: Array = np.diff(times) / size
         return steps
 
     def after(self, times: Array, zone: tzinfo | None, offsets: Ints, rows: Ints, steps: Ints) -> Array:
@@ -153,7 +160,9 @@ def parse_step(step: Any) -> Step:
         if unit in ("Y", "M") and size.astype(int) > 0:
             return Step(int(size.astype("m8[M]").astype(int)), "months")
         if size.astype(int) > 0 and unit != "generic":
-            return Step(size, "fixed" if size % _DAY or str(step).lower().endswith("h") else "days")
+            return Step(
+                size, "fixed" if size % _DAY or (isinstance(step, str) and unit not in "WD") else "days"
+            )
     elif type(size) in (int, float) and 0 < size < 2**63:
         return Step(size)
     raise UndertowError(
@@ -176,7 +185,7 @@ def usual_step(times: Array, zone: tzinfo | None, inside: Array) -> Step | None:
             if ((change == 0) | ((change > 0) & last[:-1]) | ((change < 0) & last[1:]))[inside].all():
                 return Step(int(np.diff(month)[inside].min().astype(int)), "months")
         local_gaps = np.diff(local)[inside]
-        if zone is not None and not (local_gaps % _DAY).any():
+        if not (local_gaps % _DAY).any():
             gaps, least, clock = local_gaps, local_gaps.min(), "days"
     if gaps.max() != least:
         short = gaps[gaps / least < 1.5]
