@@ -1,0 +1,93 @@
+"""The command line.
+
+A command is a function in a module of `commands`, listed in `COMMANDS`. It takes its options from `inputs`
+and hands its result to `output`. Help imports every command, so each imports heavy modules only when it runs.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+
+from undertow.errors import UndertowError
+
+# Each command, in the order of the help, and its module.
+COMMANDS = {
+    "smooth": "states",
+    "filter": "states",
+    "decode": "states",
+    "score": "score",
+    "forecast": "forecast",
+    "sample": "sample",
+}
+
+HELP = """Find the hidden state behind time series.
+
+Results go to standard output: a summary on a terminal, and CSV anywhere else.
+
+```
+undertow smooth model.json weather.csv --time date
+undertow decode model.json patients.xlsx --by id --time visit -o states.csv
+cat today.csv | undertow score model.json -
+```
+"""
+
+# The library's errors name arguments, as in step="row". Here they are options, as in --step "row".
+ARGUMENT = re.compile(
+    r"(?<![\w'(])(by|time|step|method|columns|sheet|header|separator|decimal|dates|empty_rows)=(\S?)"
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. Returns 0, or 1 for bad input, 2 for bad usage, or 128 plus the signal that ended it."""
+    try:
+        status = _run(sys.argv[1:] if arguments is None else arguments)
+        sys.stdout.flush()
+        return status
+    except UndertowError as error:
+        return _fail(ARGUMENT.sub(_as_option, str(error).replace("give Sequences ", "give ")), 1)
+    except MemoryError:
+        return _fail("There is not enough memory for this job. Try it on part of the data.", 1)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
+        return 141
+
+
+def _run(arguments: Sequence[str]) -> int:
+    from cyclopts import App, CycloptsError, Parameter
+
+    app = App(name="undertow", help=HELP, version=_version, default_parameter=Parameter(negative=()))
+    for place, (name, module) in enumerate(COMMANDS.items()):
+        app.command(f"undertow.cli.commands.{module}:{name}", name=name, sort_key=place)
+    try:
+        command, bound, _ = app.parse_args(list(arguments), print_error=False, exit_on_error=False)
+    except CycloptsError as error:
+        topic = [word for word in arguments[:1] if word in COMMANDS]
+        return _fail(f"{error}\nSee '{' '.join(['undertow', *topic])} --help'.", 2)
+    command(*bound.args, **bound.kwargs)
+    return 0
+
+
+def _version() -> str:
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        return version("undertow")
+    except PackageNotFoundError:
+        return "unknown (not installed)"
+
+
+def _as_option(match: re.Match[str]) -> str:
+    return f"--{match[1].replace('_', '-')}{'' if match[2] in ',.;)' else ' '}{match[2]}"
+
+
+def _fail(message: str, status: int) -> int:
+    print("undertow:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    return status
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a label cannot drive the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

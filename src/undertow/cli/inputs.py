@@ -1,0 +1,98 @@
+"""What commands read: the model, the data, and the options that go with them."""
+
+import inspect
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Group, Parameter
+
+import undertow as ut
+from undertow.errors import UndertowError
+from undertow.frozen import Frozen
+
+ModelFile = Annotated[Path, Parameter(help="A model file.")]
+DataFile = Annotated[
+    Path,
+    Parameter(
+        help="A CSV, TSV, Excel, Parquet or JSON lines file, or - for standard input.",
+        allow_leading_hyphen=True,
+    ),
+]
+Method = Annotated[str | None, Parameter(help="The inference method, for a model that has several.")]
+
+ROWS = Group("Sequences and time", sort_key=1)
+SPELLING = Group("If the file is ambiguous", sort_key=2)
+
+
+@Parameter(name="*", group=SPELLING)
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """The options of `read_table`."""
+
+    by: Annotated[str | None, Parameter(group=ROWS)] = None
+    "The column that tells sequences apart."
+    time: Annotated[str | None, Parameter(group=ROWS)] = None
+    "The column that orders the rows."
+    step: Annotated[str | None, Parameter(group=ROWS)] = None
+    "The time between steps (1, 1d, 1mo), or row if every row is one step."
+    columns: Annotated[list[str] | None, Parameter(group=ROWS, consume_multiple=True)] = None
+    "Use only these columns as observations."
+    sheet: str | None = None
+    "The name of the workbook's sheet."
+    header: int | None = None
+    "The line of the column names, or 0 for none."
+    separator: str | None = None
+    "The character between cells."
+    decimal: Literal[".", ","] | None = None
+    "The decimal mark."
+    dates: str | None = None
+    "day-first, month-first, or a format such as %d.%m.%y."
+    missing: list[str] | None = None
+    "A word for a missing value, in place of the usual ones. Repeat it for several."
+    empty_rows: Literal["skip", "missing"] | None = None
+    "Whether an empty row is a spacer or a step with nothing observed."
+
+    def read(self, data: Path, model: object = None) -> Any:
+        """The data in a file or on standard input, as `Sequences`."""
+        from undertow.data import as_sequences
+        from undertow.io.spellings import MISSING
+
+        options = asdict(self)
+        for number in (float, int):
+            with suppress(TypeError, ValueError):
+                options["step"] = number(self.step or "")
+        if self.missing is None and (taken := set(_labels(model)).intersection(MISSING)):
+            options["missing"] = [word for word in MISSING if word not in taken]  # "NA" may be a continent
+        return as_sequences(ut.read_table(sys.stdin.buffer if str(data) == "-" else data, **options))
+
+
+PLAIN = Reading()
+
+
+def _labels(value: object) -> Iterator[str]:
+    """Every word among the arguments of a model."""
+    if isinstance(value, Frozen):
+        value = value.arguments()
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | tuple | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _labels(item)
+
+
+def call(model: object, verb: str, *arguments: Any, **options: Any) -> Any:
+    """Apply one of the shared verbs, passing only the options that the user gave."""
+    family = type(model).__name__
+    if not hasattr(model, verb):
+        raise UndertowError(f"The file holds a {family}, which has no {verb}.")
+    given = {name: value for name, value in options.items() if value is not None}
+    try:
+        inspect.signature(getattr(model, verb)).bind_partial(**given)
+    except TypeError as error:
+        flag = next(name for name in given if repr(name) in str(error)).replace("rng", "seed")
+        raise UndertowError(f"--{flag} does not apply to {family}.{verb}. Leave it out.") from None
+    return getattr(model, verb)(*arguments, **given)

@@ -1,0 +1,148 @@
+"""Each kind of file, loaded as a DuckDB table `cells` with columns c0, c1, ... and no types guessed."""
+
+import csv
+import re
+from io import BytesIO, StringIO
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import duckdb
+
+from undertow.errors import TooLarge, UndertowError
+from undertow.io.database import Database, first, literal
+from undertow.io.files import decode
+from undertow.io.layout import find_layout
+
+MAX_BYTES = 2 * 10**9
+MAX_CELLS = 500 * 10**6
+MAX_COLUMNS = 5000
+
+
+class Source(NamedTuple):
+    names: list[str]
+    kind: str  # "text", "records" (JSON, where every row is meant) or "typed" (Parquet)
+    point_is_decimal: bool = True  # false where 1.234 could be a thousand and more
+
+
+def load_cells(
+    db: Database,
+    file: Path,
+    content: bytes,
+    *,
+    sheet: str | None,
+    separator: str | None,
+    header: int | None,
+    decimal: str | None,
+) -> Source:
+    """The kind of file is told from its contents, because suffixes mislead and pipes have none."""
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        _refuse("a workbook", separator=separator)
+        return _delimited(db, file, _sheet_as_csv(content, sheet, decimal), ",", header)
+    _refuse("a file without sheets", sheet=sheet)
+    if content.startswith(b"PAR1") and b"\0" in content:
+        _refuse("Parquet", separator=separator, header=header, decimal=decimal)
+        file.write_bytes(content)
+        return _parquet(db, file)
+    text = decode(content)
+    if re.match(r'\s*(\[\s*)?\{\s*["}]', text):
+        _refuse("JSON", separator=separator, header=header, decimal=decimal)
+        file.write_bytes(text.encode())
+        return _json(db, file)
+    return _delimited(db, file, text, separator, header)
+
+
+def _refuse(kind: str, **options: object) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise UndertowError(f"{name}= does not apply to {kind}. Leave it out.")
+
+
+def _check_size(rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise TooLarge(f"It is past the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells.")
+
+
+def _delimited(db: Database, file: Path, text: str, separator: str | None, header: int | None) -> Source:
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\n " in text:
+        text = re.sub(r"\n +(?=\n|\Z)", "\n", text)
+    separator, names, skip = find_layout(text, separator, header)
+    _check_size(text.count("\n"), len(names))
+    file.write_bytes(text.encode())
+    columns = {f"c{i}": "VARCHAR" for i in range(len(names))}
+    try:
+        db.execute(
+            f"CREATE TABLE cells AS FROM read_csv({literal(file)}, auto_detect=false, header=false, "
+            f"columns={columns}, sep={literal(separator)}, skip={skip:d}, quote='\"', escape='\"', "
+            "strict_mode=true, allow_quoted_nulls=false, hive_partitioning=false)"
+        )
+    except duckdb.InvalidInputException as error:
+        if not (line := re.search(r"on Line: (\d+)", str(error))):
+            raise
+        counts = re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", str(error))
+        fault = f"has {counts[2]} cells, not {counts[1]}" if counts else "has a stray quote, or is too long"
+        raise UndertowError(
+            f"Line {line[1]} {fault}. Correct or remove it; or, if the table does not have the columns "
+            f"{', '.join(map(repr, names)):.80}, set header= or separator=."
+        ) from None
+    return Source(names, "text", separator != ";")
+
+
+def _sheet_as_csv(content: bytes, name: str | None, decimal: str | None) -> str:
+    """Sheets have the titles and typed-in text that CSV files have, so they take the same path."""
+    import zipfile
+
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        parts = zipfile.ZipFile(BytesIO(content)).infolist() if content.startswith(b"PK") else []
+        if sum(part.file_size for part in parts) > MAX_BYTES:
+            raise TooLarge(f"It unpacks to more than the limit of {MAX_BYTES / 1e6:,.0f} MB.")
+        book = CalamineWorkbook.from_filelike(BytesIO(content))
+        visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+        wanted = visible if name is None else [title for title in book.sheet_names if title == name]
+        loaded = (book.get_sheet_by_name(title, load_merged_cells=False) for title in wanted)
+        sheets = [sheet for sheet in loaded if sheet.height]
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise UndertowError(f"It is not a workbook that can be read ({error}).") from None
+    if len(sheets) != 1:
+        titles = ", ".join(map(repr, book.sheet_names))
+        raise UndertowError(f"Its sheets are {titles}. Choose one that holds a table with sheet=.")
+    _check_size(sheets[0].total_height, sheets[0].total_width)
+
+    def spell(cell: Any) -> Any:
+        if type(cell) is float:  # sheets keep whole numbers as floats
+            return repr(cell).removesuffix(".0").replace(".", decimal or ".")
+        return getattr(cell, "value", cell)  # an error cell, such as #DIV/0!
+
+    text = StringIO()
+    left = (sheets[0].start or (0, 0))[1]
+    rows = (row[left:] for row in sheets[0].to_python(skip_empty_area=False, preserve_errors=True))
+    csv.writer(text).writerows(map(spell, row) if row != [""] else () for row in rows)
+    return text.getvalue()
+
+
+def _json(db: Database, file: Path) -> Source:
+    db.execute(f"CREATE TABLE cells AS FROM read_json_objects({literal(file)}, hive_partitioning=false)")
+    if stray := first(db, "json", "NOT starts_with(json, '{')"):
+        raise UndertowError(f"Each row must be a JSON object, and {stray:.60} is not.")
+    shapes = db.execute("SELECT json_keys(json) FROM cells GROUP BY 1 ORDER BY min(rowid)").fetchall()
+    names = list(dict.fromkeys(key for (keys,) in shapes for key in keys))
+    _check_size(len(db.table("cells")), len(names))
+    if not names:
+        raise UndertowError("It has no columns.")
+    pointers = ", ".join(literal("/" + name.replace("~", "~0").replace("/", "~1")) for name in names)
+    columns = ", ".join(f"cell[{i + 1}] AS c{i}" for i in range(len(names)))
+    rows = f"SELECT json_extract_string(json, [{pointers}]) AS cell FROM cells"
+    db.execute(f"CREATE OR REPLACE TABLE cells AS SELECT {columns} FROM ({rows})")
+    return Source(names, "records")
+
+
+def _parquet(db: Database, file: Path) -> Source:
+    table = db.read_parquet(str(file), hive_partitioning=False)
+    _check_size(len(table), len(table.columns))
+    plain = {"decimal": "::DOUBLE", "timestamp with time zone": "::TIMESTAMP", "enum": "::VARCHAR"}
+    columns = (f"#{i + 1}{plain.get(kind.id, '')} AS c{i}" for i, kind in enumerate(table.types))
+    table.project(", ".join(columns)).create("cells")
+    return Source(table.columns, "typed")

@@ -1,0 +1,189 @@
+"""`read_table`: a file as people save it, as NumPy columns."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from undertow import checks
+from undertow.data import Sequences
+from undertow.data.names import listing
+from undertow.data.tables import find
+from undertow.errors import UndertowError
+from undertow.io.database import Database, first, literal, scratch_database
+from undertow.io.files import FilePath, naming, read_bytes
+from undertow.io.meanings import Hints, interpret
+from undertow.io.sources import MAX_BYTES, Source, load_cells
+
+Table = dict[str, NDArray[Any]]
+
+
+def read_table(
+    path: FilePath | BinaryIO,
+    *,
+    by: str | None = None,
+    time: str | None = None,
+    step: Any = None,
+    columns: Sequence[str] | None = None,
+    sheet: str | None = None,
+    header: int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+    missing: Sequence[str] | None = None,
+    empty_rows: str | None = None,
+) -> Any:
+    """Read a CSV, TSV, Excel, Parquet or JSON lines file as data for any verb.
+
+    The result is a dict of NumPy columns, or a `Sequences` if `by`, `time` or `step` is given. `columns`
+    keeps only the named ones. The other options settle what a file leaves open, and an error asks for them:
+
+    - `sheet`: the name of a workbook's sheet.
+    - `header`: the line of the column names, from 1, or 0 if there are none.
+    - `separator`: the character between cells.
+    - `decimal`: "." or ",".
+    - `dates`: "day-first", "month-first", or a format such as "%d.%m.%y".
+    - `missing`: the words for a missing value, in place of the usual ones.
+    - `empty_rows`: "skip", or "missing" to keep each as a step at which nothing was observed.
+    """
+    if header is not None:
+        checks.count("header", header)
+    if separator is not None and (
+        not isinstance(separator, str) or len(separator) != 1 or separator in '"\r\n'
+    ):
+        raise UndertowError(f"separator must be one character, not {separator!r}.")
+    if decimal is not None:
+        checks.choice("decimal", decimal, [".", ","])
+    if dates is not None and not (isinstance(dates, str) and "%" in dates):
+        checks.choice("dates", dates, ["day-first", "month-first", "%d/%m/%Y"])
+    if empty_rows is not None:
+        checks.choice("empty_rows", empty_rows, ["skip", "missing"])
+
+    with naming(getattr(path, "name", "The table") if hasattr(path, "read") else path):
+        content = read_bytes(path, MAX_BYTES)
+        with scratch_database() as (db, file):
+            source = load_cells(
+                db, file, content, sheet=sheet, separator=separator, header=header, decimal=decimal
+            )
+            del content
+            cells = _named_columns(db, source)
+            by, time = (None if name is None else _find(name, cells) for name in (by, time))
+            if columns is not None:
+                wanted = [by, time, *(_find(name, cells) for name in _words(columns))]
+                cells = {name: cells[name] for name in wanted if name is not None}
+            if source.kind == "text" and header != 0:
+                _drop_repeated_headers(db, source.names, asked=header is not None)
+            words = None if missing is None else _words(missing)
+            meanings = interpret(db, source, cells, Hints(by, time, decimal, dates, words))
+            table = _fetch(db, meanings)
+            if source.kind == "text":
+                table = _settle_empty_rows(db, len(source.names), table, empty_rows, keyed=bool(by or time))
+        if not any(map(len, table.values())):
+            raise UndertowError("It has no rows of data.")
+        return table if by is time is step is None else Sequences(table, by=by, time=time, step=step)
+
+
+def _words(value: Any) -> list[str]:
+    return [str(word) for word in (value if np.iterable(value) and not isinstance(value, str) else [value])]
+
+
+def _named_columns(db: Database, source: Source) -> dict[str, str]:
+    """The column of `cells` for each name. A column with neither name nor values is left out."""
+    named = [
+        (name.strip() or f"column{i + 1}", f"c{i}")
+        for i, name in enumerate(source.names)
+        if name.strip() or first(db, "1", f"trim(c{i}::VARCHAR) != ''")
+    ]
+    for name, times in Counter(name for name, _ in named).items():
+        if times > 1:
+            raise UndertowError(f"It has {times} columns named {name!r}. Rename all but one.")
+    return dict(named)
+
+
+def _find(name: str, names: dict[str, str]) -> str:
+    if not isinstance(name, str):
+        raise UndertowError(f"by and time must be names of columns, not {name!r:.60}.")
+    if (found := find(name, names)) is None:
+        raise UndertowError(f"It has no column {name!r}. Its columns are {listing(names)}.")
+    return found
+
+
+def _drop_repeated_headers(db: Database, names: list[str], *, asked: bool) -> None:
+    """Files joined end to end repeat their header. Refuse a row of totals, which would pass for data."""
+    named = [(f"c{i}", literal(name)) for i, name in enumerate(names) if name][:50]
+    repeats = " AND ".join(f"contains({cell}, {name}) AND trim({cell}) = {name}" for cell, name in named)
+    if len(names) > 1:
+        db.execute(f"DELETE FROM cells WHERE {repeats}")
+        total = r"regexp_full_match(c0, '(?i) *((grand )?totals?|sum):? *')"
+        last = "(SELECT max(rowid) FROM cells WHERE c0 IS NOT NULL)"
+        if first(db, "1", f"rowid = {last} AND {total}") and not first(
+            db, "1", f"rowid < {last} AND {total}"
+        ):
+            raise UndertowError("Its last row is a total, not an observation. Remove that row.")
+    elif not asked and first(db, "1", repeats or "false"):
+        raise UndertowError(
+            f"{names[0]!r} is both at the top of the column and among its values. "
+            "Say header=0 if the column has no name, or give the line of its name, as in header=1."
+        )
+
+
+def _fetch(db: Database, meanings: dict[str, str]) -> Table:
+    selection = ", ".join(f"{sql} AS v{i}" for i, sql in enumerate(meanings.values()))
+    arrays = db.execute(f"SELECT {selection} FROM cells").fetchnumpy().values()
+    return dict(zip(meanings, map(_unmasked, arrays), strict=True))
+
+
+def _unmasked(column: Any) -> NDArray[Any]:
+    """Missing values become NaN, NaT or None, and lists of one length become a second axis."""
+    absent, values = np.ma.getmaskarray(column), np.ma.getdata(column)
+    present = values[~absent] if absent.any() else values
+    if len(present) and isinstance(present[0], np.ndarray) and len(set(map(np.shape, present))) == 1:
+        vectors = np.full((len(values), *present[0].shape), np.nan)
+        if present[0].dtype.kind in "iuf":
+            vectors[~absent] = np.ma.filled(np.ma.stack(list(present)).astype(float), np.nan)
+            return vectors
+    if values.dtype.kind == "M" and (present.astype("M8[D]") == present).all():
+        values = values.astype("M8[D]")
+    if absent.any():
+        if values.dtype.kind in "iub":
+            exact = values.dtype.kind != "b" and (np.abs(present) <= 2**53).all()
+            values = values.astype(float if exact else object)
+        values[absent] = None  # which NumPy turns into NaN or NaT
+    return np.asarray(values)
+
+
+def _settle_empty_rows(db: Database, width: int, table: Table, choice: str | None, *, keyed: bool) -> Table:
+    """Dropping a step at which nothing was observed would shift the series, and so would keeping a spacer."""
+    blank = ", ".join(f"nullif(trim(c{i}), '')" for i in range(1, width))
+    # Writers quote the lone empty cell of a one-column row to show that it is meant.
+    test = f"nullif(trim(c0), '') IS NULL AND coalesce({blank}) IS NULL" if blank else "c0 IS NULL"
+    full = any(column.dtype.kind in "ifM" and not np.isnan(column).any() for column in table.values())
+    if choice == "missing" or full or not first(db, "1", test):
+        return table
+    empty = np.asarray(db.execute(f"SELECT {test} AS empty FROM cells").fetchnumpy()["empty"])
+    kept = np.flatnonzero(~empty)
+    rest = {name: column[kept] for name, column in table.items()}
+    if choice == "skip" or keyed or not len(kept):
+        return rest
+    inner = np.diff(kept) > 1
+    if width == 1 and kept[-1] == len(kept) - 1:  # blank lines at the end of a file
+        return rest
+    if any(_runs_on(column, inner) for column in rest.values()):
+        return rest
+    raise UndertowError(
+        f'Data row {empty.argmax() + 1} is empty. Say empty_rows="missing" if it is a step at which nothing '
+        'was observed, or empty_rows="skip" if it is only a spacer.'
+    )
+
+
+def _runs_on(column: NDArray[Any], breaks: NDArray[np.bool_]) -> bool:
+    """Whether the column is a clock or counter that takes no more than its usual step at each break."""
+    if column.dtype.kind not in "Mif" or len(column) < 3 or breaks.all() or np.isnan(column).any():
+        return False
+    steps = np.diff(column.astype(float))
+    if column.dtype.kind == "M":  # months differ in length, and a panel starts again for each id
+        usual = np.abs(steps[~breaks]).min()
+        return bool((np.abs(steps[breaks]) <= 1.2 * usual).all())
+    return bool(steps[0] > 0 and np.allclose(steps, steps[0], atol=0))
