@@ -1,4 +1,12 @@
 from .data import Sequences as Sequences
+from .discrete.dbn import DBN as DBN
+from .discrete.hmm import HMM as HMM
+from .discrete.network import Node as Node
+from .distributions.base import Distribution as Distribution
+from .distributions.categorical import Categorical as Categorical
+from .distributions.gaussian import Gaussian as Gaussian
+from .distributions.gaussian import MultivariateGaussian as MultivariateGaussian
+from .distributions.poisson import Poisson as Poisson
 from .errors import ImpossibleEvidence as ImpossibleEvidence
 from .errors import TooLarge as TooLarge
 from .errors import UndertowError as UndertowError

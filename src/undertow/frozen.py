@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, Self
 
@@ -34,7 +35,8 @@ class Frozen:
         return type(self)(**self.arguments() | changes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (type(self), self.arguments())
+        plain = {name: dict(v) if isinstance(v, Mapping) else v for name, v in self.arguments().items()}
+        return _rebuild, (type(self), plain)  # read-only mappings do not pickle
 
     def __repr__(self) -> str:
         given = (f"{name}={value!r}" for name, value in self.arguments().items() if value is not None)

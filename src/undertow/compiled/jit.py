@@ -6,6 +6,7 @@ after the source of every file that it can call into, because Numba itself watch
 
 import hashlib
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -15,7 +16,6 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, get_args, get_origin
 
 import numba
-from numba.core.dispatcher import Dispatcher
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -95,13 +95,14 @@ def _numba_type(hint: Any) -> Any:
 
 @cache
 def _source_stamp(module: str) -> str:
-    modules = [module]
-    for name in modules:  # grows as helpers from other files are found
-        helpers = (value for value in vars(sys.modules[name]).values() if isinstance(value, Dispatcher))
-        modules += sorted({helper.py_func.__module__ for helper in helpers} - set(modules))
-    files = [Path(str(sys.modules[name].__file__)) for name in modules]
-    files += [Path(__file__), Path(__file__).with_name("simd.py")]
-    sources = b"".join(file.read_bytes() for file in files)
+    """A digest of a module and of all that it imports from this package, however indirectly."""
+    modules, sources = [module, __name__], b""
+    for name in modules:  # grows as imports are found
+        source = Path(str(sys.modules[name].__file__)).read_bytes()
+        sources += source
+        for package, names in re.findall(r"^from (undertow[\w.]*) import (.*)", source.decode(), re.M):
+            found = [package, *(f"{package}.{word}" for word in re.findall(r"\w+", names))]
+            modules += [each for each in found if each in sys.modules and each not in modules]
     return hashlib.sha256(sources + bytes([bool(numba.config.BOUNDSCHECK)])).hexdigest()[:12]
 
 

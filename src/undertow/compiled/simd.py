@@ -59,7 +59,12 @@ def _address(context: Any, builder: Any, kind: Any, values: Any, width: int) -> 
     if config.BOUNDSCHECK:
         for index in (at, builder.add(at, at.type(width - 1))):
             cgutils.do_boundscheck(context, builder, index, view.nitems)
-    return builder.bitcast(builder.gep(view.data, [at]), ir.VectorType(_DOUBLE, width).as_pointer())
+    return builder.gep(view.data, [at])
+
+
+def _vector_address(context: Any, builder: Any, kind: Any, values: Any, width: int) -> Any:
+    address = _address(context, builder, kind, values, width)
+    return builder.bitcast(address, ir.VectorType(_DOUBLE, width).as_pointer())
 
 
 @_instruction
@@ -69,7 +74,7 @@ def load(_: Any, array: Any, at: Any, width: Any) -> Any:
         return None
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, values, width.literal_value), align=8)
+        return builder.load(_vector_address(context, builder, array, values, width.literal_value), align=8)
 
     return _VectorType(width.literal_value)(array, types.int64, width), emit
 
@@ -79,9 +84,57 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
     """Write a vector at flat position `at`."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, array, values, vector.width), align=8)
+        builder.store(values[2], _vector_address(context, builder, array, values, vector.width), align=8)
 
     return types.void(array, types.int64, vector), emit
+
+
+@_instruction
+def item(_: Any, array: Any, at: Any) -> Any:
+    """One entry at flat position `at`, without the test for a negative index that `array[at]` pays for."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, values, 1))
+
+    return array.dtype(array, types.int64), emit
+
+
+@_instruction
+def put(_: Any, array: Any, at: Any, value: Any) -> Any:
+    """Write one entry at flat position `at`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, array, values, 1))
+
+    return types.void(array, types.int64, array.dtype), emit
+
+
+@_instruction
+def gather(_: Any, array: Any, start: Any, offsets: Any, at: Any) -> Any:
+    """The eight entries at flat positions `start + offsets[at : at + 8]`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        vector = ir.VectorType(_DOUBLE, 8)(ir.Undefined)
+        for place in range(8):  # separate loads beat the gather instruction on most processors
+            position = builder.add(values[3], _INT64(place))
+            offset = builder.load(_address(context, builder, offsets, (values[2], position), 1))
+            address = _address(context, builder, array, (values[0], builder.add(values[1], offset)), 1)
+            vector = builder.insert_element(vector, builder.load(address), _INT32(place))
+        return vector
+
+    return _VectorType(8)(array, types.int64, offsets, types.int64), emit
+
+
+@_instruction
+def either(_: Any, condition: Any, yes: Any, no: Any) -> Any:
+    """One of two integers, without a branch: for conditions that a processor cannot predict."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        choice = builder.select(*values)
+        choice.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return choice
+
+    return types.int64(types.boolean, types.int64, types.int64), emit
 
 
 @_instruction
@@ -119,7 +172,7 @@ def borrow(_: Any, array: Any) -> Any:
     return array(array), emit
 
 
-def elementwise(emit: Callable[..., Any], *operands: Any, mask: bool = False) -> Any:
+def _elementwise(emit: Callable[..., Any], *operands: Any, mask: bool = False) -> Any:
     """The signature and code of `emit(builder, *vectors)`, with floats among the operands spread out."""
     width = next(kind.width for kind in operands if isinstance(kind, _VectorType))
     kinds = [kind if isinstance(kind, _VectorType) else types.float64 for kind in operands]
@@ -131,7 +184,7 @@ def elementwise(emit: Callable[..., Any], *operands: Any, mask: bool = False) ->
 
 
 def _define(symbol: Any, emit: Callable[..., Any], mask: bool = False) -> None:
-    apply = _instruction(lambda _, a, b: elementwise(emit, a, b, mask=mask))
+    apply = _instruction(lambda _, a, b: _elementwise(emit, a, b, mask=mask))
 
     def choose(a: Any, b: Any) -> Any:
         return (lambda a, b: apply(a, b)) if _VectorType in (type(a), type(b)) else None
@@ -146,6 +199,19 @@ _define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
 _define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), mask=True)
 _define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), mask=True)
 _define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), mask=True)
+
+
+def by_constant(*choices: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper whose first argument, a compile-time integer, selects which of `choices` is compiled in."""
+
+    def helper(*arguments: Any) -> Any:
+        return choices[arguments[0]](*arguments)
+
+    def choose(*kinds: Any) -> Any:
+        return choices[kinds[0].literal_value] if isinstance(kinds[0], types.IntegerLiteral) else None
+
+    overload(helper, strict=False, prefer_literal=True, jit_options={"forceinline": True})(choose)
+    return helper
 
 
 def _maximum(builder: Any, a: Any, b: Any) -> Any:
@@ -202,31 +268,31 @@ def _fold(combine: Callable[..., Any], vector: Any) -> Any:
 @_instruction
 def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
     """`yes` where the mask holds, else `no`."""
-    return elementwise(lambda builder, *values: builder.select(*values), mask, yes, no)
+    return _elementwise(lambda builder, *values: builder.select(*values), mask, yes, no)
 
 
 @_instruction
 def maximum(_: Any, a: Any, b: Any) -> Any:
     """The larger in each place; `b` if either is NaN."""
-    return elementwise(_maximum, a, b)
+    return _elementwise(_maximum, a, b)
 
 
 @_instruction
 def minimum(_: Any, a: Any, b: Any) -> Any:
     """The smaller in each place; `b` if either is NaN."""
-    return elementwise(_minimum, a, b)
+    return _elementwise(_minimum, a, b)
 
 
 @_instruction
 def exp(_: Any, x: Any) -> Any:
     """`exp` to two units in the last place, for x up to 709; zero below -708."""
-    return elementwise(_exp, x)
+    return _elementwise(_exp, x)
 
 
 @_instruction
 def log(_: Any, x: Any) -> Any:
     """`log` of finite values; minus infinity for zero and subnormal ones."""
-    return elementwise(_log, x)
+    return _elementwise(_log, x)
 
 
 @_instruction

@@ -1,0 +1,1 @@
+"""Runs a plan on data: observations -> factors -> problem -> lanes -> sweep -> run."""

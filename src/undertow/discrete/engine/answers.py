@@ -1,0 +1,60 @@
+"""Collects the posteriors that a sweep computes into tables with a row for each row of the data."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from undertow.arrays import Floats
+from undertow.discrete.engine.factors import family_axes
+from undertow.discrete.engine.sweep import Block, Problem, Sweep
+from undertow.discrete.kernels import blocks
+from undertow.discrete.network import joint_states
+from undertow.discrete.planning.template import Scope
+
+
+class Answers:
+    """The marginals and families of a problem's pattern."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.factors, self.observations = problem.tables.factors, problem.observations
+        self.template, self.rows = problem.plan.template, len(problem.observations.index)
+        scopes = dict.fromkeys(scope for factors in self.template.slices for scope in factors.queries)
+        self.tables: dict[Scope, Floats] = {
+            scope: np.empty((self.rows, self.template.size(scope))) for scope in scopes
+        }
+
+    def visit(self, sweep: Sweep, ready: Iterator[Block]) -> None:
+        for block in ready:
+            answers, start = sweep.backward(block), 0
+            for scope in self.template.slices[block.phase].queries:
+                table = self.tables[scope]
+                part = answers[start : (start := start + table.shape[1])]
+                blocks.scatter(part, sweep.lanes, block.time, block.steps, table)
+
+    def marginal(self, name: str) -> Floats:
+        """(rows, states)"""
+        if name not in self.factors.pattern.known:
+            return self.tables[((name, 0),)]
+        probs = np.zeros((self.rows, self.template.counts[name]))
+        probs[np.arange(self.rows), self.observations.codes[name]] = 1.0
+        return probs
+
+    def family(self, name: str) -> Floats:
+        """(rows, *the states of the node's parents and its own). Zero on rows where a parent does not exist yet."""
+        structure, index = self.factors.structure, self.observations.index
+        axes = family_axes(structure, structure.lags, name)
+        seen = tuple(axis for axis in axes if axis[0] in self.factors.pattern.known)
+        hidden: Scope = tuple(axis for axis in axes if axis not in seen)
+        table = self.tables[hidden]
+        if seen:
+            full = np.zeros((self.rows, self.template.size(seen), table.shape[1]))
+            states = joint_states(self.observations.codes, seen, self.template.shape(seen), self.rows)
+            full[np.arange(self.rows), states] = table
+            table = full
+        probs = table.reshape(self.rows, *self.template.shape(seen + hidden))
+        probs = probs.transpose(0, *(1 + (seen + hidden).index(axis) for axis in axes))
+        if lags := max((lag for _, lag in axes), default=0):
+            probs = probs.copy()  # the table may also be another node's
+            for row in range(lags):
+                probs[index.offsets[:-1][index.lengths > row] + row] = 0.0
+        return probs

@@ -1,0 +1,109 @@
+"""Slices the observed nodes out of a network, leaving factors over the hidden variables alone.
+
+A node known on every row disappears: it only selects part of a table. A node known on some rows stays, with
+an indicator as evidence, so one plan serves every pattern of gaps. A childless node that nobody asks about is
+evidence on its parents, and tells nothing where it is missing.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Literal, NamedTuple
+
+from undertow.discrete.network import MAIN, Family, Key, Structure
+from undertow.discrete.planning.template import Scope, Slice, Template
+
+
+class Pattern(NamedTuple):
+    """What the data say of each node, and what is asked."""
+
+    known: frozenset[str] = frozenset()  # discrete, and never missing
+    given: frozenset[str] = frozenset()  # has a column of values or labels
+    soft: frozenset[str] = frozenset()
+    marginals: tuple[str, ...] = ()  # hidden nodes whose posterior is wanted
+    families: tuple[str, ...] = ()  # nodes whose hidden parents' joint posterior is wanted, with their own
+    statistics: bool = False  # instead: the posterior under each piece of evidence, for learning
+
+
+class Term(NamedTuple):
+    """One table, over `axes`, of which the observed ones are `seen`."""
+
+    kind: Literal["table", "density", "indicator", "soft", "absent"]
+    key: Key
+    axes: Scope
+    seen: Scope = ()
+
+    @property
+    def hidden(self) -> Scope:
+        return tuple(axis for axis in self.axes if axis not in self.seen)
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """For each slice, the terms behind the template's constants and behind each piece of its evidence."""
+
+    structure: Structure
+    pattern: Pattern
+    template: Template
+    constants: tuple[tuple[Term, ...], ...]
+    evidence: tuple[tuple[tuple[Term, ...], ...], ...]
+
+    @cached_property
+    def uniform(self) -> bool:
+        """Whether early rows take the same evidence and give the same answers as later ones."""
+        return len(set(zip(self.evidence, (part.queries for part in self.template.slices), strict=True))) == 1
+
+
+@lru_cache(maxsize=256)
+def factorise(structure: Structure, pattern: Pattern) -> Factors:
+    needed = {*structure.reach, *pattern.marginals, *pattern.families, *pattern.soft}
+    hidden = [name for name in structure.counts if name in needed and name not in pattern.known]
+    interface = tuple(
+        (name, lag)
+        for name in hidden
+        for lag in range(1 if name in structure.static else structure.reach.get(name, 0))
+    )
+    constants, evidence, slices = [], [], []
+    for phase, families in enumerate(structure.slices):
+        terms = [term for family in families if (term := _term(structure, pattern, hidden, family))]
+        terms += [Term("indicator", (n, MAIN), ((n, 0),)) for n in hidden if n in pattern.given]
+        terms += [Term("soft", (n, MAIN), ((n, 0),)) for n in hidden if n in pattern.soft]
+        if phase == 0:  # rows before the first are pinned to state 0, so that beliefs have one shape
+            terms += [Term("absent", (name, MAIN), ((name, lag),)) for name, lag in interface if lag]
+        fixed = [term for term in terms if term.kind in ("table", "absent") and not term.seen]
+        by_scope: dict[frozenset[tuple[str, int]], list[Term]] = {}
+        for term in sorted(set(terms) - set(fixed)):
+            by_scope.setdefault(frozenset(term.hidden), []).append(term)
+        constants.append(tuple(fixed))
+        evidence.append(tuple(map(tuple, by_scope.values())))
+        scopes = tuple(group[0].hidden for group in evidence[-1])
+        queries = tuple(((name, 0),) for name in pattern.marginals) + tuple(
+            tuple(axis for axis in family_axes(structure, phase, name) if axis[0] in hidden)
+            for name in pattern.families
+        )
+        slices.append(
+            Slice(tuple(term.axes for term in fixed), scopes, scopes if pattern.statistics else queries)
+        )
+    template = Template(structure.sizes, interface, structure.static, tuple(slices))
+    return Factors(structure, pattern, template, tuple(constants), tuple(evidence))
+
+
+def family_axes(structure: Structure, phase: int, name: str) -> Scope:
+    """What `Pattern.families` asks for on the rows of one slice.
+
+    For a continuous node, its parents there. For a discrete one, its usual parents and itself, once all exist.
+    """
+    discrete = name in structure.counts
+    families = structure.slices[0 if name in structure.static else -1 if discrete else phase]
+    parents = next(family.parents for family in families if family.node == name)
+    if not discrete:
+        return parents
+    return (*parents, (name, 0)) if all(lag <= phase for _, lag in parents) else ()
+
+
+def _term(structure: Structure, pattern: Pattern, hidden: list[str], family: Family) -> Term | None:
+    name, discrete = family.node, family.node in structure.counts
+    if name not in hidden and name not in pattern.given:
+        return None  # it sums to one
+    axes = (*family.parents, (name, 0)) if discrete else family.parents
+    seen = tuple(axis for axis in axes if axis[0] not in hidden)
+    return Term("table" if discrete else "density", family.key, axes, seen)

@@ -1,0 +1,117 @@
+"""The hidden Markov model: a network with one hidden chain."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from undertow import checks
+from undertow.data import Sequences
+from undertow.discrete.engine.observations import Columns
+from undertow.discrete.forecast import forecast
+from undertow.discrete.model import DiscreteModel
+from undertow.discrete.network import Network, Node
+from undertow.discrete.sampling import sample
+from undertow.discrete.stream import Stream
+from undertow.distributions.base import Distribution
+from undertow.distributions.categorical import Categorical
+from undertow.errors import UndertowError
+from undertow.results import Path, Posterior, Sample
+
+STATE, OBSERVATION = "state", "observation"
+_HIDDEN = (STATE,)
+
+
+class HMM(DiscreteModel):
+    """A hidden chain of states, each of which emits one row.
+
+    `start` describes row 0, and `transition[i, j]` is the probability of moving from state i to state j.
+    `emission` is a distribution with one entry for each state, or a dict of them by column, which are
+    independent given the state. A tuple of names is the key of a vector. `labels` names the states.
+    """
+
+    def __init__(self, start: Any, transition: Any, emission: Any, labels: Any = None) -> None:
+        self.start = checks.probabilities("start", start)
+        self.transition = checks.probabilities("transition", transition)
+        states = len(self.start)
+        if self.start.ndim != 1 or self.transition.shape != (states, states):
+            raise UndertowError(
+                f"start must have shape (K,) and transition (K, K) for K states, not {self.start.shape} and "
+                f"{self.transition.shape}."
+            )
+        named = isinstance(emission, Mapping)
+        self.emission = MappingProxyType(dict(emission)) if named else emission
+        chain = Categorical(self.transition, labels)
+        self.labels = chain.labels
+        nodes = {STATE: Node(chain, f"{STATE}[t-1]", initial=Categorical(self.start))}
+        for key, law in (emission if named else {OBSERVATION: emission}).items():
+            if not isinstance(law, Distribution) or law.shape != (states,):
+                found = f"has shape {law.shape}" if isinstance(law, Distribution) else f"is {law!r}"
+                raise UndertowError(
+                    f"The emission of {key!r} must be a distribution with an entry for each of the {states} "
+                    f"states, such as ut.Poisson({list(range(1, states + 1))}), but it {found}."
+                )
+            node = Node(law, STATE, columns=None if isinstance(key, str) else key)
+            name = ",".join(node.columns or [key])
+            if name in nodes:
+                raise UndertowError(f"The name {name!r} is taken. Rename that column.")
+            nodes[name] = node
+        if len(nodes) == 1:
+            raise UndertowError("emission is empty. Give a distribution for at least one column.")
+        self._network = Network(nodes)
+        self._emitted = tuple(nodes)[1:]
+
+    def _columns(self, data: Sequences) -> Columns:
+        nodes = self._network.nodes
+        if isinstance(self.emission, Distribution) and data.find(OBSERVATION) is None:
+            width = self.emission.dims or 1
+            if data.width != width:
+                have = f"{data.width}" + (f" ({', '.join(data.names)})" if data.names else "")
+                raise UndertowError(
+                    f"The emission takes {width} column(s), but the data have {have}. Pass only the model's "
+                    'columns, or name them in the model, as in emission={"y": ...}.'
+                )
+            return {OBSERVATION: data.names or range(width)}
+        if data.names is not None:
+            return {
+                name: (name,) if name in data.names else nodes[name].columns or (name,)
+                for name in self._emitted
+            }
+        columns, start = {}, 0
+        for name in self._emitted:
+            columns[name] = range(start, start := start + (nodes[name].distribution.dims or 1))
+        if data.width != start:
+            raise UndertowError(
+                f"The model takes {start} column(s) ({', '.join(columns)}), but the data have {data.width}."
+            )
+        return columns
+
+    def log_likelihood(self, data: Any, *, per_sequence: bool = False) -> Any:
+        """The natural log of the probability of the data: a float, or an array with `per_sequence`."""
+        return self._log_likelihood(data, per_sequence, "auto")
+
+    def filter(self, data: Any) -> Posterior:
+        """The state on each row, given the rows up to it."""
+        return self._posterior(data, "filter", _HIDDEN, (), "auto")
+
+    def smooth(self, data: Any, *, joint: bool = False) -> Posterior:
+        """The state on each row, given all rows. With `joint`, `.joint("state")` pairs it with the one before."""
+        return self._posterior(data, "smooth", _HIDDEN, _HIDDEN if joint else (), "auto")
+
+    def decode(self, data: Any) -> Path:
+        """The most probable path of states (Viterbi)."""
+        return self._decode(data, _HIDDEN, "auto")
+
+    def forecast(self, data: Any, steps: int) -> Posterior:
+        """States and observations on the `steps` rows after each sequence."""
+        return forecast(self, data, steps, "auto")
+
+    def sample(
+        self, steps: int | None = None, *, rng: Any = None, given: Any = None, draws: int = 1
+    ) -> Sample:
+        """Simulate `draws` sequences of `steps` rows, or draw paths of states `given` data."""
+        values, index = sample(self, steps, rng, given, draws, _HIDDEN, "auto")
+        return Sample(values, index, labels=self._network.labels)
+
+    def stream(self, lag: int = 0) -> Stream:
+        """An online filter; with `lag`, each row is answered that many rows later, with that much hindsight."""
+        return Stream(self, lag, _HIDDEN, self._emitted, (), "auto")

@@ -1,0 +1,1 @@
+"""The arithmetic of discrete inference. These take arrays and know nothing of models."""

@@ -1,0 +1,36 @@
+"""Three arithmetics for one set of kernels. `ring` is a compile-time constant, so each compiles to its own."""
+
+import math
+from typing import Any
+
+from undertow.compiled import simd
+from undertow.compiled.jit import inline
+
+SUM = 0  # probabilities: fast, but they can underflow
+LOG = 1  # their logarithms: always safe
+MAX = 2  # logarithms, with the largest term standing for a sum: the most probable path
+
+ZERO = (0.0, -math.inf, -math.inf)
+ONE = (1.0, 0.0, 0.0)
+
+
+@inline
+def _log_add(a: Any, b: Any) -> Any:
+    high = simd.maximum(a, b)
+    gap = simd.maximum(simd.minimum(a, b) - high, -800.0)  # also replaces the NaN of two impossible terms
+    return high + simd.log(1.0 + simd.exp(gap))
+
+
+@inline
+def _log_total(a: Any) -> float:
+    high = max(simd.largest(a), -1e308)
+    return float(high + math.log(simd.total(simd.exp(a - high))))
+
+
+times = simd.by_constant(lambda ring, a, b: a * b, lambda ring, a, b: a + b, lambda ring, a, b: a + b)
+plus = simd.by_constant(
+    lambda ring, a, b: a + b, lambda ring, a, b: _log_add(a, b), lambda ring, a, b: simd.maximum(a, b)
+)
+total = simd.by_constant(
+    lambda ring, a: simd.total(a), lambda ring, a: _log_total(a), lambda ring, a: simd.largest(a)
+)

@@ -1,0 +1,32 @@
+"""Draws the discrete nodes of a network, row by row, parents first."""
+
+from undertow.arrays import In1, In2, IntsIn1, IntsIn2, IntsOut2
+from undertow.compiled.jit import kernel
+from undertow.distributions.categorical import draw
+
+
+@kernel
+def simulate(
+    slices: IntsIn1,
+    families: IntsIn2,
+    parents: IntsIn2,
+    cumulative: In1,
+    ages: IntsIn1,
+    uniforms: In2,
+    start: int,
+    codes: IntsOut2,
+) -> None:
+    """Fill `codes[node, row]` from row `start`. `ages` counts the rows of the same sequence before each.
+
+    `slices` bounds each slice's `families`: (node, states, place in `cumulative`, first parent, end of parents).
+    `parents` are (node, lag, stride in `cumulative`).
+    """
+    for i in range(len(ages)):
+        row, phase = start + i, min(ages[i], len(slices) - 2)
+        for node in range(len(codes) if phase else 0):  # static nodes keep their value
+            codes[node, row] = codes[node, row - 1]
+        for family in range(slices[phase], slices[phase + 1]):
+            node, at = families[family, 0], families[family, 2]
+            for parent in range(families[family, 3], families[family, 4]):
+                at += codes[parents[parent, 0], row - parents[parent, 1]] * parents[parent, 2]
+            codes[node, row] = draw(cumulative, at, families[family, 1], uniforms[i, node])

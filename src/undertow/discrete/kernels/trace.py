@@ -1,0 +1,138 @@
+"""Walks back along one path: the most probable in the MAX ring, else a draw from the posterior."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from undertow.arrays import Floats, In2, Ints, IntsIn1, IntsIn2, IntsOut2, Out1, Out2
+from undertow.compiled import simd
+from undertow.compiled.jit import inline, kernel_family
+from undertow.compiled.simd import item, put
+from undertow.discrete.kernels import layout as at
+from undertow.discrete.kernels.passes import load_evidence, phase_at
+from undertow.discrete.kernels.products import copy, multiply
+from undertow.discrete.kernels.ring import MAX, SUM, ZERO, times
+
+
+@inline
+def _uniform(counter: int) -> float:
+    """SplitMix64: a uniform number in [0, 1) from a counter."""
+    z = np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@inline
+def _term(ring: int, memory: Floats, code: Ints, term: int, a: tuple[int, int], b: tuple[int, int]) -> float:
+    """`a` and `b` are the operands' first places and their strides between entries."""
+    left = item(memory, a[0] + a[1] * item(code, term))
+    return float(times(ring, left, item(memory, b[0] + b[1] * item(code, term + 1))))
+
+
+@inline
+def _choose(
+    ring: int,
+    memory: Floats,
+    code: Ints,
+    sums: int,
+    end: int,
+    a: tuple[int, int],
+    b: tuple[int, int],
+    seed: int,
+) -> int:
+    """Which of the terms `code[sums:end]` the path goes through."""
+    chosen, best, term = sums, ZERO[ring], sums
+    while term < end:
+        value = _term(ring, memory, code, term, a, b)
+        chosen = simd.either(value > best, term, chosen)
+        best = value if value > best else best
+        term += 2
+    if ring == MAX:
+        return chosen
+    target = math.inf
+    for _ in range(2):  # total the weights; then stop at a uniform share of that total
+        reached = 0.0
+        for term in range(sums, end, 2):
+            value = _term(ring, memory, code, term, a, b)
+            reached += value / best if ring == SUM else math.exp(value - best)
+            if reached > target:
+                return term
+        target = reached * _uniform(seed)
+    return chosen
+
+
+@kernel_family
+def trace(ring: int) -> Callable[..., None]:
+    def trace(
+        memory: Out1,
+        code: IntsIn1,
+        lanes: IntsIn2,
+        time: int,
+        steps: int,
+        evidence: In2,
+        beliefs: In2,
+        marks: IntsIn1,
+        edges: Out2,
+        picks: IntsOut2,
+        seed: int,
+        paths: IntsOut2,
+    ) -> None:
+        """Write each query's state to `paths`. `picks` holds the chosen entry of each table, for each lane."""
+        memory, code, evidence = simd.borrow(memory), simd.borrow(code), simd.borrow(evidence)
+        width, size, beliefs = item(code, at.WIDTH), item(code, at.BELIEF_SIZE), simd.borrow(beliefs)
+        for step in range(steps - 1, -1, -1):
+            now = time + step
+            phase = phase_at(code, now)
+            first, reads = item(code, phase + at.TRACE), item(code, phase + at.READS)
+            ending = False
+            for lane in range(width):
+                put(picks, lane, item(picks, width + lane))
+                ending |= item(lanes, at.LENGTH * width + lane) == now + 1
+            if ending:
+                copy(memory, item(code, at.CURRENT), beliefs, (step + 1) * size, size)
+            load_evidence(memory, code, evidence, step)
+            copy(memory, item(code, at.PREVIOUS), beliefs, step * size, size)
+            multiply(ring, memory, code, item(code, phase + at.BACK), first)
+            for row in range(first if ending else first + at.INSTRUCTION_SIZE, reads, at.INSTRUCTION_SIZE):
+                out, operands, outs = item(code, row) * width, item(code, row + 1), item(code, row + 2)
+                sums, terms = item(code, row + 4), item(code, row + 5)
+                pick_a, start_a, laned_a = (
+                    item(code, operands),
+                    item(code, operands + 1),
+                    item(code, operands + 2),
+                )
+                pick_b, start_b, laned_b = (
+                    item(code, operands + 3),
+                    item(code, operands + 4),
+                    item(code, operands + 5),
+                )
+                stride_a, stride_b = width if laned_a else 1, width if laned_b else 1
+                for lane in range(width):
+                    if row == first and item(lanes, at.LENGTH * width + lane) != now + 1:
+                        continue
+                    entry = outs + 2 * item(picks, out + lane)
+                    entry_a, entry_b, term = item(code, entry), item(code, entry + 1), sums
+                    if terms > 1:
+                        a = start_a + entry_a * stride_a + lane * laned_a, stride_a
+                        b = start_b + entry_b * stride_b + lane * laned_b, stride_b
+                        seed += 1
+                        term = _choose(ring, memory, code, sums, sums + 2 * terms, a, b, seed)
+                    put(picks, pick_a * width + lane, entry_a + item(code, term))
+                    put(picks, pick_b * width + lane, entry_b + item(code, term + 1))
+            for query in range(len(paths)):
+                row = reads + query * at.INSTRUCTION_SIZE
+                pick, values, start = (
+                    item(code, row) * width,
+                    item(code, row + 2),
+                    query * paths.shape[1] + now,
+                )
+                for lane in range(width):
+                    if item(lanes, at.OWN_FROM * width + lane) <= now < item(lanes, at.OWN_TO * width + lane):
+                        put(paths, start + item(lanes, lane), item(code, values + item(picks, pick + lane)))
+            for edge in range(len(marks)):
+                for lane in range(width if now == marks[edge] else 0):
+                    edges[edge, lane] = picks[0, lane]
+
+    return trace

@@ -1,0 +1,154 @@
+"""What `HMM` and `DBN` share: each verb, written once over a `Network`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from undertow import checks
+from undertow.arrays import Floats, Ints
+from undertow.data import Sequences, as_sequences
+from undertow.discrete.engine.answers import Answers
+from undertow.discrete.engine.factors import Pattern, factorise, family_axes
+from undertow.discrete.engine.lanes import FIRST_REACH, UNCUT
+from undertow.discrete.engine.observations import Columns, Observations
+from undertow.discrete.engine.run import run
+from undertow.discrete.engine.sweep import Block, Problem, Sweep
+from undertow.discrete.engine.tables import Tables
+from undertow.discrete.kernels.ring import MAX, SUM
+from undertow.discrete.network import Network, spell_parent
+from undertow.discrete.planning.program import Goal
+from undertow.discrete.planning.template import Scope
+from undertow.discrete.planning.tree import METHODS, Plan, plan
+from undertow.frozen import Model
+from undertow.results import Discrete, Path, Posterior
+
+_TOO_LARGE = (
+    "Observe more of the nodes that link one slice to the next, or remove arcs. Or ask for an approximate "
+    'answer with method="boyen_koller" or method="particle".'
+)
+
+
+class DiscreteModel(Model, ABC):
+    _network: Network
+
+    @abstractmethod
+    def _columns(self, data: Sequences) -> Columns:
+        """Which columns of the data each node reads."""
+
+    def _observe(self, data: Any) -> tuple[Sequences, Observations]:
+        sequences = as_sequences(data).in_steps()
+        return sequences, Observations.read(self._network, sequences, self._columns(sequences))
+
+    @cached_property
+    def _prepared(self) -> dict[tuple[Pattern, str], tuple[Tables, Plan]]:
+        return {}
+
+    def _prepare(self, pattern: Pattern, method: str) -> tuple[Tables, Plan]:
+        """The plan and its tables, made once for each set of observed columns."""
+        checks.choice("method", method, ("auto", *METHODS))
+        if (prepared := self._prepared.get((pattern, method))) is None:
+            factors = factorise(self._network.structure, pattern)
+            states = factors.template.belief_size
+            checks.fits_in_memory("Exact inference in this network", 8 * states, _TOO_LARGE)
+            chosen = plan(factors.template, method)
+            checks.fits_in_memory(f"The {chosen.cost.method} method", chosen.cost.memory // 8, _TOO_LARGE)
+            if len(self._prepared) >= 16:
+                self._prepared.clear()
+            prepared = self._prepared[pattern, method] = Tables(factors, self._network.laws), chosen
+        return prepared
+
+    def _problem(
+        self,
+        observations: Observations,
+        method: str,
+        marginals: Sequence[str] = (),
+        families: Sequence[str] = (),
+    ) -> Problem:
+        pattern = observations.pattern(self._network.structure, marginals, families)
+        return Problem(*self._prepare(pattern, method), observations)
+
+    def _log_likelihood(self, data: Any, per_sequence: bool, method: str) -> Any:
+        terms = run(self._problem(self._observe(data)[1], method), "score").log_likelihoods
+        return terms if per_sequence else float(terms.sum())
+
+    def _posterior(
+        self, data: Any, goal: Goal, nodes: Sequence[str], joint: Sequence[str], method: str
+    ) -> Posterior:
+        sequences, observations = self._observe(data)
+        problem = self._problem(observations, method, nodes, joint)
+        labels, rows = self._network.labels, len(sequences.index)
+        sizes = [len(labels[name]) for name in nodes] + [
+            problem.plan.template.size(self._axes(name)) for name in joint
+        ]
+        checks.fits_in_memory(
+            f"A posterior for {rows:,} rows", rows * sum(sizes), "Ask for fewer nodes or rows."
+        )
+        answers = Answers(problem)
+        terms = run(problem, goal, answers.visit).log_likelihoods
+        variables = {name: Discrete(answers.marginal(name), labels[name]) for name in nodes}
+        joints = {}
+        for name in joint:
+            axes = self._axes(name)
+            probs = answers.family(name)
+            joints[name] = Discrete(
+                probs, tuple(labels[node] for node, _ in axes), tuple(map(spell_parent, axes))
+            )
+        return Posterior(variables, sequences.index, terms, data=sequences, joints=joints)
+
+    def _axes(self, name: str) -> Scope:
+        structure = self._network.structure
+        return family_axes(structure, structure.lags, name)
+
+    def _paths(
+        self, observations: Observations, method: str, rng: np.random.Generator | None
+    ) -> tuple[dict[str, Ints], Floats]:
+        """The states of the nodes with children: the most probable, or with `rng` a draw."""
+        structure, rows = self._network.structure, len(observations.index)
+        nodes = [name for name in structure.counts if name in structure.reach or name in observations.soft]
+        problem = self._problem(observations, method, nodes)
+        hidden = problem.tables.factors.pattern.marginals
+        checks.fits_in_memory(
+            f"A path of {rows:,} rows", rows * len(hidden), "Work through the data in parts."
+        )
+        paths = np.empty((len(hidden), rows), dtype=np.int64)
+        seed = 0 if rng is None else int(rng.integers(2**62))
+
+        def visit(sweep: Sweep, ready: Iterator[Block]) -> None:
+            for block in ready:  # each block counts its random numbers from a place of its own
+                sweep.trace(block, hash((seed, int(block.rows[0]))), paths)
+
+        ring, reach = (MAX, FIRST_REACH) if rng is None else (SUM, UNCUT)
+        terms = run(problem, "trace", visit, ring, reach).log_likelihoods
+        found = dict(zip(hidden, paths, strict=True))
+        return {
+            name: found[name] if name in found else observations.codes[name].copy() for name in nodes
+        }, terms
+
+    def _fill_leaves(
+        self,
+        codes: dict[str, Ints],
+        observations: Observations,
+        nodes: Sequence[str],
+        rng: np.random.Generator | None,
+    ) -> dict[str, Ints]:
+        """Complete a path with the childless nodes: as observed, else the likeliest, or a draw, given it."""
+        network, index = self._network, observations.index
+        for name in nodes:
+            if name not in codes:
+                values = (
+                    observations.codes[name].copy() if name in observations.codes else np.full(len(index), -1)
+                )
+                for law, states, rows in network.laws_by_row(name, codes, index.offsets, values < 0):
+                    values[rows] = law.rows.argmax(axis=1)[states] if rng is None else law.sample(states, rng)
+                static = name in network.structure.static
+                codes[name] = np.repeat(values[index.offsets[:-1]], index.lengths) if static else values
+        return {name: codes[name] for name in nodes}
+
+    def _decode(self, data: Any, nodes: Sequence[str], method: str) -> Path:
+        sequences, observations = self._observe(data)
+        codes, terms = self._paths(observations, method, None)
+        codes = self._fill_leaves(codes, observations, nodes, None)
+        return Path(codes, self._network.labels, sequences.index, terms, data=sequences)

@@ -1,0 +1,69 @@
+"""A discrete value with a table of probabilities."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from undertow import checks
+from undertow.arrays import Floats, In1, In2, Ints, IntsIn1, IntsOut1
+from undertow.compiled.jit import inline, kernel
+from undertow.distributions.base import Distribution, state_labels
+
+
+class Categorical(Distribution):
+    """`probs[..., k]` is the probability of `labels[k]`; the leading axes run over the parents' states."""
+
+    def __init__(self, probs: Any, labels: Any = None) -> None:
+        self.probs = checks.probabilities("probs", probs)
+        self.labels = state_labels(labels, self.probs.shape[-1])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.probs.shape[:-1])
+
+    @cached_property
+    def rows(self) -> Floats:
+        """The table as (S, labels)."""
+        return self.probs.reshape(self.states, -1)
+
+    @cached_property
+    def cumulative(self) -> Floats:
+        """Running sums of `rows` that end on exactly one, for drawing."""
+        sums: Floats = self.rows.cumsum(axis=1)
+        return sums / sums[:, -1:]
+
+    def log_density(self, x: Floats) -> Floats:
+        """`x` holds positions in `labels`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.rows)[:, np.nan_to_num(x[0]).astype(np.int64)]
+
+    def sample(self, states: Ints, rng: np.random.Generator) -> Ints:
+        """Positions in `labels`."""
+        codes = np.empty(len(states), dtype=np.int64)
+        _draw_rows(self.cumulative, np.arange(self.states)[states], rng.random(len(states)), codes)
+        return codes
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """Those of the position in `labels`."""
+        codes = np.arange(len(self.labels))
+        mean = self.rows @ codes
+        return mean[:, None], (self.rows @ codes**2 - mean**2)[:, None, None]
+
+
+@inline
+def draw(cumulative: Floats, start: int, size: int, uniform: float) -> int:
+    """Bisect the `size` running sums from `start` for the first that exceeds `uniform`."""
+    low = 0
+    while size > 1:
+        half = size // 2
+        low += half * (cumulative[start + low + half - 1] <= uniform)
+        size -= half
+    return low
+
+
+@kernel
+def _draw_rows(cumulative: In2, states: IntsIn1, uniforms: In1, codes: IntsOut1) -> None:
+    size, flat = cumulative.shape[1], cumulative.ravel()
+    for i in range(len(states)):
+        codes[i] = draw(flat, states[i] * size, size, uniforms[i])
