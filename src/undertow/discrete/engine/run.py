@@ -105,7 +105,7 @@ def _attempt(
         results = [job(group) for group in arrangement.groups]
     if impossible and goal != "score":
         raise impossible_at(problem.observations.index.where(min(impossible)))
-    return (np.bincount(arrangement.sequences, totals) if seams else totals), results
+    return np.asarray(np.bincount(arrangement.sequences, totals) if seams else totals, float), results
 
 
 def impossible_at(where: str) -> ImpossibleEvidence:

@@ -237,7 +237,7 @@ class Sweep:
         past, future = edges[0, ...], edges[1, ...]
         if self.goal == "trace":
             return future[:, :1]
-        return past * future if self.ring == SUM else np.exp(past + future)
+        return np.asarray(past * future if self.ring == SUM else np.exp(past + future))
 
 
 def there_and_back(sweep: Sweep, arena: Arena, steps: int, turn: Callable[[], bool]) -> Iterator[Block]:

@@ -1,0 +1,1 @@
+"""Undertow beside its rivals. `python -m benchmarks --help` lists the options."""

@@ -1,0 +1,1 @@
+"""Each module yields its `Case`s from `cases()`."""
