@@ -184,6 +184,8 @@ def test_the_order_of_day_and_month_is_never_guessed(cell, dates):
     ("content", "options", "expected"),
     [
         ('y\n1\n""\n3\n\n\n', {}, [1, np.nan, 3]),
+        ("id,y\na,\nb,1\nb,2\n", {}, [np.nan, 1, 2]),
+        ("Q1: rain,y\nyes,no\n", {}, ["no"]),
         ("y\n1\nNA\n3\n", {}, [1, np.nan, 3]),
         ("y\n1,5\n2,5\n", {}, [1.5, 2.5]),
         ("Flow of the Nile\n\ny\n1\n2\n", {}, [1, 2]),
@@ -213,6 +215,8 @@ def test_values(content, options, expected):
         ("a,b\n1,2\n3\n4,5\n", {}, "Line 3 has 1 cells, not 2"),
         ("a,b\n1,2\n3,4,5\n4,5\n", {}, "Line 3 has 3 cells, not 2"),
         ('a,b\n1,"2\n3,4\n', {}, "Line 2 has a stray quote"),
+        ("t,y\n-,-\n1,2\n", {}, "Line 2.*units"),
+        ("Details,Values\nt,y\n1,2\n", {}, "header=2"),
         ("a,a\n1,2\n", {}, "2 columns named 'a'"),
         ("year,n\n2001,2\nTotal,2\n", {}, "total"),
         ("t,y\n1,2\n1,3\n", {"time": "t"}, "Duplicate time"),

@@ -8,6 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from undertow.errors import UndertowError
 
@@ -59,12 +60,13 @@ def _run(arguments: Sequence[str]) -> int:
     from cyclopts import App, CycloptsError, Parameter
 
     app = App(name="undertow", help=HELP, version=_version, default_parameter=Parameter(negative=()))
-    for place, (name, module) in enumerate(COMMANDS.items()):
-        app.command(f"undertow.cli.commands.{module}:{name}", name=name, sort_key=place)
+    topic = [word for word in arguments[:1] if word in COMMANDS]
+    for place, name in enumerate(topic or COMMANDS):
+        module = import_module(f"undertow.cli.commands.{COMMANDS[name]}")
+        app.command(getattr(module, name), name=name, sort_key=place)
     try:
         command, bound, _ = app.parse_args(list(arguments), print_error=False, exit_on_error=False)
     except CycloptsError as error:
-        topic = [word for word in arguments[:1] if word in COMMANDS]
         return _fail(f"{error}\nSee '{' '.join(['undertow', *topic])} --help'.", 2)
     command(*bound.args, **bound.kwargs)
     return 0

@@ -47,8 +47,8 @@ class Reading:
     "The line of the column names, or 0 for none."
     separator: str | None = None
     "The character between cells."
-    decimal: Literal[".", ","] | None = None
-    "The decimal mark."
+    decimal: str | None = None
+    "The decimal mark: . or ,"
     dates: str | None = None
     "day-first, month-first, or a format such as %d.%m.%y."
     missing: list[str] | None = None

@@ -10,6 +10,7 @@ from io import StringIO
 from typing import NamedTuple
 
 from undertow.errors import UndertowError
+from undertow.io.spellings import MISSING
 
 HEAD_LINES = 200
 ONE_COLUMN = "\x1f"  # a separator that text does not contain
@@ -85,7 +86,8 @@ def _header(rows: list[Row]) -> Row:
 
     def spans(row: Row) -> bool:
         unnamed_index = not row.cells[0] and len(row.filled) == width - 1
-        return (2 * len(row.filled) > width or unnamed_index) and not row.cells[0].endswith(":")
+        detail = re.fullmatch(r".+:|# .+: .+", row.cells[0]) and len(row.filled) < 3  # "Exported:", a date
+        return (2 * len(row.filled) > width or unnamed_index) and not detail
 
     found = next(filter(spans, rows), rows[0])
     fullest = next(i for i, row in enumerate(rows) if len(row.filled) == width)
@@ -99,4 +101,17 @@ def _header(rows: list[Row]) -> Row:
             f"Line {found.line} ({', '.join(found.filled):.60}) could be data or column names. "
             f"Say header=0 if the table has no names, or give their line, as in header={found.line}."
         )
+    below = [row for row in rows if row.line > found.line]
+    if len(below) > 1 and worded(below[0]) and _words_over_values(below[:4]):
+        raise UndertowError(
+            f"Line {below[0].line} ({', '.join(below[0].filled):.60}) has no numbers, unlike those below it. "
+            f"Remove it if it holds units; or give the line of the names: header={below[0].line} if it is "
+            f"this one, header={found.line} if this one is data."
+        )
     return found
+
+
+def _words_over_values(rows: list[Row]) -> bool:
+    """Whether some column has a word in the first row and numbers or dates in the others."""
+    columns = zip(*(row.cells for row in rows), strict=False)
+    return any(top not in ("", *MISSING) and all(map(VALUE.fullmatch, rest)) for top, *rest in columns)
