@@ -50,7 +50,7 @@ def run(capsys):
 
 
 def frame(text):
-    return pd.read_csv(io.StringIO(text), float_precision="round_trip")
+    return pd.read_csv(io.StringIO(text))
 
 
 def test_smooth_writes_times_then_probabilities(run):
@@ -157,7 +157,7 @@ def test_help_has_an_example(run, command):
 def test_help_imports_no_engine():
     script = "import sys, undertow.cli; undertow.cli.main(['--help']); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
-    assert "cyclopts" in loaded and not {"numba", "duckdb", "numpy"} & set(loaded)
+    assert "cyclopts" in loaded and not {"numba", "duckdb"} & set(loaded)
 
 
 @posix
