@@ -116,6 +116,7 @@ def test_output_files(run, name):
         ("smooth dbn.json week.csv -o out.xlsx", 1, ".parquet"),
         ("smooth dbn.json week.csv -o absent/out.csv", 1, "folder"),
         ("smooth dbn.json panel.csv -o week.csv", 1, "No column matches"),
+        ("smooth hmm.json panel.csv", 1, "--columns"),
         ("sample dbn.json", 1, "--steps"),
         ("sample dbn.json --steps 3 --by id", 1, "--given"),
     ],

@@ -46,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except UndertowError as error:
-        return _fail(ARGUMENT.sub(_as_option, str(error).replace("give Sequences ", "give ")), 1)
+        return _fail(_reworded(str(error)), 1)
     except MemoryError:
         return _fail("There is not enough memory for this job. Try it on part of the data.", 1)
     except KeyboardInterrupt:
@@ -79,6 +79,11 @@ def _version() -> str:
         return version("undertow")
     except PackageNotFoundError:
         return "unknown (not installed)"
+
+
+def _reworded(message: str) -> str:
+    message = message.replace("give Sequences ", "give ").replace("Pass only ", "Use --columns to pass only ")
+    return ARGUMENT.sub(_as_option, message)
 
 
 def _as_option(match: re.Match[str]) -> str:
