@@ -6,7 +6,7 @@
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -14,7 +14,7 @@ Bools = NDArray[np.bool_]
 
 
 class Layout(NamedTuple):
-    dtype: str
+    dtype: DTypeLike
     ndim: int
     readonly: bool
 

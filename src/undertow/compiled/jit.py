@@ -16,12 +16,14 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, get_args, get_origin
 
 import numba
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reordering sums lets loops vectorise; the other fast-math flags would break tests for NaN and infinity.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
+_dispatchers: dict[Any, Any] = {}
 _compiling = threading.RLock()
 # A child forked in mid-compilation would inherit Numba's own lock, held for ever.
 if hasattr(os, "register_at_fork"):
@@ -32,15 +34,13 @@ if hasattr(os, "register_at_fork"):
 
 def kernel(function: Function) -> Function:
     """An entry point from Python. It fills the caller's buffers and returns at most one number."""
-    compiled: Any = None
+    compiled = cache(lambda: _compile(function, ()))
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        nonlocal compiled
-        if compiled is None:
-            compiled = _compile(function, ())
-        return compiled(*arguments)
+        return compiled()(*arguments)
 
+    call.compiled = compiled  # type: ignore[attr-defined]
     return cast(Function, call)
 
 
@@ -53,6 +53,13 @@ def kernel_family(factory: Callable[..., Function]) -> Callable[..., Function]:
         return cast(Function, _compile(factory(*constants), constants))
 
     return member
+
+
+@cache
+def entry_of(function: Any) -> int:
+    """The address at which `addresses.invoke` calls a kernel, or a member of a family."""
+    (result,) = (function.compiled() if hasattr(function, "compiled") else function).overloads.values()
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
 
 def inline(function: Function) -> Function:
@@ -73,7 +80,10 @@ def _helper_options() -> dict[str, Any]:
 def _compile(function: Callable[..., Any], constants: tuple[int, ...]) -> Any:
     hints = function.__annotations__
     signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
+    key = function.__module__, function.__code__, constants
     with _compiling:
+        if key in _dispatchers:  # another thread got here first
+            return _dispatchers[key]
         function.__qualname__ = "_".join(
             [function.__name__, *map(str, constants), _source_stamp(function.__module__)]
         )
@@ -83,13 +93,16 @@ def _compile(function: Callable[..., Any], constants: tuple[int, ...]) -> Any:
         with numba.core.event.install_listener("numba:compile", _NOTICE):
             dispatcher.compile(signature)
         dispatcher.disable_compile()
+        _dispatchers[key] = dispatcher
     return dispatcher
 
 
 def _numba_type(hint: Any) -> Any:
     if get_origin(hint) is Annotated:
         layout = get_args(hint)[-1]
-        return numba.types.Array(getattr(numba, layout.dtype), layout.ndim, "C", readonly=layout.readonly)
+        return numba.types.Array(
+            numba.from_dtype(np.dtype(layout.dtype)), layout.ndim, "C", readonly=layout.readonly
+        )
     return _SCALARS[hint]
 
 

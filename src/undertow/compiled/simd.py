@@ -34,7 +34,8 @@ def _model(manager: Any, kind: Any) -> Any:
 register_model(_VectorType)(_model)
 
 
-def _instruction(typer: Callable[..., Any]) -> Callable[..., Any]:
+def instruction(typer: Callable[..., Any]) -> Callable[..., Any]:
+    """A function for kernels that writes its own LLVM: `typer` gives its signature and an emitter."""
     return intrinsic(prefer_literal=True)(typer)  # type: ignore[no-any-return]
 
 
@@ -67,7 +68,7 @@ def _vector_address(context: Any, builder: Any, kind: Any, values: Any, width: i
     return builder.bitcast(address, ir.VectorType(_DOUBLE, width).as_pointer())
 
 
-@_instruction
+@instruction
 def load(_: Any, array: Any, at: Any, width: Any) -> Any:
     """`width` values of a C-ordered array, from flat position `at`."""
     if not isinstance(width, types.IntegerLiteral):
@@ -79,7 +80,7 @@ def load(_: Any, array: Any, at: Any, width: Any) -> Any:
     return _VectorType(width.literal_value)(array, types.int64, width), emit
 
 
-@_instruction
+@instruction
 def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
     """Write a vector at flat position `at`."""
 
@@ -89,7 +90,7 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
     return types.void(array, types.int64, vector), emit
 
 
-@_instruction
+@instruction
 def item(_: Any, array: Any, at: Any) -> Any:
     """One entry at flat position `at`, without the test for a negative index that `array[at]` pays for."""
 
@@ -99,7 +100,7 @@ def item(_: Any, array: Any, at: Any) -> Any:
     return array.dtype(array, types.int64), emit
 
 
-@_instruction
+@instruction
 def put(_: Any, array: Any, at: Any, value: Any) -> Any:
     """Write one entry at flat position `at`."""
 
@@ -109,23 +110,27 @@ def put(_: Any, array: Any, at: Any, value: Any) -> Any:
     return types.void(array, types.int64, array.dtype), emit
 
 
-@_instruction
-def gather(_: Any, array: Any, start: Any, offsets: Any, at: Any) -> Any:
-    """The eight entries at flat positions `start + offsets[at : at + 8]`."""
+@instruction
+def gather(_: Any, array: Any, start: Any, offsets: Any, at: Any, width: Any) -> Any:
+    """The entries at flat positions `start + offsets[at : at + width]`."""
+    if not isinstance(width, types.IntegerLiteral):
+        return None
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        vector = ir.VectorType(_DOUBLE, 8)(ir.Undefined)
-        for place in range(8):  # separate loads beat the gather instruction on most processors
+        vector = ir.VectorType(_DOUBLE, width.literal_value)(ir.Undefined)
+        for place in range(
+            width.literal_value
+        ):  # separate loads beat the gather instruction on most processors
             position = builder.add(values[3], _INT64(place))
             offset = builder.load(_address(context, builder, offsets, (values[2], position), 1))
             address = _address(context, builder, array, (values[0], builder.add(values[1], offset)), 1)
             vector = builder.insert_element(vector, builder.load(address), _INT32(place))
         return vector
 
-    return _VectorType(8)(array, types.int64, offsets, types.int64), emit
+    return _VectorType(width.literal_value)(array, types.int64, offsets, types.int64, width), emit
 
 
-@_instruction
+@instruction
 def either(_: Any, condition: Any, yes: Any, no: Any) -> Any:
     """One of two integers, without a branch: for conditions that a processor cannot predict."""
 
@@ -137,7 +142,7 @@ def either(_: Any, condition: Any, yes: Any, no: Any) -> Any:
     return types.int64(types.boolean, types.int64, types.int64), emit
 
 
-@_instruction
+@instruction
 def splat(_: Any, value: Any, width: Any) -> Any:
     """`width` copies of a float."""
     if not isinstance(width, types.IntegerLiteral):
@@ -146,7 +151,7 @@ def splat(_: Any, value: Any, width: Any) -> Any:
     return _VectorType(size)(types.float64, width), lambda _, builder, __, v: _spread(builder, v[0], size)
 
 
-@_instruction
+@instruction
 def first(_: Any, count: Any, width: Any) -> Any:
     """A mask that is true in the first `count` of `width` places."""
     if not isinstance(width, types.IntegerLiteral):
@@ -160,7 +165,7 @@ def first(_: Any, count: Any, width: Any) -> Any:
     return _VectorType(size, mask=True)(types.int64, width), emit
 
 
-@_instruction
+@instruction
 def borrow(_: Any, array: Any) -> Any:
     """The same array without a reference count, so that handing it to a helper is free."""
 
@@ -184,7 +189,7 @@ def _elementwise(emit: Callable[..., Any], *operands: Any, mask: bool = False) -
 
 
 def _define(symbol: Any, emit: Callable[..., Any], mask: bool = False) -> None:
-    apply = _instruction(lambda _, a, b: _elementwise(emit, a, b, mask=mask))
+    apply = instruction(lambda _, a, b: _elementwise(emit, a, b, mask=mask))
 
     def choose(a: Any, b: Any) -> Any:
         return (lambda a, b: apply(a, b)) if _VectorType in (type(a), type(b)) else None
@@ -265,43 +270,54 @@ def _fold(combine: Callable[..., Any], vector: Any) -> Any:
     return types.float64(vector), emit
 
 
-@_instruction
+@instruction
 def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
     """`yes` where the mask holds, else `no`."""
     return _elementwise(lambda builder, *values: builder.select(*values), mask, yes, no)
 
 
-@_instruction
+@instruction
+def anywhere(_: Any, mask: Any) -> Any:
+    """Whether the mask holds in any place."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        bits = ir.IntType(mask.width)
+        return builder.icmp_unsigned("!=", builder.bitcast(values[0], bits), bits(0))
+
+    return types.boolean(mask), emit
+
+
+@instruction
 def maximum(_: Any, a: Any, b: Any) -> Any:
     """The larger in each place; `b` if either is NaN."""
     return _elementwise(_maximum, a, b)
 
 
-@_instruction
+@instruction
 def minimum(_: Any, a: Any, b: Any) -> Any:
     """The smaller in each place; `b` if either is NaN."""
     return _elementwise(_minimum, a, b)
 
 
-@_instruction
+@instruction
 def exp(_: Any, x: Any) -> Any:
     """`exp` to two units in the last place, for x up to 709; zero below -708."""
     return _elementwise(_exp, x)
 
 
-@_instruction
+@instruction
 def log(_: Any, x: Any) -> Any:
     """`log` of finite values; minus infinity for zero and subnormal ones."""
     return _elementwise(_log, x)
 
 
-@_instruction
+@instruction
 def total(_: Any, vector: Any) -> Any:
     """The sum of a vector whose width is a power of two."""
     return _fold(lambda builder, a, b: builder.fadd(a, b), vector)
 
 
-@_instruction
+@instruction
 def largest(_: Any, vector: Any) -> Any:
     """The maximum of a vector whose width is a power of two."""
     return _fold(_maximum, vector)

@@ -1,6 +1,6 @@
 """Forecasts: filter the data, then carry each sequence's last belief through rows with nothing observed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,9 @@ from undertow.data import Index
 from undertow.discrete.engine.answers import Answers
 from undertow.discrete.engine.factors import family_axes
 from undertow.discrete.engine.observations import Observations
-from undertow.discrete.engine.run import run
-from undertow.discrete.engine.sweep import Block, Problem, Sweep
-from undertow.discrete.kernels.layout import FIRST, OWN_TO
-from undertow.discrete.kernels.ring import SUM
+from undertow.discrete.engine.run import Problem, Start, run
+from undertow.discrete.engine.tables import in_ring
+from undertow.discrete.kernels.ring import LOG
 from undertow.discrete.model import DiscreteModel
 from undertow.discrete.planning.template import Template
 from undertow.results import Continuous, Discrete, Posterior
@@ -32,15 +31,15 @@ def forecast(model: DiscreteModel, data: Any, steps: int, method: str) -> Poster
     checks.fits_in_memory(f"A forecast of {steps:,} steps", floats, "Ask for fewer steps or sequences.")
 
     past = model._problem(observations, method, [name for name in discrete if name in structure.static])
-    beliefs, terms = _last_beliefs(past)
-    beliefs = _with_known_nodes(beliefs, past, template)
+    outcome = run(past, "score", last=True)
+    beliefs = _with_known_nodes(np.exp(outcome.last), past, template)
     parts: dict[str, list[Floats]] = {}
     ages = np.minimum(index.lengths, structure.lags)
     for age in np.unique(ages).tolist():
         chosen = np.flatnonzero(ages == age)
         problem = blank._replace(observations=Observations(Index.of_lengths(np.full(len(chosen), steps))))
         answers = Answers(problem)
-        run(problem, "filter", answers.visit, start=(beliefs[chosen], age))
+        run(problem, "filter", answers.tables.values(), start=Start(in_ring(beliefs[chosen], LOG), age))
         rows = (chosen[:, None] * steps + np.arange(steps)).ravel()
         for name in network.nodes:
             found = (
@@ -58,24 +57,7 @@ def forecast(model: DiscreteModel, data: Any, steps: int, method: str) -> Poster
         else Continuous(part[0], part[1], names=network.nodes[name].columns)
         for name, part in parts.items()
     }
-    return Posterior(variables, index.future(steps), terms, data=sequences)
-
-
-def _last_beliefs(problem: Problem) -> tuple[Floats, Floats]:
-    """The interface's belief after each sequence, and the sequences' log-likelihoods."""
-    offsets = problem.observations.index.offsets
-    beliefs = np.empty((len(offsets) - 1, problem.plan.template.belief_size))
-
-    def visit(sweep: Sweep, ready: Iterator[Block]) -> None:
-        ends = sweep.lanes[FIRST] + sweep.lanes[OWN_TO]
-        following = offsets.searchsorted(ends)
-        for block in ready:
-            steps = sweep.lanes[OWN_TO] - block.time
-            lanes = np.flatnonzero((offsets[following] == ends) & (steps > 0) & (steps <= block.steps))
-            last = block.beliefs.reshape(block.steps + 1, -1, sweep.width)[steps[lanes], :, lanes]
-            beliefs[following[lanes] - 1] = last if sweep.ring == SUM else np.exp(last)
-
-    return beliefs, run(problem, "filter", visit).log_likelihoods
+    return Posterior(variables, index.future(steps), outcome.log_likelihoods, data=sequences)
 
 
 def _with_known_nodes(beliefs: Floats, past: Problem, future: Template) -> Floats:

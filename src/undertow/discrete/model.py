@@ -1,7 +1,7 @@
 """What `HMM` and `DBN` share: each verb, written once over a `Network`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +12,9 @@ from undertow.arrays import Floats, Ints
 from undertow.data import Sequences, as_sequences
 from undertow.discrete.engine.answers import Answers
 from undertow.discrete.engine.factors import Pattern, factorise, family_axes
-from undertow.discrete.engine.lanes import FIRST_REACH, UNCUT
+from undertow.discrete.engine.lanes import UNCUT
 from undertow.discrete.engine.observations import Columns, Observations
-from undertow.discrete.engine.run import run
-from undertow.discrete.engine.sweep import Block, Problem, Sweep
+from undertow.discrete.engine.run import Problem, run
 from undertow.discrete.engine.tables import Tables
 from undertow.discrete.kernels.ring import MAX, SUM
 from undertow.discrete.network import Network, spell_parent
@@ -87,7 +86,7 @@ class DiscreteModel(Model, ABC):
             f"A posterior for {rows:,} rows", rows * sum(sizes), "Ask for fewer nodes or rows."
         )
         answers = Answers(problem)
-        terms = run(problem, goal, answers.visit).log_likelihoods
+        terms = run(problem, goal, answers.tables.values()).log_likelihoods
         variables = {name: Discrete(answers.marginal(name), labels[name]) for name in nodes}
         joints = {}
         for name in joint:
@@ -115,13 +114,8 @@ class DiscreteModel(Model, ABC):
         )
         paths = np.empty((len(hidden), rows), dtype=np.int64)
         seed = 0 if rng is None else int(rng.integers(2**62))
-
-        def visit(sweep: Sweep, ready: Iterator[Block]) -> None:
-            for block in ready:  # each block counts its random numbers from a place of its own
-                sweep.trace(block, hash((seed, int(block.rows[0]))), paths)
-
-        ring, reach = (MAX, FIRST_REACH) if rng is None else (SUM, UNCUT)
-        terms = run(problem, "trace", visit, ring, reach).log_likelihoods
+        ring, reach = (MAX, None) if rng is None else (SUM, UNCUT)
+        terms = run(problem, "trace", paths, ring, reach, seed=seed).log_likelihoods
         found = dict(zip(hidden, paths, strict=True))
         return {
             name: found[name] if name in found else observations.codes[name].copy() for name in nodes

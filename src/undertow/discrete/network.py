@@ -254,15 +254,17 @@ class Network:
 
 
 def joint_states(codes: Mapping[str, Ints], variables: Scope, sizes: Sequence[int], rows: int) -> Ints:
-    """Number the joint state of `variables` on each row, counting a missing value as the last state.
+    """Number the joint state of `variables` on each row, or give -1 if one is missing.
 
     The number is valid but meaningless where a lag reaches before the row's sequence.
     """
-    joint = np.zeros(rows, dtype=np.int64)
+    joint, missing = np.zeros(rows, dtype=np.int64), np.zeros(rows, dtype=bool)
     for (name, lag), size in zip(variables, sizes, strict=True):
         values = codes[name][: max(rows - lag, 0)]
         joint *= size
-        joint[lag:] += values if values.min(initial=0) >= 0 else np.where(values < 0, size - 1, values)
+        joint[lag:] += values
+        missing[lag:] |= values < 0
+    joint[missing] = -1
     return joint
 
 

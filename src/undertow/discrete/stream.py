@@ -1,27 +1,20 @@
 """Filtering and fixed-lag smoothing of rows as they arrive."""
 
-import math
-from collections import deque
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from undertow import checks
-from undertow.arrays import Floats
 from undertow.data import Index, as_sequences
+from undertow.discrete.engine.answers import Answers
 from undertow.discrete.engine.observations import Observations
-from undertow.discrete.engine.run import impossible_at
-from undertow.discrete.engine.sweep import Block, Problem, Sweep
+from undertow.discrete.engine.run import Outcome, Problem, Start, impossible_at, run
 from undertow.discrete.kernels.ring import LOG
 from undertow.discrete.model import DiscreteModel
-from undertow.errors import UndertowError
+from undertow.errors import ImpossibleEvidence, UndertowError
 from undertow.results import Discrete, Posterior
-
-_ONE_ROW = Index.of_lengths([1])
-_LANES = np.array([[0], [0], [1], [0], [1]])
-_NO_MARKS = np.empty(0, dtype=np.int64)
 
 
 class Stream:
@@ -44,7 +37,7 @@ class Stream:
         self.rows, self.log_likelihood = 0, 0.0
         network = model._network
         # One plan serves every row, because it takes each input for sometimes missing.
-        row = self._row = Observations(_ONE_ROW)
+        row = self._row = Observations(_index(1))
         for name in inputs:
             if name in network.labels:
                 row.codes[name] = np.full(1, -1)
@@ -53,14 +46,15 @@ class Stream:
         row.soft = {name: np.empty((1, len(network.labels[name]))) for name in soft}
         self._positions = {name: {x: at for at, x in enumerate(network.labels[name])} for name in row.codes}
         self._inputs = tuple(inputs)
-        statics = [name for name in network.structure.static if name not in nodes]
-        problem: Problem = model._problem(row, method, [*nodes, *statics])
-        template = problem.plan.template
-        floats = (lag + 2) * (2 * template.belief_size + 16 * (3 + max(template.evidence_sizes)))
-        checks.fits_in_memory(f"A stream with lag {lag:,}", floats, "Use a shorter lag.")
-        self._sweep = Sweep(problem, "smooth" if lag else "filter", LOG, _LANES, _NO_MARKS, np.empty)
-        self._window: deque[Block] = deque(maxlen=lag + 1)
-        self._spare: Block | None = None
+        row.partial = frozenset(name for name, values in row.values.items() if values.size > 1)
+        self._problem: Problem = model._problem(row, method, nodes)
+        self._cells = [*row.codes.values(), *row.values.values(), *row.soft.values()]
+        checks.fits_in_memory(
+            f"A stream with lag {lag:,}", (lag + 1) * sum(c.size for c in self._cells), "Use a shorter lag."
+        )
+        # The rows that `update` has yet to answer for, and the belief and the log-likelihood before them.
+        self._pending = [cells[:0].copy() for cells in self._cells]
+        self._belief, self._settled = np.zeros((1, self._problem.plan.template.belief_size)), 0.0
 
     def update(self, row: Any) -> Posterior | None:
         """Take the next row: a value, a vector or a dict, with None or NaN for what is missing.
@@ -70,47 +64,38 @@ class Stream:
         """
         if not self._read_plain(row):
             self._read_any(row)
-        sweep, block = self._sweep, self._spare
-        sweep.age = phase = min(self.rows, sweep.template.lags)
-        if block is None or block.phase != phase:
-            block = sweep.allocate(0, 1)
-        self._row.memo.clear()
-        sweep.advance(sweep.load(block))
-        term = block.scale.item(0) + block.log_likelihoods.item(0)
-        if term == -math.inf:
-            sweep.belief[:] = block.beliefs[0]
-            raise impossible_at(f"row {self.rows} of the stream")
+        window = [np.concatenate(parts) for parts in zip(self._pending, self._cells, strict=True)]
+        try:
+            answers, outcome = self._smooth(window)
+        except ImpossibleEvidence:
+            raise impossible_at(f"row {self.rows} of the stream") from None
+        self.log_likelihood = self._settled + outcome.log_likelihoods.item()
+        if full := self.rows >= self.lag:
+            outcome = self._smooth([column[:1] for column in window])[1] if self.lag else outcome
+            self._belief, self._settled = outcome.last, self._settled + outcome.log_likelihoods.item()
+        self._pending = [column[full:] for column in window]
         self.rows += 1
-        self.log_likelihood += term
-        self._spare = self._window[0] if len(self._window) > self.lag else None
-        self._window.append(block)
-        return self._posterior(self._look_back(self.lag + 1)[-1], _ONE_ROW) if self.rows > self.lag else None
+        return self._posterior(answers, 1) if full else None
 
     def flush(self) -> Posterior | None:
         """The posterior of the last `lag` rows, which `update` has yet to answer for; None if there are none."""
         count = min(self.lag, self.rows)
-        return (
-            self._posterior(np.concatenate(self._look_back(count)[::-1]), Index.of_lengths([count]))
-            if count
-            else None
+        return self._posterior(self._smooth(self._pending)[0], count) if count else None
+
+    def _smooth(self, columns: list[Any]) -> tuple[Answers, Outcome]:
+        window, remaining = Observations(_index(len(columns[0]))), iter(columns)
+        for kind in ("codes", "values", "soft"):
+            getattr(window, kind).update(zip(getattr(self._row, kind), remaining, strict=False))
+        problem = Problem(self._problem.tables, self._problem.plan, window)
+        answers, age = Answers(problem), min(max(self.rows - self.lag, 0), problem.plan.template.lags)
+        return answers, run(
+            problem, "smooth", answers.tables.values(), LOG, start=Start(self._belief, age), last=True
         )
 
-    def _look_back(self, count: int) -> list[Floats]:
-        """The answers for the last `count` rows, latest first."""
-        sweep, answers = self._sweep, []
-        sweep.future[:] = 0.0
-        for back in range(1, count + 1):
-            block = self._window[-back]
-            sweep.age = block.phase
-            answers.append(sweep.backward(block)[:, :1].T.copy())
-        sweep.belief[:] = self._window[-1].beliefs[1]
-        return answers
-
-    def _posterior(self, probs: Floats, index: Index) -> Posterior:
-        labels, variables, start = self.model._network.labels, {}, 0
-        for name in self._nodes:
-            variables[name] = Discrete(probs[:, start : (start := start + len(labels[name]))], labels[name])
-        return Posterior(variables, index, self.log_likelihood)
+    def _posterior(self, answers: Answers, rows: int) -> Posterior:
+        labels = self.model._network.labels
+        variables = {name: Discrete(answers.marginal(name)[:rows], labels[name]) for name in self._nodes}
+        return Posterior(variables, _index(rows), self.log_likelihood)
 
     def _read_plain(self, row: Any) -> bool:
         """The quick way in, for exact labels and plain numbers under the nodes' own names."""
@@ -141,7 +126,7 @@ class Stream:
     def _read_any(self, row: Any) -> None:
         """The same rules as for a table, applied to a table of one row."""
         if row is None or (isinstance(row, Mapping) and not row):
-            found = Observations(_ONE_ROW)
+            found = Observations(_index(1))
         else:
             try:
                 found = self.model._observe(as_sequences(_table_of(row)))[1]
@@ -157,13 +142,13 @@ class Stream:
                 cells[name][:] = given.get(name, blank)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stream, self._arguments, (self.rows, self.log_likelihood, self._window)
+        state = ("rows", "log_likelihood", "_pending", "_belief", "_settled")
+        return Stream, self._arguments, {name: getattr(self, name) for name in state}
 
-    def __setstate__(self, state: tuple[int, float, deque[Block]]) -> None:
-        self.rows, self.log_likelihood, window = state
-        self._window = deepcopy(window)  # a shallow copy of the stream must not share the blocks
-        if window:
-            self._sweep.belief[:] = window[-1].beliefs[1]
+
+@lru_cache(maxsize=64)
+def _index(rows: int) -> Index:
+    return Index.of_lengths([rows])
 
 
 def _table_of(row: Any) -> Any:

@@ -6,8 +6,8 @@ the number of rows in a block. Blocks hold one row per *column*, so that arithme
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,35 +52,51 @@ class Distribution(Frozen, ABC):
         """If some of the (rows, D) values can never occur: which, and what they should have been."""
         return None
 
-    def fill(self, x: Floats, out: Floats) -> None:
-        """Write `log_density(x)` into `out`, with zeros for missing rows. The engine calls this."""
-        with np.errstate(all="ignore"):
-            out[:] = self.log_density(x)
-        out[:, np.isnan(x).all(axis=0)] = 0.0
-        if not (out < np.inf).all():
-            state, row = np.argwhere(~(out < np.inf))[0]
-            raise UndertowError(
-                f"{type(self).__name__}.log_density gave {out[state, row]} for the value {x[:, row].tolist()} "
-                f"in state {state}. It must be finite or -inf."
-            )
+    def statistics(self, x: Floats, weights: Floats) -> Floats:
+        """For learning: (S, Q) sums over a (D, n) block, none of it wholly missing, with (S, n) weights."""
+        raise UndertowError(f"{type(self).__name__} cannot be learned: it has no statistics method.")
+
+
+class Kernels(NamedTuple):
+    """A distribution in a form that a compiled sweep calls directly. Both kernels pass over missing rows."""
+
+    parameters: Floats  # (S, any), C-ordered
+    density: Callable[..., None]  # (parameters: In2, x: In2, out: Out2): log densities, zero where missing
+    statistics: Callable[..., None]  # (parameters: In2, x: In2, weights: In2, totals: Out2): adds to totals
+    size: int  # Q, the columns of totals
 
 
 class CompiledDistribution(Distribution):
-    """A distribution whose `fill` is a kernel, which writes straight into the engine's padded block."""
+    """A distribution whose arithmetic is in kernels, so that a sweep never leaves compiled code for it."""
 
     @abstractmethod
-    def fill(self, x: Floats, out: Floats) -> None: ...
+    def kernels(self, partial: bool) -> Kernels:
+        """`partial` says whether some rows have only part of their vector."""
 
     def log_density(self, x: Floats) -> Floats:
-        x = np.atleast_2d(np.asarray(x, dtype=np.float64))
-        if x.shape[:-1] != (self.dims or 1,):
-            raise UndertowError(f"x must have shape ({self.dims or 1}, n), not {x.shape}.")
-        rows = x.shape[1]
-        padded = np.full((len(x), rows + -rows % BLOCK_ALIGNMENT), np.nan)
-        padded[:, :rows] = x
-        out = np.empty((self.states, padded.shape[1]))
-        self.fill(padded, out)
-        return out[:, :rows]
+        block, kernels = _padded(x, self.dims or 1), self.kernels(partial=True)
+        out = np.empty((self.states, block.shape[1]))
+        kernels.density(kernels.parameters, block, out)
+        return out[:, : np.shape(x)[-1]]
+
+    def statistics(self, x: Floats, weights: Floats) -> Floats:
+        block, kernels = _padded(x, self.dims or 1), self.kernels(partial=True)
+        if np.shape(weights)[-1:] != np.shape(x)[-1:]:
+            raise UndertowError(
+                f"x has shape {np.shape(x)}, so weights cannot have shape {np.shape(weights)}."
+            )
+        totals = np.zeros((self.states, kernels.size))
+        kernels.statistics(kernels.parameters, block, _padded(weights, self.states), totals)
+        return totals
+
+
+def _padded(block: Any, height: int) -> Floats:
+    block = np.atleast_2d(np.asarray(block, dtype=np.float64))
+    if block.shape[:-1] != (height,):
+        raise UndertowError(f"The block must have shape ({height}, n), not {block.shape}.")
+    padded = np.full((height, block.shape[1] + -block.shape[1] % BLOCK_ALIGNMENT), np.nan)
+    padded[:, : block.shape[1]] = block
+    return padded
 
 
 def same_shape(**parameters: Floats) -> list[Floats]:

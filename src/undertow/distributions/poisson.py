@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from undertow import checks
-from undertow.arrays import Bools, Floats, In1, In2, Ints, Out2
+from undertow.arrays import Bools, Floats, In2, Ints, Out2
 from undertow.compiled import simd
 from undertow.compiled.jit import kernel
-from undertow.distributions.base import CompiledDistribution, same_shape
+from undertow.distributions.base import CompiledDistribution, Kernels, same_shape
 
 _LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(2048)])
 
@@ -33,8 +33,9 @@ class Poisson(CompiledDistribution):
     def invalid(self, values: Floats) -> tuple[Bools, str] | None:
         return invalid_counts(values)
 
-    def fill(self, x: Floats, out: Floats) -> None:
-        _log_density(x, self._rates, _LOG_FACTORIALS, out)
+    def kernels(self, partial: bool) -> Kernels:
+        """The statistics are the total weight and the weighted sum of the counts."""
+        return Kernels(self._rates[:, None], _log_density, _statistics, 2)
 
     def sample(self, states: Ints, rng: np.random.Generator) -> Any:
         return rng.poisson(self._rates[states])
@@ -59,16 +60,33 @@ def _any_invalid_count(values: In2) -> bool:
 
 
 @kernel
-def _log_density(x: In2, rates: In1, log_factorials: In1, out: Out2) -> None:
+def _log_density(rates: In2, x: In2, out: Out2) -> None:
     n = x.shape[1]
     for i in range(n):  # the first row of `out` holds log(x!) until it is the last to be written
-        count = x[0, i]
-        small = 0 <= count < len(log_factorials)
-        out[0, i] = log_factorials[int(count)] if small else math.lgamma(count + 1)
+        count = simd.item(x, i)
+        small = 0 <= count < len(_LOG_FACTORIALS)
+        simd.put(
+            out,
+            i,
+            simd.item(_LOG_FACTORIALS, int(count)) if small else math.lgamma(count + 1) if count > 0 else 0.0,
+        )
     for state in range(len(rates) - 1, -1, -1):
-        rate = rates[state]
-        log_rate = math.log(rate)
+        rate = rates[state, 0]
+        log_rate = simd.log(simd.splat(rate, 16))
         for i in range(0, n, 16):
             counts = simd.load(x, i, 16)
             value = simd.where(counts > 0.0, counts * log_rate, 0.0) - rate - simd.load(out, i, 16)
             simd.store(out, state * n + i, simd.where(counts == counts, value, 0.0))
+
+
+@kernel
+def _statistics(rates: In2, x: In2, weights: In2, totals: Out2) -> None:
+    n = x.shape[1]
+    for state in range(len(totals)):
+        mass = first = simd.splat(0.0, 16)
+        for i in range(0, n, 16):
+            counts, weight = simd.load(x, i, 16), simd.load(weights, state * n + i, 16)
+            mass = mass + simd.where(counts == counts, weight, 0.0)
+            first = first + simd.where(counts == counts, weight * counts, 0.0)
+        totals[state, 0] += simd.total(mass)
+        totals[state, 1] += simd.total(first)

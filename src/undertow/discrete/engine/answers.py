@@ -1,13 +1,10 @@
 """Collects the posteriors that a sweep computes into tables with a row for each row of the data."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from undertow.arrays import Floats
 from undertow.discrete.engine.factors import family_axes
-from undertow.discrete.engine.sweep import Block, Problem, Sweep
-from undertow.discrete.kernels import blocks
+from undertow.discrete.engine.run import Problem
 from undertow.discrete.network import joint_states
 from undertow.discrete.planning.template import Scope
 
@@ -18,18 +15,9 @@ class Answers:
     def __init__(self, problem: Problem) -> None:
         self.factors, self.observations = problem.tables.factors, problem.observations
         self.template, self.rows = problem.plan.template, len(problem.observations.index)
-        scopes = dict.fromkeys(scope for factors in self.template.slices for scope in factors.queries)
         self.tables: dict[Scope, Floats] = {
-            scope: np.empty((self.rows, self.template.size(scope))) for scope in scopes
+            scope: np.empty((self.rows, size)) for scope, size in self.template.queries.items()
         }
-
-    def visit(self, sweep: Sweep, ready: Iterator[Block]) -> None:
-        for block in ready:
-            answers, start = sweep.backward(block), 0
-            for scope in self.template.slices[block.phase].queries:
-                table = self.tables[scope]
-                part = answers[start : (start := start + table.shape[1])]
-                blocks.scatter(part, sweep.lanes, block.time, block.steps, table)
 
     def marginal(self, name: str) -> Floats:
         """(rows, states)"""

@@ -6,7 +6,7 @@ evidence on its parents, and tells nothing where it is missing.
 """
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from undertow.discrete.network import MAIN, Family, Key, Structure
@@ -21,6 +21,7 @@ class Pattern(NamedTuple):
     soft: frozenset[str] = frozenset()
     marginals: tuple[str, ...] = ()  # hidden nodes whose posterior is wanted
     families: tuple[str, ...] = ()  # nodes whose hidden parents' joint posterior is wanted, with their own
+    partial: frozenset[str] = frozenset()  # a vector with missing cells
     statistics: bool = False  # instead: the posterior under each piece of evidence, for learning
 
 
@@ -46,11 +47,6 @@ class Factors:
     template: Template
     constants: tuple[tuple[Term, ...], ...]
     evidence: tuple[tuple[tuple[Term, ...], ...], ...]
-
-    @cached_property
-    def uniform(self) -> bool:
-        """Whether early rows take the same evidence and give the same answers as later ones."""
-        return len(set(zip(self.evidence, (part.queries for part in self.template.slices), strict=True))) == 1
 
 
 @lru_cache(maxsize=256)

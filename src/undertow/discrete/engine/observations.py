@@ -1,5 +1,6 @@
 """The data as a network's nodes see them. Everything here is checked once, and reused by every pass."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -9,7 +10,6 @@ from undertow.arrays import Bools, Floats, Ints
 from undertow.data import Index, Sequences
 from undertow.discrete.engine.factors import Pattern
 from undertow.discrete.network import Network, Structure, joint_states
-from undertow.discrete.planning.template import Scope
 from undertow.errors import UndertowError
 
 # For each observed node, its columns: names, or positions in unnamed data.
@@ -22,6 +22,7 @@ class Observations:
         self.codes: dict[str, Ints] = {}  # discrete nodes; -1 is missing
         self.soft: dict[str, Floats] = {}  # likelihoods of a discrete node's states
         self.values: dict[str, Floats] = {}  # continuous nodes
+        self.partial: frozenset[str] = frozenset()  # vectors with missing cells
         self.memo: dict[Any, Any] = {}  # whatever depends on these data but on no parameter
 
     @classmethod
@@ -45,6 +46,8 @@ class Observations:
             raise UndertowError(
                 f"{name!r} takes {node.distribution.dims or 1} values a row, but the data give {values.shape[1]}."
             )
+        if values.shape[1] > 1 and math.isnan(values.min()):
+            self.partial |= {name}
         for law in (node.distribution, *node.initials):
             if (found := law.invalid(values)) is not None and found[0].any():
                 self._refuse(names, values, found[0], f"{type(law).__name__} needs {found[1]}")
@@ -88,6 +91,7 @@ class Observations:
         copies.codes = {name: codes[rows] for name, codes in self.codes.items()}
         copies.soft = {name: soft[rows] for name, soft in self.soft.items()}
         copies.values = {name: values[rows] for name, values in self.values.items()}
+        copies.partial = self.partial
         return copies
 
     def pattern(
@@ -101,13 +105,21 @@ class Observations:
         )
         hidden = tuple(name for name in marginals if name not in known)
         return Pattern(
-            known, frozenset((*self.codes, *self.values)), frozenset(self.soft), hidden, tuple(families)
+            known,
+            frozenset((*self.codes, *self.values)),
+            frozenset(self.soft),
+            hidden,
+            tuple(families),
+            self.partial,
         )
 
-    def joint_codes(self, variables: Scope, sizes: tuple[int, ...]) -> Ints:
-        """The observed variables' joint state on each row. A missing value takes the last of its `sizes`."""
+    def source(self, kind: str, key: Any) -> Any:
+        """An array that a sweep reads: a node's "values" or "soft" evidence, or the "codes" of some variables."""
+        if kind != "codes":
+            return (self.values if kind == "values" else self.soft)[key]
+        variables, sizes = key
         if len(variables) == 1 and variables[0][1] == 0:
             return self.codes[variables[0][0]]
-        if (variables, sizes) not in self.memo:
-            self.memo[variables, sizes] = joint_states(self.codes, variables, sizes, len(self.index))
-        return self.memo[variables, sizes]  # type: ignore[no-any-return]
+        if key not in self.memo:
+            self.memo[key] = joint_states(self.codes, variables, sizes, len(self.index))
+        return self.memo[key]

@@ -2,149 +2,148 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
-from undertow.arrays import In1, In2, IntsIn1, IntsIn2, IntsOut1, Out1, Out2
+from undertow.arrays import Floats, In2, Ints, IntsIn1, IntsIn2, IntsOut1, Out1, Out2
 from undertow.compiled import simd
-from undertow.compiled.jit import kernel, kernel_family
+from undertow.compiled.jit import inline, kernel, kernel_family, subroutine
 from undertow.compiled.simd import item, load, put, store
-from undertow.discrete.kernels.layout import FIRST, LENGTH, LIVE, OWN_FROM, OWN_TO
-from undertow.discrete.kernels.ring import MAX, ONE, SUM
+from undertow.discrete.kernels.layout import FIRST, OWN_FROM, OWN_TO
+from undertow.discrete.kernels.ring import SUM
 
 SET, ADD, MULTIPLY = range(3)
 
 
-@kernel
-def list_rows(lanes: IntsIn2, time: int, steps: int, rows: IntsOut1) -> None:
-    """The row of the data behind each column. Padding repeats a real row."""
-    width = lanes.shape[1]
-    for step in range(steps):
-        for lane in range(width):
-            last = max(item(lanes, LENGTH * width + lane) - 1, 0)
-            put(rows, step * width + lane, item(lanes, FIRST * width + lane) + min(time + step, last))
-    for column in range(steps * width, len(rows)):
-        rows[column] = rows[0]
+@subroutine
+def gather(
+    source: Ints, lanes: Ints, begin: int, end: int, time: int, steps: int, blank: int, out: Ints
+) -> None:
+    """Transpose the rows between each lane's fields `begin` and `end` into `out`; the rest is `blank`.
 
-
-@kernel
-def gather(values: In2, rows: IntsIn1, out: Out2) -> None:
-    """`values[rows].T`"""
+    Floats come as their bits, so that one copy serves both values and codes.
+    """
     dims, columns = out.shape
-    for start in range(0, columns, 128):
+    width = len(lanes)
+    for i in range(out.size):
+        put(out, i, blank)
+    for lane in range(width):
+        start, stop = max(lanes[lane, begin] - time, 0), min(lanes[lane, end] - time, steps)
         for d in range(dims):
-            for column in range(start, min(start + 128, columns)):
-                put(out, d * columns + column, item(values, item(rows, column) * dims + d))
+            read, write = (lanes[lane, FIRST] + time + start) * dims + d, d * columns + start * width + lane
+            for step in range(stop - start):
+                put(out, write + step * width, item(source, read + step * dims))
 
 
 @kernel
-def look_up(table: In2, codes: IntsIn1, rows: IntsIn1, how: int, out: Out2) -> None:
-    """Combine `table[:, codes[rows]]` into `out`. A code of -1 reads the last column."""
-    size, columns = table.shape[1], out.shape[1]
-    picked = np.empty(256, np.int64)
-    for start in range(0, columns, 256):
-        count = min(256, columns - start)
-        for i in range(count):
-            code = item(codes, item(rows, start + i))
-            put(picked, i, code + size * (code < 0))
-        for entry in range(len(out)):
-            for i in range(0, count, 8):
-                value, to = simd.gather(table, entry * size, picked, i), entry * columns + start + i
-                if how != SET:
-                    value = value + load(out, to, 8) if how == ADD else value * load(out, to, 8)
-                store(out, to, value)
+def scatter(answers: In2, lanes: IntsIn2, time: int, steps: int, offsets: IntsOut1, out: Out1) -> None:
+    """Transpose each lane's own columns of `answers` into their rows of `out`."""
+    size, columns = answers.shape
+    width, count = len(lanes), min(steps, max(len(offsets) // size, 1))
+    for step in range(count):
+        for entry in range(size):
+            put(offsets, step * size + entry, entry * columns + step * width)
+    for lane in range(width):
+        stop = min(lanes[lane, OWN_TO] - time, steps)
+        for start in range(max(lanes[lane, OWN_FROM] - time, 0), stop, count):
+            read, write = start * width + lane, (lanes[lane, FIRST] + time + start) * size
+            i, todo = 0, min(count, stop - start) * size
+            while i + 8 <= todo:
+                store(out, write + i, simd.gather(answers, read, offsets, i, 8))
+                i += 8
+            while i < todo:
+                store(out, write + i, simd.gather(answers, read, offsets, i, 1))
+                i += 1
 
 
 @kernel
-def select(full: In2, entries: IntsIn2, codes: IntsIn1, rows: IntsIn1, how: int, out: Out2) -> None:
-    """Combine into each column of `out` the `entries` of `full` that its observed values leave possible."""
+def look_up(table: In2, entries: IntsIn2, codes: IntsIn1, how: int, out: Out2) -> None:
+    """Combine `table[:, codes + 1]` into `out`."""
+    columns = out.shape[1]
+    for entry in range(len(out)):
+        for i in range(0, columns, 8):
+            value, to = simd.gather(table, entry * table.shape[1] + 1, codes, i, 8), entry * columns + i
+            if how != SET:
+                value = value + load(out, to, 8) if how == ADD else value * load(out, to, 8)
+            store(out, to, value)
+
+
+@kernel
+def tally(weights: In2, entries: IntsIn2, codes: IntsIn1, counts: Out2) -> None:
+    """The transpose of `look_up`."""
+    size, columns = weights.shape
+    for column in range(columns):
+        for entry in range(size):
+            to = entry * counts.shape[1] + 1 + item(codes, column)
+            put(counts, to, item(counts, to) + item(weights, entry * columns + column))
+
+
+@kernel
+def select(full: In2, entries: IntsIn2, codes: IntsIn1, how: int, out: Out2) -> None:
+    """Combine into each column of `out` the rows `entries[:, code + 1]` of `full`, where -1 gives zero."""
     for entry in range(len(out)):
         for column in range(out.shape[1]):
-            source = entries[entry, codes[rows[column]] if len(codes) else 0]
+            source = entries[entry, codes[column] + 1 if len(codes) else 1]
             value = full[source, column] if source >= 0 else 0.0
             out[entry, column] = value if how == SET else value + out[entry, column]
 
 
+@kernel
+def spread(weights: In2, entries: IntsIn2, codes: IntsIn1, full: Out2) -> None:
+    """The transpose of `select`."""
+    for i in range(full.size):
+        put(full, i, 0.0)
+    for entry in range(len(weights)):
+        for column in range(weights.shape[1]):
+            source = entries[entry, codes[column] + 1 if len(codes) else 1]
+            if source >= 0:
+                full[source, column] = weights[entry, column]
+
+
 @kernel_family
 def weigh(ring: int) -> Callable[..., None]:
-    def weigh(evidence: Out2, factors: IntsIn2, lanes: IntsIn2, time: int, steps: int, offset: Out1) -> None:
-        """Bring the log densities in rows `factors[:, 0]` to `factors[:, 1]` into the ring.
-
-        Each column's largest is moved into `offset`. Steps outside a lane's rows are made to tell nothing.
-        """
-        columns, width = evidence.shape[1], lanes.shape[1]
+    def weigh(logs: Out2, offset: Out1) -> None:
+        """Bring log densities into the ring, moving each column's largest into `offset`."""
+        columns = logs.shape[1]
         for column in range(0, columns, 16):
-            total = simd.splat(0.0, 16)
-            for factor in range(0 if ring == MAX else len(factors)):
-                start, stop = factors[factor, 0] * columns + column, factors[factor, 1] * columns
-                high, i = simd.splat(-1e308, 16), start
-                while i < stop:
-                    high = simd.maximum(load(evidence, i, 16), high)
-                    i += columns
-                while start < stop:
-                    value = load(evidence, start, 16) - high
-                    store(evidence, start, simd.exp(value) if ring == SUM else value)
-                    start += columns
-                total = total + high
-            store(offset, column, total)
-        for lane in range(width):
-            for start, stop in (
-                (0, min(lanes[LIVE, lane] - time, steps)),
-                (lanes[LENGTH, lane] - time, steps),
-            ):
-                for entry in range(len(evidence) if start < stop else 0):
-                    for step in range(max(start, 0), stop):
-                        put(evidence, entry * columns + step * width + lane, ONE[ring])
+            high, i = simd.splat(-1e308, 16), column
+            while i < logs.size:
+                high = simd.maximum(load(logs, i, 16), high)
+                i += columns
+            while i > column:
+                i -= columns
+                value = load(logs, i, 16) - high
+                store(logs, i, simd.exp(value) if ring == SUM else value)
+            store(offset, column, load(offset, column, 16) + high)
 
     return weigh
 
 
-@kernel
-def account(
-    scale: In1, logs: bool, lanes: IntsIn2, time: int, steps: int, offset: Out1, totals: Out1
-) -> None:
-    """Turn `offset` into each row's log-likelihood, and add each lane's own rows to its total."""
-    width = lanes.shape[1]
-    for column in range(0, len(offset), 16):
-        value = load(scale, column, 16)
-        store(offset, column, load(offset, column, 16) + (value if logs else simd.log(value)))
-    for start in range(0, steps, 64):
-        for lane in range(width):
-            total = 0.0
-            for step in range(
-                max(start, lanes[OWN_FROM, lane] - time), min(start + 64, steps, lanes[OWN_TO, lane] - time)
-            ):
-                total += item(offset, step * width + lane)
-            totals[lane] += total
-
-
-@kernel
-def scatter(answers: In2, lanes: IntsIn2, time: int, steps: int, out: Out2) -> None:
-    """Copy each lane's own columns of `answers` to their rows of `out`."""
-    size, columns = answers.shape
-    width = lanes.shape[1]
-    tile = max(1, 64 // size)  # steps whose output fills some cache lines
-    for start in range(0, steps, tile):
-        for lane in range(width):
-            stop = min(start + tile, steps, lanes[OWN_TO, lane] - time)
-            for step in range(max(start, lanes[OWN_FROM, lane] - time), stop):
-                to, source, entry = (lanes[FIRST, lane] + time + step) * size, step * width + lane, 0
-                while entry < size:
-                    put(out, to + entry, item(answers, source + entry * columns))
-                    entry += 1
-
-
-@kernel
-def keep_owned(answers: Out2, lanes: IntsIn2, time: int, steps: int) -> None:
-    """Zero the columns that no lane answers for, so that sums over a block count each row once."""
-    columns, width = answers.shape[1], lanes.shape[1]
+@subroutine
+def mark_owned(lanes: Ints, time: int, steps: int, owned: Floats) -> None:
+    """One for each column that its lane answers for, else zero."""
+    width = len(lanes)
+    for column in range(len(owned)):
+        put(owned, column, 1.0 if column < steps * width else 0.0)
     for lane in range(width):
-        for start, stop in (
-            (0, min(lanes[OWN_FROM, lane] - time, steps)),
-            (lanes[OWN_TO, lane] - time, steps),
-        ):
-            for entry in range(len(answers) if start < stop else 0):
-                for step in range(max(start, 0), stop):
-                    put(answers, entry * columns + step * width + lane, 0.0)
-    for entry in range(len(answers)):
-        for column in range(steps * width, columns):
-            answers[entry, column] = 0.0
+        for step in range(min(lanes[lane, OWN_FROM] - time, steps)):
+            put(owned, step * width + lane, 0.0)
+        for step in range(max(lanes[lane, OWN_TO] - time, 0), steps):
+            put(owned, step * width + lane, 0.0)
+
+
+@inline
+def account(scale: Floats, logs: bool, offset: Floats, owned: Floats, totals: Floats) -> None:
+    """Add the log-likelihood of each owned column to `totals`, which holds the lanes, or 16 parts of one."""
+    stride = len(totals)
+    for lane in range(0, stride, 16):
+        total, product = load(totals, lane, 16), simd.splat(1.0, 16)
+        for column in range(lane, len(owned), stride):
+            counted, value = load(owned, column, 16) > 0.0, load(scale, column, 16)
+            if logs:
+                total = total + simd.where(counted, value + load(offset, column, 16), 0.0)
+                continue
+            total = total + simd.where(counted, load(offset, column, 16), 0.0)
+            product = product * simd.where(counted, value, 1.0)
+            if simd.anywhere(product < 1e-24) | simd.anywhere(
+                product > 1e24
+            ):  # one logarithm serves many rows
+                total, product = total + simd.log(product), simd.splat(1.0, 16)
+        store(totals, lane, total + simd.log(product))

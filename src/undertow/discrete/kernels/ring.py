@@ -34,3 +34,9 @@ plus = simd.by_constant(
 total = simd.by_constant(
     lambda ring, a: simd.total(a), lambda ring, a: _log_total(a), lambda ring, a: simd.largest(a)
 )
+
+# Of a row's likelihood; any finite number where the row is impossible.
+reciprocal = simd.by_constant(
+    lambda ring, a: 1.0 / simd.where(a > 0.0, a, 1.0),
+    *[lambda ring, a: simd.where(a > -math.inf, 0.0 - a, 0.0)] * 2,
+)

@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from undertow.arrays import Floats, In2, Ints, IntsIn1, IntsIn2, IntsOut2, Out1, Out2
+from undertow.arrays import Floats, In1, Ints, IntsIn1, Out1, Out2
 from undertow.compiled import simd
+from undertow.compiled.addresses import ints_at, location
 from undertow.compiled.jit import inline, kernel_family
 from undertow.compiled.simd import item, put
 from undertow.discrete.kernels import layout as at
-from undertow.discrete.kernels.passes import load_evidence, phase_at
+from undertow.discrete.kernels.passes import load_evidence
 from undertow.discrete.kernels.products import copy, multiply
 from undertow.discrete.kernels.ring import MAX, SUM, ZERO, times
 
@@ -68,49 +69,43 @@ def trace(ring: int) -> Callable[..., None]:
     def trace(
         memory: Out1,
         code: IntsIn1,
-        lanes: IntsIn2,
-        time: int,
+        phase: int,
         steps: int,
-        evidence: In2,
-        beliefs: In2,
-        marks: IntsIn1,
-        edges: Out2,
-        picks: IntsOut2,
+        evidence: Out2,
+        scale: In1,
+        beliefs: In1,
+        owned: In1,
+        ends: IntsIn1,
         seed: int,
-        paths: IntsOut2,
+        answers: Out2,
+        spare: Out2,
     ) -> None:
-        """Write each query's state to `paths`. `picks` holds the chosen entry of each table, for each lane."""
+        """Picks one entry of each table for each lane, from the root down, and reads the queries off them."""
         memory, code, evidence = simd.borrow(memory), simd.borrow(code), simd.borrow(evidence)
         width, size, beliefs = item(code, at.WIDTH), item(code, at.BELIEF_SIZE), simd.borrow(beliefs)
+        parts, future = at.PLACES_SIZE + at.PHASE_SIZE * phase, item(code, at.FUTURE)
+        first, reads = item(code, parts + at.TRACE), item(code, parts + at.READS)
+        paths, picks = ints_at(location(answers), answers.shape), ints_at(location(spare), spare.shape)
         for step in range(steps - 1, -1, -1):
-            now = time + step
-            phase = phase_at(code, now)
-            first, reads = item(code, phase + at.TRACE), item(code, phase + at.READS)
             ending = False
             for lane in range(width):
-                put(picks, lane, item(picks, width + lane))
-                ending |= item(lanes, at.LENGTH * width + lane) == now + 1
+                put(picks, lane, int(item(memory, future + lane)))
+                put(picks, width + lane, 0)
+                put(picks, 2 * width + lane, 0)
+                ending |= item(ends, lane) == step
             if ending:
                 copy(memory, item(code, at.CURRENT), beliefs, (step + 1) * size, size)
             load_evidence(memory, code, evidence, step)
             copy(memory, item(code, at.PREVIOUS), beliefs, step * size, size)
-            multiply(ring, memory, code, item(code, phase + at.BACK), first)
+            multiply(ring, memory, code, item(code, parts + at.BACK), first)
             for row in range(first if ending else first + at.INSTRUCTION_SIZE, reads, at.INSTRUCTION_SIZE):
                 out, operands, outs = item(code, row) * width, item(code, row + 1), item(code, row + 2)
                 sums, terms = item(code, row + 4), item(code, row + 5)
-                pick_a, start_a, laned_a = (
-                    item(code, operands),
-                    item(code, operands + 1),
-                    item(code, operands + 2),
-                )
-                pick_b, start_b, laned_b = (
-                    item(code, operands + 3),
-                    item(code, operands + 4),
-                    item(code, operands + 5),
-                )
+                pick_a, start_a, laned_a = code[operands], code[operands + 1], code[operands + 2]
+                pick_b, start_b, laned_b = code[operands + 3], code[operands + 4], code[operands + 5]
                 stride_a, stride_b = width if laned_a else 1, width if laned_b else 1
                 for lane in range(width):
-                    if row == first and item(lanes, at.LENGTH * width + lane) != now + 1:
+                    if row == first and item(ends, lane) != step:
                         continue
                     entry = outs + 2 * item(picks, out + lane)
                     entry_a, entry_b, term = item(code, entry), item(code, entry + 1), sums
@@ -123,16 +118,11 @@ def trace(ring: int) -> Callable[..., None]:
                     put(picks, pick_b * width + lane, entry_b + item(code, term + 1))
             for query in range(len(paths)):
                 row = reads + query * at.INSTRUCTION_SIZE
-                pick, values, start = (
-                    item(code, row) * width,
-                    item(code, row + 2),
-                    query * paths.shape[1] + now,
-                )
+                pick, values = item(code, row) * width, item(code, row + 2)
                 for lane in range(width):
-                    if item(lanes, at.OWN_FROM * width + lane) <= now < item(lanes, at.OWN_TO * width + lane):
-                        put(paths, start + item(lanes, lane), item(code, values + item(picks, pick + lane)))
-            for edge in range(len(marks)):
-                for lane in range(width if now == marks[edge] else 0):
-                    edges[edge, lane] = picks[0, lane]
+                    state = item(code, values + item(picks, pick + lane))
+                    put(paths, query * paths.shape[1] + step * width + lane, state)
+            for lane in range(width):
+                put(memory, future + lane, item(picks, width + lane))
 
     return trace

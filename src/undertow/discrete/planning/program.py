@@ -9,7 +9,7 @@ import numpy as np
 from undertow.arrays import Ints
 from undertow.discrete.kernels.layout import PHASE_SIZE, PLACES_SIZE, Places
 from undertow.discrete.planning.assembler import LANE, Assembler, Constant, Product, Slot
-from undertow.discrete.planning.template import Scope
+from undertow.discrete.planning.template import Scope, Template
 from undertow.discrete.planning.tree import Plan, Table, walk
 
 # What follows the forward pass: nothing, posteriors given the past or given everything, those and the
@@ -19,23 +19,55 @@ Goal = Literal["score", "filter", "smooth", "count", "trace"]
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    places: Places
+    dense: bool  # for `kernels.chain`, rather than `passes` and `trace`
     code: Ints
     memory: int  # entries
-    picks: int  # tables that a trace picks an entry of
-    constants: dict[Constant, Slot]  # to be filled in before a sweep
-    counts: dict[Constant, Slot]  # derivatives by the constants, summed over rows
+    future: int  # the backward message's place
+    spare_rows: int  # of a block, that the back stage needs for itself
+    constants: list[tuple[Constant, Slot]]  # to be filled in before a sweep
+    counts: list[tuple[Constant, Slot]]  # derivatives by the constants, summed over rows
+
+
+def is_chain(template: Template) -> bool:
+    """Whether there is one hidden variable, with a start, a transition matrix and evidence on itself alone."""
+    own = template.interface
+    if len(own) != 1 or template.lags != 1 or template.static:
+        return False
+    first, later = template.slices
+    return (first.constants, later.constants) == ((own,), (template.incoming + own,)) and all(
+        factors.evidence == (own,) and factors.queries in ((), (own,)) for factors in template.slices
+    )
+
+
+@lru_cache(maxsize=64)
+def chain_program(plan: Plan, width: int) -> Program:
+    """The program of a plan that `is_chain`; see `layout` for the fields of its code."""
+    template = plan.template
+    memory, states = Assembler(template, width), template.belief_size
+    start, onward = (
+        Constant(template.interface, 0, (0,)),
+        Constant(template.incoming + template.interface, 1, (0,)),
+    )
+    constants = [
+        (table, memory.allocate(table.axes))
+        for table in (start, onward, onward._replace(axes=onward.axes[::-1]))
+    ]
+    counts = [(table, memory.allocate(table.axes)) for table in (start, onward)]
+    future, work = (memory.reserve(states * width + 32) for _ in range(2))  # vectors run over the end
+    first, by_row, by_column, *tallies = (slot.at for _, slot in constants + counts)
+    matrices = (by_column, by_row) if width > 1 else (by_row, by_column)
+    code = np.array([width, future, work, first, *matrices, by_column, *tallies])
+    return Program(True, code, memory.size, future, states, constants, counts)
 
 
 @lru_cache(maxsize=64)
 def program(plan: Plan, goal: Goal, width: int) -> Program:
-    """The program for `width` lanes."""
+    """The program of any plan, for `width` lanes."""
     template = plan.template
     memory = Assembler(template, width)
     belief = template.interface + memory.lane
 
     places = Places(
-        lags=template.lags,
         width=width,
         belief_size=memory.entries(belief),
         previous=memory.allocate(belief).at,
@@ -64,7 +96,9 @@ def program(plan: Plan, goal: Goal, width: int) -> Program:
         picks = max(picks, 3 + 2 * len(trace))
     code = memory.indexes()
     code[: len(header)] = header
-    return Program(places, code, memory.size, picks, memory.constants, counts)
+    return Program(
+        False, code, memory.size, places.future, picks, list(memory.constants.items()), list(counts.items())
+    )
 
 
 def _needed(forward: list[Product], later: list[Product]) -> list[Product]:

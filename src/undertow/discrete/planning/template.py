@@ -52,6 +52,11 @@ class Template:
     def answer_sizes(self) -> list[int]:
         return [sum(map(self.size, factors.queries)) for factors in self.slices]
 
+    @cached_property
+    def queries(self) -> dict[Scope, int]:
+        """Every scope that some slice asks for, and its size."""
+        return {scope: self.size(scope) for factors in self.slices for scope in factors.queries}
+
     def shape(self, scope: Iterable[Variable]) -> tuple[int, ...]:
         return tuple(self.counts[name] for name, _ in scope)
 
