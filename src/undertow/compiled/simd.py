@@ -56,6 +56,8 @@ def _call(builder: Any, name: str, *arguments: Any) -> Any:
 
 def _address(context: Any, builder: Any, kind: Any, values: Any, width: int) -> Any:
     array, at = values[:2]
+    if isinstance(kind, types.CPointer):
+        return builder.gep(array, [at])
     view = context.make_array(kind)(context, builder, array)
     if config.BOUNDSCHECK:
         for index in (at, builder.add(at, at.type(width - 1))):

@@ -1,0 +1,214 @@
+"""Cuts data into jobs of bounded time and memory, and runs them on every core.
+
+A job is some whole sequences, or one long one in blocks. The smoother keeps a checkpoint for each block, and
+filters it again on the way back.
+"""
+
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from undertow import checks
+from undertow.arrays import Floats, Ints
+from undertow.compiled.threads import parallel_map, stop_if_abandoned
+from undertow.errors import ImpossibleEvidence, UndertowError
+from undertow.gaussian.kernels.algebra import WIDEST
+from undertow.gaussian.kernels.layout import LEARN, MEMBERS, SCALARS, SCORE, SMOOTH, SPARE
+from undertow.gaussian.kernels.sweep import group, sweep
+from undertow.gaussian.system import Rows, System
+
+BLOCK_FLOATS = 2**22  # in the table of one block
+_LONGEST, _SHORTEST = 2e8, 1e6  # nanoseconds in a job: at worst, and at least for a thread to pay
+NOTHING = np.empty((0, 0))
+_NO_FUTURE = np.empty(0)
+_ALONE = np.array([[-1], [1]])
+_scratch = threading.local()
+
+
+class Plan(NamedTuple):
+    """The sizes that `kernels.sweep` lays its work out by."""
+
+    kernel: Callable[..., int]
+    size: int
+    outputs: int
+    cell: int
+    entry: int
+    vague: int
+    correlated: bool
+    job_rows: int
+    row_time: float
+
+    @property
+    def belief(self) -> int:
+        return 2 * self.size**2 + self.size + SCALARS
+
+    @property
+    def future(self) -> int:
+        return 4 * self.size**2 + 3 * MEMBERS * self.size + 1
+
+    def block_rows(self, members: int) -> int:
+        return max(1, min(self.job_rows, BLOCK_FLOATS // (self.entry + members * (self.size + self.outputs))))
+
+    def settings(self, goal: int, start: int, rows: int, members: int) -> tuple[Ints, int]:
+        """Those of the kernel, and the floats that it works in."""
+        size, p = self.size, self.outputs
+        fixed = (7 + SPARE) * size**2 + (1 + 3 * MEMBERS + p) * size + 5 * SCALARS
+        floats = fixed + (rows + 2) * (self.entry + self.vague + members * (size + p))
+        settings = goal, start, size, rows, self.cell, self.entry, self.vague, members, self.correlated
+        return np.array(settings), floats
+
+
+@lru_cache(64)
+def plan_for(states: int, outputs: int, correlated: bool) -> Plan:
+    width = 2 if states <= 2 else 4 if states <= 4 else WIDEST
+    size = -(-states // width) * width
+    cell = 2 * size + SCALARS + correlated * -(-outputs // width) * width
+    entry, vague = size**2 + SCALARS + outputs * cell, size**2 + outputs * (2 * size + SCALARS)
+    time = 50 + size**3 / 6 + outputs * (25 + size**2 / 8 + outputs * (1 + correlated * outputs / 4))
+    return Plan(sweep(width), size, outputs, cell, entry, vague, correlated, int(_LONGEST / time) + 1, time)
+
+
+def workspace(floats: int, rows: int) -> tuple[Floats, Ints]:
+    """This thread's own. It is kept, because fresh pages cost as much as the filter of a small model."""
+    work, indices = getattr(_scratch, "space", (_NO_FUTURE, _ALONE[0]))
+    if len(work) < floats or len(indices) <= rows + 2 * MEMBERS:
+        checks.fits_in_memory("A model of this size", floats, "Use fewer states or columns.")
+        work = np.empty(max(floats, len(work)) + WIDEST)
+        work = work[-work.ctypes.data % 64 // 8 :]  # vectors must not straddle cache lines
+        indices = np.empty(max(rows + 2 * MEMBERS + 1, len(indices)), np.int64)
+        _scratch.space = work, indices
+    return work, indices
+
+
+class Moments(NamedTuple):
+    """What learning gets for a stretch of rows."""
+
+    rows: slice
+    offsets: Ints  # of its sequences, from its first row
+    opens: bool  # whether the first row begins a sequence
+    closes: bool
+    means: Floats  # on the row before, and on each row
+    scores: Floats  # r and u on each row
+    sums: Floats  # see `kernels.moments`
+    which: Ints
+
+
+class Run:
+    """One pass over the data. It fills `terms` (log-likelihoods), and whichever outputs it is given.
+
+    `spreads` has a column for each state's variance, or for each entry of the covariance. `beliefs` has a row for
+    each sequence, which is where it starts unless that is all zeros, and where it ends. To learn, `visit` is
+    called on the `Moments` of each stretch, and `visits` lists what it returns.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        data: Rows,
+        goal: int,
+        means: Floats = NOTHING,
+        spreads: Floats = NOTHING,
+        beliefs: Floats = NOTHING,
+        visit: Callable[[Moments], Any] | None = None,
+    ) -> None:
+        self.system, self.data, self.goal, self.visit = system, data, goal, visit
+        self.means, self.spreads, self.beliefs = means, spreads, beliefs
+        self.plan = plan_for(system.moves.shape[2], data.values.shape[1], system.correlated)
+        self.terms = np.zeros(data.index.count)
+        jobs = self._jobs()
+        done = [self._job(jobs[0])] if len(jobs) == 1 else parallel_map(self._job, jobs)
+        self.visits = [each for visits in done for each in visits]
+        if not self.terms.max() < np.inf:
+            sequence = int(np.argmin(self.terms < np.inf))
+            raise UndertowError(
+                f"The numbers overflow before {data.index.where(data.index.offsets[sequence + 1] - 1)}. Check "
+                "that the transition does not grow without bound where nothing is observed, and the data's units."
+            )
+
+    def _jobs(self) -> list[tuple[int, int]]:
+        """Ranges of sequences."""
+        index, plan = self.data.index, self.plan
+        if index.count == 1:
+            return [(0, 1)]
+        rows, most = len(index), plan.job_rows
+        if self.goal == LEARN or self.system.continuous:  # these keep something for each row of a job
+            most = min(
+                most, BLOCK_FLOATS // (plan.entry if self.system.continuous else 2 * plan.size + plan.outputs)
+            )
+        count = 1 if rows * plan.row_time < _SHORTEST else 2 * -(-rows // (2 * most + 1))
+        long = np.flatnonzero(index.lengths > plan.block_rows(MEMBERS))
+        even = index.offsets.searchsorted(np.arange(count + 1) * rows // count)
+        return list(pairwise(sorted({*even.tolist(), *long.tolist(), *(long + 1).tolist()})))
+
+    def _job(self, sequences: tuple[int, int]) -> list[Any]:
+        low, high = sequences
+        offsets, terms, beliefs = (
+            self.data.index.offsets[low : high + 1],
+            self.terms[low:high],
+            self.beliefs[low:high],
+        )
+        first, last = offsets.item(0), offsets.item(-1)
+        if high - low > 1 or last - first <= (block := self.plan.block_rows(1)):
+            return [self._sweep(self.goal, offsets, terms, beliefs, _NO_FUTURE)]
+        blocks = [np.array([at, min(at + block, last)]) for at in range(first, last, block)]
+        belief, term = beliefs if len(beliefs) else np.zeros((1, self.plan.belief)), np.empty(1)
+        if self.goal < SMOOTH:
+            for offsets in blocks:
+                self._sweep(self.goal, offsets, term, belief, _NO_FUTURE)
+                terms += term
+            return []
+        checks.fits_in_memory("Smoothing this sequence", len(blocks) * belief.size, "Cut it into parts.")
+        checkpoints = [belief]
+        for offsets in blocks[:-1]:
+            checkpoints.append(checkpoints[-1].copy())
+            self._sweep(SCORE, offsets, term, checkpoints[-1], _NO_FUTURE)
+        future, visits = np.zeros(self.plan.future), []
+        for offsets in reversed(blocks):
+            visits.append(self._sweep(self.goal, offsets, term, checkpoints.pop(), future))
+            terms += term
+        return visits
+
+    def _sweep(self, goal: int, offsets: Ints, terms: Floats, beliefs: Floats, future: Floats) -> Any:
+        stop_if_abandoned()
+        system, data, plan = self.system, self.data, self.plan
+        rows = slice(offsets.item(0), offsets.item(-1))
+        moves, which = system.on(data.clock[rows])
+        values, count, longest = data.values[rows], len(terms), rows.stop - rows.start
+        offsets, links = offsets - rows.start if rows.start else offsets, _ALONE
+        opens = not (len(beliefs) and beliefs[0, -SCALARS])
+        if count > 1:
+            longest, links = int(np.diff(offsets).max()), np.ones((4, count), np.int64)
+            if opens:
+                group(values, which, offsets, np.full(2 * count + 1, -1), links)
+        settings, floats = plan.settings(goal, system.start, longest, min(count, MEMBERS))
+        means, spreads, scores, sums = self.means[rows], self.spreads[rows], NOTHING, _NO_FUTURE
+        if goal == SCORE:
+            spreads = NOTHING
+        elif goal == LEARN:
+            n, p, size = moves.shape[2], plan.outputs, plan.size
+            padded_means, scores = np.zeros((len(values) + 1, n)), np.empty((len(values), n + p))
+            kinds = len(moves) if system.continuous else 2
+            means, sums = padded_means[1:], np.zeros(2 * (1 + kinds) * size**2 + p * (size + p))
+        closes = not (len(future) and future[-1])
+        row = plan.kernel(
+            settings, moves, system.sensors, which, values, data.inputs[rows], offsets, links, beliefs, future,
+            terms, means, spreads, scores, sums, *workspace(floats, longest),
+        )  # fmt: skip
+        if row >= 0 and self.goal != SCORE:
+            raise impossible_at(data.index.where(rows.start + row))
+        if goal != LEARN or self.visit is None:
+            return None
+        if not opens:
+            padded_means[0] = future[-1 - MEMBERS * size :][:n]
+        return self.visit(Moments(rows, offsets, opens, closes, padded_means, scores, sums, which))
+
+
+def impossible_at(place: str) -> ImpossibleEvidence:
+    return ImpossibleEvidence(
+        f"The data are impossible at {place}: a value differs from what the model holds to be certain. "
+        "Correct it, or give observation_cov some noise."
+    )

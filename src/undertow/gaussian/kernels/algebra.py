@@ -1,0 +1,125 @@
+"""Small dense algebra in vector registers.
+
+Vectors and the rows of matrices are padded with zeros to `size`, a multiple of the constant `width`. Below the
+widest vector, `size` is `width` itself, so those loops unroll completely.
+"""
+
+from undertow.compiled.jit import inline, subroutine
+from undertow.compiled.pointers import Pointer, after, symmetrise_tile, transpose_tile
+from undertow.compiled.simd import Vector, load, splat, store, total
+
+WIDEST = 8
+
+
+@inline
+def padded(width: int, size: int) -> int:
+    """`size`, as a constant where it is one."""
+    return width if width < WIDEST else size
+
+
+@inline
+def clear(width: int, out: Pointer, count: int) -> None:
+    for j in range(0, count, width):
+        store(out, j, splat(0.0, width))
+
+
+@inline
+def copy(width: int, out: Pointer, source: Pointer, count: int) -> None:
+    for j in range(0, count, width):
+        store(out, j, load(source, j, width))
+
+
+@inline
+def add(width: int, out: Pointer, factor: float, source: Pointer, count: int) -> None:
+    """out += factor source"""
+    for j in range(0, count, width):
+        store(out, j, load(out, j, width) + factor * load(source, j, width))
+
+
+@inline
+def dot(width: int, size: int, a: Pointer, b: Pointer) -> float:
+    terms = load(a, 0, width) * load(b, 0, width)
+    for j in range(width, size, width):
+        terms = terms + load(a, j, width) * load(b, j, width)
+    return total(terms)  # type: ignore[no-any-return]
+
+
+@subroutine
+def add_outer(width: int, size: int, out: Pointer, factor: float, a: Pointer, b: Pointer) -> None:
+    """out += factor a bᵀ"""
+    size = padded(width, size)
+    for j in range(0, size, width):
+        row = factor * load(b, j, width)
+        for i in range(size):
+            store(out, i * size + j, load(out, i * size + j, width) + a[i] * row)
+
+
+@subroutine
+def transpose(width: int, size: int, out: Pointer, source: Pointer) -> None:
+    size = padded(width, size)
+    for i in range(0, size, width):
+        for j in range(0, size, width):
+            transpose_tile(after(out, j * size + i), after(source, i * size + j), size, width)
+
+
+@inline
+def _put(width: int, out: Pointer, at: int, sign: float, terms: Vector) -> None:
+    store(out, at, load(out, at, width) + sign * terms if sign else terms)
+
+
+@subroutine
+def combine(width: int, size: int, out: Pointer, sign: float, weights: Pointer, matrix: Pointer) -> None:
+    """out += sign weightsᵀ matrix. A `sign` of 0, here and below, overwrites `out` with the product."""
+    size = padded(width, size)
+    for j in range(0, size, width):
+        even = weights[0] * load(matrix, j, width)  # two sums halve the wait for each addition
+        odd = weights[1] * load(matrix, size + j, width)
+        for k in range(2, size, 2):
+            even = even + weights[k] * load(matrix, k * size + j, width)
+            odd = odd + weights[k + 1] * load(matrix, (k + 1) * size + j, width)
+        _put(width, out, j, sign, even + odd)
+
+
+@subroutine
+def _band(
+    width: int, size: int, out: Pointer, sign: float, left: Pointer, right: Pointer, columns: int
+) -> None:
+    """Eight rows of a product, one square of registers at a time."""
+    for j in range(0, columns, width):
+        a = b = c = d = e = f = g = h = splat(0.0, width)
+        for k in range(size):
+            row, x = load(right, k * size + j, width), after(left, k)
+            a, b, c, d = a + x[0] * row, b + x[size] * row, c + x[2 * size] * row, d + x[3 * size] * row
+            e, f = e + x[4 * size] * row, f + x[5 * size] * row
+            g, h = g + x[6 * size] * row, h + x[7 * size] * row
+        for i, terms in enumerate((a, b, c, d, e, f, g, h)):
+            _put(width, out, i * size + j, sign, terms)
+
+
+@subroutine
+def multiply(
+    width: int, size: int, out: Pointer, sign: float, left: Pointer, right: Pointer, rows: int
+) -> None:
+    """out += sign left right, where `left` has `rows` rows."""
+    size = padded(width, size)
+    banded = rows - rows % WIDEST if width == WIDEST else 0
+    for i in range(0, banded, WIDEST):
+        _band(width, size, after(out, i * size), sign, after(left, i * size), right, size)
+    for i in range(banded, rows):
+        combine(width, size, after(out, i * size), sign, after(left, i * size), right)
+
+
+@subroutine
+def multiply_symmetric(
+    width: int, size: int, out: Pointer, sign: float, left: Pointer, right: Pointer
+) -> None:
+    """`multiply` for a square result that is symmetric: half is computed, and mirrored exactly."""
+    size = padded(width, size)
+    for i in range(0, size, width):
+        if width == WIDEST:
+            _band(width, size, after(out, i * size), sign, after(left, i * size), right, i + width)
+        else:
+            multiply(width, size, out, sign, left, right, size)
+        for j in range(0, i, width):
+            transpose_tile(after(out, j * size + i), after(out, i * size + j), size, width)
+        symmetrise_tile(after(out, i * size + i), after(out, i * size + i), size, width)

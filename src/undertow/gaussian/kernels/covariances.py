@@ -1,0 +1,281 @@
+"""The covariance recursions, forwards and backwards. They stop working once they have converged."""
+
+import math
+
+from undertow.compiled.jit import inline, subroutine
+from undertow.compiled.pointers import Pointer, after
+from undertow.compiled.simd import load, store
+from undertow.gaussian.kernels import moments, vague
+from undertow.gaussian.kernels.algebra import (
+    add,
+    add_outer,
+    clear,
+    combine,
+    copy,
+    dot,
+    multiply,
+    multiply_symmetric,
+    padded,
+)
+from undertow.gaussian.kernels.layout import (
+    COLUMN,
+    COUNT,
+    FILTER,
+    LEARN,
+    LOG_SCALE,
+    SCALARS,
+    SLACK,
+    WEIGHT,
+    Job,
+    Span,
+    cell_at,
+    entry_at,
+    move_number,
+    sensors_at,
+    use_move,
+)
+
+SETTLED = 5e-14  # a relative change that counts as none
+ROUNDING = 1e-13  # a variance this far below the terms that it came from is zero
+SHARP = 1e-4  # a sensor with this share of the error's variance makes P - K f Kᵀ cancel
+
+
+@subroutine
+def filter_covariances(width: int, job: Job, span: Span) -> int:
+    """Fill the table from entry 0. Returns the number of leading rows that have a vague part."""
+    size, n = padded(width, job.size), job.states
+    area = size * size
+    half, predicted, earlier = job.spare, after(job.spare, area), after(job.spare, 2 * area)
+    job.entries[0] = 0
+    vague_rows, steady = 0, False
+    for t in range(span.rows):
+        last = entry_at(job, t - 1)
+        is_vague = t == vague_rows and vague.remains(width, job, t)
+        again = t > max(vague_rows, span.opening) and _repeats(job, span.first + t)
+        steady = steady and again
+        if not steady:
+            predicted, earlier = earlier, predicted
+            F, Ft = use_move(width, job, move_number(job, span, t))
+            multiply(width, size, half, 0.0, last, Ft, size)
+            copy(width, predicted, after(Ft, area), area)
+            multiply_symmetric(width, size, predicted, 1.0, F, half)
+            steady = again and _settled(n, size, predicted, earlier)
+        job.entries[t + 1] = job.entries[t] + (not steady)
+        entry = entry_at(job, t)
+        if not steady:
+            copy(width, entry, predicted, area)
+            _read_sensors(width, job, entry, span.first + t)
+            if is_vague:
+                vague.predict(width, job, t)
+                vague_rows += 1
+            _update(width, job, entry, predicted, t if is_vague else -1)
+        if job.goal == FILTER:
+            shown = after(job.spare, 5 * area)
+            if not steady:
+                copy(width, shown, entry, area)
+                if is_vague:
+                    vague.add_unknown(width, job, shown, vague.directions(job, t))
+                _tidy(width, job, shown)
+            _write(job, size, shown, span.first + t)
+    return vague_rows
+
+
+@inline
+def _repeats(job: Job, row: int) -> bool:
+    """Whether a row has the same matrices and the same gaps as the one before."""
+    same = not (job.move_stride or job.sensor_stride) or job.which[row] == job.which[row - 1]
+    for at in range(row * job.outputs, (row + 1) * job.outputs):
+        same &= math.isnan(job.values[at]) == math.isnan(job.values[at - job.outputs])
+    return same
+
+
+@subroutine
+def _settled(n: int, size: int, new: Pointer, old: Pointer) -> bool:
+    for i in range(n):
+        if not abs(new[i * size + i] - old[i * size + i]) <= SETTLED * abs(new[i * size + i]):
+            return False
+    for i in range(n):
+        sd = SETTLED * math.sqrt(abs(new[i * size + i]))
+        for j in range(i):
+            if abs(new[i * size + j] - old[i * size + j]) > sd * math.sqrt(abs(new[j * size + j])):
+                return False
+    return True
+
+
+@inline
+def _read_sensors(width: int, job: Job, entry: Pointer, row: int) -> None:
+    """Give each observed cell its h and, for now in place of its weight, the variance of its noise."""
+    size, n, count = padded(width, job.size), job.states, 0
+    sensors, length = sensors_at(job, row)
+    for column in range(job.outputs):
+        h, _, scalars = cell_at(job, size, entry, count)
+        clear(width, h, size)
+        for i in range(n):
+            h[i] = sensors[column * length + i]
+        scalars[COLUMN], scalars[WEIGHT] = column, sensors[column * length + n + column]
+        count += not math.isnan(job.values[row * job.outputs + column])
+    entry[size * size + COUNT] = count
+    if job.correlated:
+        _whiten(job, entry, after(sensors, n), length)
+
+
+@subroutine
+def _whiten(job: Job, entry: Pointer, noise: Pointer, length: int) -> None:
+    """Take from each cell what the noise of those before it predicts, which leaves them independent."""
+    covariances = job.errors  # free until the means are filtered
+    for j in range(int(entry[job.size * job.size + COUNT])):
+        h, _, scalars = cell_at(job, job.size, entry, j)
+        weights, variance = after(scalars, SCALARS), scalars[WEIGHT]
+        for k in range(j):
+            other_h, _, other = cell_at(job, job.size, entry, k)
+            covariances[k], weights[k] = noise[int(scalars[COLUMN]) * length + int(other[COLUMN])], 0.0
+            if other[WEIGHT] > 0:
+                slope = 0.0
+                for i in range(k + 1):
+                    slope += other[SCALARS + i] * covariances[i]
+                slope /= other[WEIGHT]
+                variance -= slope * slope * other[WEIGHT]
+                for i in range(k + 1):
+                    weights[i] -= slope * other[SCALARS + i]
+                for i in range(job.states):
+                    h[i] = vague.difference(h[i], slope * other_h[i], ROUNDING)
+        weights[j], scalars[WEIGHT] = 1.0, variance if variance > ROUNDING * scalars[WEIGHT] else 0.0
+
+
+@inline
+def _update(width: int, job: Job, P: Pointer, predicted: Pointer, vague_row: int) -> None:
+    """Condition an entry's P on each of its cells."""
+    size = padded(width, job.size)
+    M, product, logs = after(job.spare, 3 * size * size), 1.0, 0.0
+    for j in range(int(P[size * size + COUNT])):
+        h, K, scalars = cell_at(job, size, P, j)
+        combine(width, size, M, 0.0, h, P)
+        noise, slack = scalars[WEIGHT], 0.0
+        f = max(dot(width, size, h, M), 0.0) + noise
+        full = vague.eliminate(width, job, vague_row, j, M, f) if vague_row >= 0 else 0.0
+        if full > 0:
+            f = full
+        else:
+            if noise == 0:
+                slack = _slack(job.states, size, h, P, predicted, f)
+            scalars[WEIGHT] = weight = 0.0 if slack else 1 / f
+            for i in range(0, size, width):
+                store(K, i, weight * load(M, i, width))
+            add_outer(width, size, P, -1.0, M, K)
+            if noise < SHARP * f:
+                _sharpen(width, size, P, h, K, M, noise)
+        scalars[SLACK] = slack
+        if not slack:
+            if not 1e-100 < product < 1e100 or not 1e-200 < f < 1e200:
+                product, logs = 1.0, logs + math.log(product)
+            product *= math.tau * f
+    P[size * size + LOG_SCALE] = -0.5 * (logs + math.log(product))
+
+
+@subroutine
+def _slack(n: int, size: int, h: Pointer, P: Pointer, predicted: Pointer, f: float) -> float:
+    """0, unless a noiseless cell is certain already: then how far rounding may take it from its value."""
+    sd = 0.0
+    for i in range(n):
+        sd += abs(h[i]) * math.sqrt(max(P[i * size + i], predicted[i * size + i], 0.0))
+    return math.sqrt(ROUNDING) * sd + 1e-300 if f <= ROUNDING * sd * sd else 0.0
+
+
+@subroutine
+def _sharpen(width: int, size: int, P: Pointer, h: Pointer, K: Pointer, M: Pointer, noise: float) -> None:
+    """Complete Joseph's form, which restores the digits that a precise sensor cancels."""
+    residual = after(M, size)
+    combine(width, size, residual, 0.0, h, P)
+    add(width, residual, -noise, K, size)
+    add_outer(width, size, P, -1.0, K, residual)
+    for i in range(size if noise == 0 else 0):
+        if P[i * size + i] <= ROUNDING * M[i] * K[i]:
+            for j in range(size):
+                P[i * size + j] = P[j * size + i] = 0.0
+
+
+@subroutine
+def smooth_covariances(width: int, job: Job, span: Span, vague_rows: int, members: int) -> None:
+    """Take N from the end of the span to its start, and write the covariances or their sums."""
+    size = padded(width, job.size)
+    area, N = size * size, job.future
+    Z, V, later = job.spare, after(job.spare, area), after(job.spare, 2 * area)
+    t = span.rows - 1
+    while t >= 0:
+        P, run = entry_at(job, t), 1
+        if (
+            t + 1 < span.rows
+            and job.entries[t] == job.entries[t + 2]
+            and _settled(job.states, size, N, later)
+        ):
+            while job.entries[t - run] == job.entries[t]:
+                run += 1
+        if job.entries[t] == job.entries[t + 1]:
+            copy(width, later, N, area)
+        multiply(width, size, Z, 0.0, N, P, size)
+        copy(width, V, P, area)
+        if t < vague_rows:
+            vague.add_known(width, job, t, Z, V)
+        multiply_symmetric(width, size, V, -1.0, P, Z)
+        if job.goal == LEARN:
+            moments.add_row(width, job, P, Z, V, run * members, members if t == span.rows - 1 else 0)
+        else:
+            if t < vague_rows:
+                vague.add_unresolved(width, job, t, V)
+            _tidy(width, job, V)
+            for row in range(span.first + t - run + 1, span.first + t + 1):
+                _write(job, size, V, row)
+        for j in range(int(P[area + COUNT]) - 1, -1, -1):
+            h, K, scalars = cell_at(job, size, P, j)
+            if t < vague_rows:
+                vague.restore(width, job, t, j)
+            combine(width, size, V, 0.0, K, N)
+            add(width, V, -0.5 * (scalars[WEIGHT] + dot(width, size, K, V)), h, size)
+            _subtract_outers(width, size, N, h, V)
+        number = move_number(job, span, t)
+        F, Ft = use_move(width, job, number)
+        multiply(width, size, Z, 0.0, N, F, size)
+        if job.goal == LEARN:
+            moments.add_move(width, job, number, t, t < vague_rows, Z, run * members)
+        multiply_symmetric(width, size, N, 0.0, Ft, Z)
+        if t < vague_rows:
+            vague.step_back(width, job, F)
+        t -= run
+
+
+@inline
+def _subtract_outers(width: int, size: int, out: Pointer, a: Pointer, b: Pointer) -> None:
+    """out -= a bᵀ + b aᵀ"""
+    for j in range(0, size, width):
+        a_part, b_part = load(a, j, width), load(b, j, width)
+        for i in range(size):
+            store(out, i * size + j, load(out, i * size + j, width) - a[i] * b_part - b[i] * a_part)
+
+
+@inline
+def _tidy(width: int, job: Job, V: Pointer) -> None:
+    """Make a covariance fit to be shown: exactly symmetric, and zero where rounding took it below."""
+    size = padded(width, job.size)
+    if job.goal == FILTER:
+        for i in range(job.states):
+            for j in range(i):
+                V[j * size + i] = V[i * size + j]
+    for i in range(job.states):
+        if V[i * size + i] <= 0:
+            for j in range(job.states):
+                V[i * size + j] = V[j * size + i] = 0.0
+
+
+@inline
+def _write(job: Job, size: int, V: Pointer, row: int) -> None:
+    n, out = job.states, after(job.spreads, row * job.spread_size)
+    if job.spread_size == size * size:
+        for at in range(size * size):
+            out[at] = V[at]
+    elif job.spread_size == n * n:
+        for i in range(n):
+            for j in range(n):
+                out[i * n + j] = V[i * size + j]
+    else:
+        for i in range(job.spread_size):
+            out[i] = V[i * size + i]

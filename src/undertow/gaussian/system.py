@@ -1,0 +1,74 @@
+"""A model and its data as the plain arrays that the kernels read."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from undertow.arrays import Floats, Ints
+from undertow.data import Index
+from undertow.gaussian.discretise import discretise
+from undertow.gaussian.kernels.layout import KNOWN
+
+NO_CLOCK = np.empty(0, np.int64)
+
+
+class Rows(NamedTuple):
+    """Data. `clock` is each row's place in matrices that vary, or in continuous time its distance from the last."""
+
+    index: Index
+    values: Floats  # (rows, outputs)
+    inputs: Floats  # (rows, inputs)
+    clock: Any = NO_CLOCK
+
+
+@dataclass(slots=True)
+class System:
+    """`moves[k]` is the rows of F, those of Q, c, and the effect of each input. `sensors[k]` is [H R d D].
+
+    `moves[0]` leads into row 0 from a vector δ of the kind `start`: its F is the vague part of the initial
+    covariance, its Q the rest, and its c the mean. One more move or sensor serves all rows; several follow
+    the clock. In continuous time, `moves[1]` holds rates.
+    """
+
+    moves: Floats
+    sensors: Floats
+    start: int = KNOWN
+    continuous: bool = False
+    correlated: bool = True  # False promises that every R is diagonal
+
+    def on(self, clock: Any) -> tuple[Floats, Ints]:
+        """The moves of some rows, and which of them each row takes."""
+        if not self.continuous:
+            return self.moves, clock
+        intervals, which = np.unique(clock, return_inverse=True)
+        return np.concatenate([self.moves[:1], discretise_move(self.moves[1], intervals)]), which + 1
+
+
+def parts(moves: Floats) -> tuple[Floats, Floats, Floats]:
+    """Views of F, of Q, and of [c B]ᵀ."""
+    n = moves.shape[-1]
+    return moves[..., :n, :], moves[..., n : 2 * n, :], moves[..., 2 * n :, :]
+
+
+def sensor_parts(sensors: Floats, states: int) -> tuple[Floats, Floats, Floats]:
+    """Views of H, of R, and of [d D]."""
+    end = states + sensors.shape[-2]
+    return sensors[..., :states], sensors[..., states:end], sensors[..., end:]
+
+
+def discretise_move(rates: Floats, intervals: Floats) -> Floats:
+    """The move over each interval. Offsets and inputs are held constant through it."""
+    drift, diffusion, forcing = parts(rates)
+    if not forcing.any():
+        forced = np.zeros((len(intervals), *forcing.shape), rates.dtype)
+        return np.concatenate([*discretise(drift, diffusion, intervals), forced], axis=1)
+    n, extra = len(drift), ((0, len(forcing)), (0, len(forcing)))
+    held = np.pad(drift, extra)
+    held[:n, n:] = forcing.T
+    F, Q = discretise(held, np.pad(diffusion, extra), intervals)
+    return np.concatenate([F[:, :n, :n], Q[:, :n, :n], F[:, :n, n:].mT], axis=1)
+
+
+def is_correlated(covariances: Floats) -> bool:
+    return bool(np.count_nonzero(covariances) > np.count_nonzero(covariances.diagonal(axis1=-2, axis2=-1)))
