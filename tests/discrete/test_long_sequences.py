@@ -78,8 +78,9 @@ def test_a_long_sequence_really_is_cut_and_a_slow_one_reaches_further():
     for stay in (0.6, 0.99):
         hmm = ut.HMM([0.5, 0.5], [[stay, 1 - stay], [1 - stay, stay]], ut.Gaussian([0, 0.2], 1))
         observations = hmm._observe(hmm.sample(30_000, rng=0))[1]
-        reaches.append(run(hmm._problem(observations, "auto"), "score").reach)
-        assert any(found.sequences is not None for found in observations.memo.values())
+        problem = hmm._problem(observations, "auto")
+        reaches.append(run(problem, "score").reach)
+        assert len(lanes.arrange_one(30_000, problem.plan, reaches[-1], False).pieces) > 8
     assert lanes.UNCUT < reaches[0] < reaches[1]
 
 

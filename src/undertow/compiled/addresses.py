@@ -7,6 +7,7 @@ Whoever hands out an address must keep its owner alive.
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.np.arrayobj import populate_array
@@ -50,6 +51,21 @@ def location(_: Any, array: Any) -> Any:
         return builder.ptrtoint(context.make_array(array)(context, builder, values[0]).data, cgutils.intp_t)
 
     return types.int64(array), emit
+
+
+@instruction
+def prefetch(_: Any, address: Any) -> Any:
+    """Ask for a cache line that will soon be read."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> None:
+        whole, pointer = cgutils.int32_t, builder.inttoptr(values[0], cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, whole, whole, whole])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(
+            function, [pointer, whole(0), whole(2), whole(1)]
+        )  # to read, into the second cache, data
+
+    return types.void(types.int64), emit
 
 
 @instruction

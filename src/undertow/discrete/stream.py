@@ -1,6 +1,7 @@
 """Filtering and fixed-lag smoothing of rows as they arrive."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -9,16 +10,42 @@ import numpy as np
 from undertow import checks
 from undertow.data import Index, as_sequences
 from undertow.discrete.engine.answers import Answers
+from undertow.discrete.engine.call import Call, Start, Task
+from undertow.discrete.engine.lanes import Arrangement, Job
 from undertow.discrete.engine.observations import Observations
-from undertow.discrete.engine.run import Outcome, Problem, Start, impossible_at, run
-from undertow.discrete.kernels.ring import LOG
+from undertow.discrete.engine.run import impossible_at
+from undertow.discrete.kernels.layout import LENGTH, OWN_TO
+from undertow.discrete.kernels.ring import LOG, SUM
+from undertow.discrete.kernels.sweep import UNDERFLOW
 from undertow.discrete.model import DiscreteModel
-from undertow.errors import ImpossibleEvidence, UndertowError
+from undertow.distributions.base import Distribution
+from undertow.errors import UndertowError
 from undertow.results import Discrete, Posterior
+
+_LABELS, _NUMBERS = (str, int, np.integer), (float, int, np.integer)
+
+
+class _Pass:
+    """A sweep over the first rows of a window, prepared once so that an update is one call of a kernel."""
+
+    def __init__(self, task: Task, rows: int) -> None:
+        self.task, self.job = task, Job(1, np.zeros(1, np.int64), 0, 1, rows)
+        # Between rows nothing can check for a state lost to underflow, unless every state can be re-entered.
+        self.call = Call(task, self.job, SUM if task.problem.tables.mixing > 1e-100 else LOG)
+        self.shape = 0, 0
+
+    def run(self, rows: int, age: int) -> float:
+        """Returns the rows' log-likelihood."""
+        if (rows, age) != self.shape:
+            self.task.arrangement.pieces[0, [LENGTH, OWN_TO]] = rows
+            self.call.record["age"], self.shape = age, (rows, age)
+        if self.call() == UNDERFLOW:
+            Call(self.task._replace(start=self.task.start._replace(age=age)), self.job, LOG)()
+        return self.task.log_likelihoods.item()
 
 
 class Stream:
-    """Takes one row at a time, in constant time and memory. It works in logs, so nothing can underflow.
+    """Takes one row at a time, in constant time and memory.
 
     `rows` counts the rows taken, and `log_likelihood` is theirs.
     """
@@ -35,26 +62,40 @@ class Stream:
         self.model, self.lag, self._nodes = model, checks.count("lag", lag), tuple(nodes)
         self._arguments = (model, lag, nodes, inputs, soft, method)
         self.rows, self.log_likelihood = 0, 0.0
-        network = model._network
-        # One plan serves every row, because it takes each input for sometimes missing.
-        row = self._row = Observations(_index(1))
-        for name in inputs:
-            if name in network.labels:
-                row.codes[name] = np.full(1, -1)
-            else:
-                row.values[name] = np.empty((1, network.nodes[name].distribution.dims or 1))
-        row.soft = {name: np.empty((1, len(network.labels[name]))) for name in soft}
-        self._positions = {name: {x: at for at, x in enumerate(network.labels[name])} for name in row.codes}
-        self._inputs = tuple(inputs)
-        row.partial = frozenset(name for name, values in row.values.items() if values.size > 1)
-        self._problem: Problem = model._problem(row, method, nodes)
-        self._cells = [*row.codes.values(), *row.values.values(), *row.soft.values()]
-        checks.fits_in_memory(
-            f"A stream with lag {lag:,}", (lag + 1) * sum(c.size for c in self._cells), "Use a shorter lag."
-        )
-        # The rows that `update` has yet to answer for, and the belief and the log-likelihood before them.
-        self._pending = [cells[:0].copy() for cells in self._cells]
-        self._belief, self._settled = np.zeros((1, self._problem.plan.template.belief_size)), 0.0
+        network, length = model._network, lag + 1
+        widths = {name: network.nodes[name].distribution.dims or 1 for name in inputs}
+        floats = length * (sum(widths.values()) + sum(len(network.labels[name]) for name in (*nodes, *soft)))
+        checks.fits_in_memory(f"A stream with lag {lag:,}", floats, "Use a shorter lag.")
+        # The window holds the rows that await an answer. One plan serves all, as any input may be missing.
+        window = self._window = Observations(_index(length))
+        window.codes = {name: np.full(length, -1) for name in inputs if name in network.labels}
+        window.values = {
+            name: np.zeros((length, widths[name])) for name in inputs if name not in network.labels
+        }
+        window.soft = {name: np.ones((length, len(network.labels[name]))) for name in soft}
+        window.partial = frozenset(name for name in inputs if widths[name] > 1)
+        self._columns = [*window.codes.values(), *window.values.values(), *window.soft.values()]
+        self._readers = {name: self._reader(name) for name in inputs}
+        self._plain_names: set[frozenset[str]] = set()  # of dicts that have passed the full check
+        self._only = inputs[0] if len(inputs) == 1 else None
+
+        problem = model._problem(window, method, nodes)
+        answers, template = Answers(problem), problem.plan.template
+        self._answers = [(name, answers.marginal(name), network.labels[name]) for name in nodes]
+        self._belief, self._next = np.zeros((2, 1, template.belief_size))
+        self._settled, self._lags = (
+            0.0,
+            template.lags,
+        )  # the belief and the log-likelihood are before the window
+
+        def prepared(goal: Any, rows: int) -> _Pass:
+            alone, results = Arrangement(np.zeros((1, 5), np.int64), []), list(answers.tables.values())
+            return _Pass(
+                Task(problem, goal, results, alone, np.empty(1), Start(self._belief, 0), self._next), rows
+            )
+
+        self._smooth = prepared("smooth" if lag else "filter", length)
+        self._settle = prepared("score", 1) if lag else None
 
     def update(self, row: Any) -> Posterior | None:
         """Take the next row: a value, a vector or a dict, with None or NaN for what is missing.
@@ -62,68 +103,77 @@ class Stream:
         Returns the posterior of the row `lag` steps ago, or None while there is no such row. A row that is
         refused leaves the stream as it was.
         """
-        if not self._read_plain(row):
-            self._read_any(row)
-        window = [np.concatenate(parts) for parts in zip(self._pending, self._cells, strict=True)]
-        try:
-            answers, outcome = self._smooth(window)
-        except ImpossibleEvidence:
-            raise impossible_at(f"row {self.rows} of the stream") from None
-        self.log_likelihood = self._settled + outcome.log_likelihoods.item()
-        if full := self.rows >= self.lag:
-            outcome = self._smooth([column[:1] for column in window])[1] if self.lag else outcome
-            self._belief, self._settled = outcome.last, self._settled + outcome.log_likelihoods.item()
-        self._pending = [column[full:] for column in window]
+        at = min(self.rows, self.lag)
+        if not self._read_plain(row, at):
+            self._read_any(row, at)
+        age = min(self.rows - at, self._lags)
+        if (term := self._smooth.run(at + 1, age)) == -math.inf:
+            raise impossible_at(f"row {self.rows} of the stream")
+        self.log_likelihood = self._settled + term
         self.rows += 1
-        return self._posterior(answers, 1) if full else None
+        if at < self.lag:
+            return None
+        if self._settle:
+            term = self._settle.run(1, age)
+            for column in self._columns:
+                column[:-1] = column[1:]
+        self._belief[:] = self._next
+        self._settled += term
+        return self._posterior(1)
 
     def flush(self) -> Posterior | None:
         """The posterior of the last `lag` rows, which `update` has yet to answer for; None if there are none."""
-        count = min(self.lag, self.rows)
-        return self._posterior(self._smooth(self._pending)[0], count) if count else None
+        if not (count := min(self.lag, self.rows)):
+            return None
+        self._smooth.run(count, min(self.rows - count, self._lags))
+        return self._posterior(count)
 
-    def _smooth(self, columns: list[Any]) -> tuple[Answers, Outcome]:
-        window, remaining = Observations(_index(len(columns[0]))), iter(columns)
-        for kind in ("codes", "values", "soft"):
-            getattr(window, kind).update(zip(getattr(self._row, kind), remaining, strict=False))
-        problem = Problem(self._problem.tables, self._problem.plan, window)
-        answers, age = Answers(problem), min(max(self.rows - self.lag, 0), problem.plan.template.lags)
-        return answers, run(
-            problem, "smooth", answers.tables.values(), LOG, start=Start(self._belief, age), last=True
-        )
-
-    def _posterior(self, answers: Answers, rows: int) -> Posterior:
-        labels = self.model._network.labels
-        variables = {name: Discrete(answers.marginal(name)[:rows], labels[name]) for name in self._nodes}
+    def _posterior(self, rows: int) -> Posterior:
+        variables = {name: Discrete(probs[:rows].copy(), labels) for name, probs, labels in self._answers}
         return Posterior(variables, _index(rows), self.log_likelihood)
 
-    def _read_plain(self, row: Any) -> bool:
-        """The quick way in, for exact labels and plain numbers under the nodes' own names."""
-        if type(row) is not dict:
-            row = {self._inputs[0]: row} if len(self._inputs) == 1 else {}
-        if tuple(row) != self._inputs or self._row.soft:
-            return False
-        for name, value in row.items():
-            if name in self._positions:
-                if not isinstance(value, str | int | np.integer) or value not in self._positions[name]:
-                    return False
-                self._row.codes[name][0] = self._positions[name][value]
-                continue
-            cells, node = self._row.values[name], self.model._network.nodes[name]
-            if isinstance(value, np.ndarray) and value.dtype == np.float64 and value.shape == cells.shape[1:]:
-                size = abs(sum(value.tolist()))
-            elif isinstance(value, float | int | np.integer) and cells.size == 1:
-                size = abs(value)
-            else:
-                return False
-            if not size < 1e300 or np.ma.isMaskedArray(value):
-                return False
-            cells[0] = value
-            if any(law.invalid(cells) is not None for law in (node.distribution, *node.initials)):
-                return False
-        return True
+    def _reader(self, name: str) -> Callable[[Any, int], bool]:
+        """The quick way in, for exact labels and plain numbers. It declines anything else."""
+        network, window = self.model._network, self._window
+        if name in network.labels:
+            positions, codes = (
+                {label: at for at, label in enumerate(network.labels[name])},
+                window.codes[name],
+            )
 
-    def _read_any(self, row: Any) -> None:
+            def read_label(value: Any, at: int) -> bool:
+                known = isinstance(value, _LABELS) and value in positions
+                codes[at] = positions[value] if known else -1
+                return known or value is None
+
+            return read_label
+        node, cells = network.nodes[name], window.values[name]
+        strict = [
+            law
+            for law in (node.distribution, *node.initials)
+            if type(law).invalid is not Distribution.invalid
+        ]
+
+        def read_numbers(value: Any, at: int) -> bool:
+            value = math.nan if value is None else value
+            if type(value) is np.ndarray and value.dtype == np.float64 and value.shape == cells.shape[1:]:
+                plain = not np.isinf(value).any()
+            else:
+                plain = isinstance(value, _NUMBERS) and cells.shape[1] == 1 and not (value > 1e300 or value < -1e300)
+            if plain:
+                cells[at] = value
+            return plain and not (strict and any(law.invalid(cells[at : at + 1]) for law in strict))
+
+        return read_numbers
+
+    def _read_plain(self, row: Any, at: int) -> bool:
+        if type(row) is not dict:
+            return self._only is not None and not self._window.soft and self._readers[self._only](row, at)
+        if self._window.soft or frozenset(row) not in self._plain_names:
+            return False
+        return all(read(row.get(name), at) for name, read in self._readers.items())
+
+    def _read_any(self, row: Any, at: int) -> None:
         """The same rules as for a table, applied to a table of one row."""
         if row is None or (isinstance(row, Mapping) and not row):
             found = Observations(_index(1))
@@ -135,15 +185,25 @@ class Stream:
         if len(found.index) != 1:
             raise UndertowError(f"update takes one row, not {len(found.index)}. Call it once for each.")
         for kind, blank in (("codes", -1), ("values", np.nan), ("soft", np.nan)):
-            cells, given = getattr(self._row, kind), getattr(found, kind)
+            cells, given = getattr(self._window, kind), getattr(found, kind)
             if unplanned := given.keys() - cells.keys():
                 raise UndertowError(f"To give a stream soft evidence, open it with soft={sorted(unplanned)}.")
             for name in cells:
-                cells[name][:] = given.get(name, blank)
+                cells[name][at : at + 1] = given.get(name, blank)
+        if type(row) is dict and row.keys() <= self._readers.keys() and len(self._plain_names) < 256:
+            self._plain_names.add(frozenset(row))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = ("rows", "log_likelihood", "_pending", "_belief", "_settled")
-        return Stream, self._arguments, {name: getattr(self, name) for name in state}
+        return (
+            Stream,
+            self._arguments,
+            (self.rows, self.log_likelihood, self._settled, self._belief, self._columns),
+        )
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.rows, self.log_likelihood, self._settled, self._belief[:], columns = state
+        for column, saved in zip(self._columns, columns, strict=True):
+            column[:] = saved
 
 
 @lru_cache(maxsize=64)

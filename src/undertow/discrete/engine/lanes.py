@@ -51,10 +51,10 @@ def has_lanes(plan: Plan) -> bool:
     return plan.lane_entries <= _LANE_ENTRIES
 
 
-@lru_cache(maxsize=256)
-def alone(rows: int) -> Arrangement:
-    """One sequence in one lane."""
-    return Arrangement(np.array([[0, 0, rows, 0, rows]]), [Job(1, np.zeros(1, np.int64), 0, 1, rows)])
+@lru_cache(maxsize=32)
+def arrange_one(rows: int, plan: Plan, reach: int, returns: bool) -> Arrangement:
+    """`arrange` for one sequence, remembered, since a small call cannot afford it."""
+    return arrange(np.array([0, rows]), plan, reach, returns)
 
 
 def arrange(offsets: Ints, plan: Plan, reach: int, returns: bool) -> Arrangement:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from undertow.arrays import Floats, In2, Ints, IntsIn1, IntsIn2, IntsOut1, Out1, Out2
 from undertow.compiled import simd
+from undertow.compiled.addresses import floats_at, location
 from undertow.compiled.jit import inline, kernel, kernel_family, subroutine
 from undertow.compiled.simd import item, load, put, store
 from undertow.discrete.kernels.layout import FIRST, OWN_FROM, OWN_TO
@@ -14,7 +15,15 @@ SET, ADD, MULTIPLY = range(3)
 
 @subroutine
 def gather(
-    source: Ints, lanes: Ints, begin: int, end: int, time: int, steps: int, blank: int, out: Ints
+    source: Ints,
+    lanes: Ints,
+    begin: int,
+    end: int,
+    time: int,
+    steps: int,
+    blank: int,
+    offsets: Ints,
+    out: Ints,
 ) -> None:
     """Transpose the rows between each lane's fields `begin` and `end` into `out`; the rest is `blank`.
 
@@ -22,14 +31,30 @@ def gather(
     """
     dims, columns = out.shape
     width = len(lanes)
-    for i in range(out.size):
-        put(out, i, blank)
+    full_from, full_to = 0, steps if width > 1 else 0  # the steps at which every lane has a row
     for lane in range(width):
-        start, stop = max(lanes[lane, begin] - time, 0), min(lanes[lane, end] - time, steps)
-        for d in range(dims):
-            read, write = (lanes[lane, FIRST] + time + start) * dims + d, d * columns + start * width + lane
-            for step in range(stop - start):
-                put(out, write + step * width, item(source, read + step * dims))
+        full_from, full_to = max(full_from, lanes[lane, begin] - time), min(full_to, lanes[lane, end] - time)
+        offsets[lane] = (lanes[lane, FIRST] + time) * dims
+    full_from, full_to = (full_from, full_to) if full_from < full_to else (0, 0)
+    bits, target = floats_at(location(source), source.shape), floats_at(location(out), (out.size,))
+    for d in range(dims):
+        for step in range(full_from, full_to):
+            for lane in range(0, width, 8):
+                store(
+                    target,
+                    d * columns + step * width + lane,
+                    simd.gather(bits, step * dims + d, offsets, lane, 8),
+                )
+        for start, stop in ((0, full_from), (full_to, steps)):
+            for column in range(start * width, stop * width if stop < steps else columns):
+                put(out, d * columns + column, blank)
+            for lane in range(width if start < stop else 0):
+                for step in range(max(start, lanes[lane, begin] - time), min(stop, lanes[lane, end] - time)):
+                    put(
+                        out,
+                        d * columns + step * width + lane,
+                        item(source, item(offsets, lane) + step * dims + d),
+                    )
 
 
 @kernel
@@ -40,11 +65,11 @@ def scatter(answers: In2, lanes: IntsIn2, time: int, steps: int, offsets: IntsOu
     for step in range(count):
         for entry in range(size):
             put(offsets, step * size + entry, entry * columns + step * width)
-    for lane in range(width):
-        stop = min(lanes[lane, OWN_TO] - time, steps)
-        for start in range(max(lanes[lane, OWN_FROM] - time, 0), stop, count):
+    for tile in range(0, steps, count):  # all lanes read the same cache lines, so take a few steps at a time
+        for lane in range(width):
+            start = max(lanes[lane, OWN_FROM] - time, tile)
             read, write = start * width + lane, (lanes[lane, FIRST] + time + start) * size
-            i, todo = 0, min(count, stop - start) * size
+            i, todo = 0, (min(lanes[lane, OWN_TO] - time, tile + count, steps) - start) * size
             while i + 8 <= todo:
                 store(out, write + i, simd.gather(answers, read, offsets, i, 8))
                 i += 8

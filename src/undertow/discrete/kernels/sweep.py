@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from undertow.arrays import Floats, In1, In2, Ints, IntsIn1, IntsIn2, Out1, Out2, Out3
-from undertow.compiled.addresses import call_python, floats_at, ints_at, invoke, location
+from undertow.compiled.addresses import call_python, floats_at, ints_at, invoke, location, prefetch
 from undertow.compiled.jit import inline, kernel, subroutine
 from undertow.compiled.simd import borrow, put
 from undertow.discrete.kernels import blocks
@@ -89,6 +89,7 @@ def _apply_terms(
 ) -> None:
     """Write a block's evidence. Or, given the address of `statistics`, add to those from its answers."""
     columns, spare = len(block.scale), work + 8 * job.spare
+    room = ints_at(work + 8 * job.ends, (job.width,))
     begin, end = (OWN_FROM, OWN_TO) if statistics else (LIVE, LENGTH)
     base = work + 8 * job.answers if statistics else location(block.evidence)
     for index in range(len(terms)):
@@ -100,10 +101,10 @@ def _apply_terms(
         x = floats_at(spare + 8 * columns, (term.dims, columns))
         if term.codes >= 0:
             source, out = ints_at(sources[term.codes], (_ANY_LENGTH,)), ints_at(spare, (1, columns))
-            blocks.gather(source, lanes, begin, end, block.time, block.steps, _plain(-1), out)
+            blocks.gather(source, lanes, begin, end, block.time, block.steps, _plain(-1), room, out)
         if term.values >= 0:
             source, out = ints_at(sources[term.values], (_ANY_LENGTH,)), ints_at(location(x), x.shape)
-            blocks.gather(source, lanes, begin, end, block.time, block.steps, _plain(_NAN_BITS), out)
+            blocks.gather(source, lanes, begin, end, block.time, block.steps, _plain(_NAN_BITS), room, out)
         table = floats_at(term.table, (term.states, term.table_columns))
         entries = ints_at(term.entries, (term.size, term.entries_columns))
         totals = floats_at(statistics + 8 * term.totals, (term.states, term.totals_columns))
@@ -197,6 +198,13 @@ def _record_edges(
 
 
 @inline
+def _fetch(block: _Block) -> None:
+    """Bring a kept block back into the cache in order, which is far faster than as the back stage reads it."""
+    for line in range(location(block.beliefs), location(block.evidence) + 8 * block.evidence.size, 64):
+        prefetch(line)
+
+
+@inline
 def _answer(
     job: Any,
     work: int,
@@ -226,7 +234,7 @@ def _answer(
         sink = sinks[index]
         if sink.phase == phase:
             part = floats_at(location(answers) + 8 * sink.start * columns, (sink.size, columns))
-            room = ints_at(location(spare), (max(sink.size, min(spare.size, 256)),))
+            room = ints_at(location(spare), (max(sink.size, min(spare.size, max(2048 // job.width, 16))),))
             invoke(
                 sink.scatter,
                 (part, lanes, time, steps, room, floats_at(sources[sink.target], (_ANY_LENGTH,))),
@@ -254,6 +262,7 @@ def sweep(
     """Run every `group_stride`-th group of the pieces in `order`. Returns UNDERFLOW or the first impossible row.
 
     `shapes` has each slice's rows of evidence and of answers, and `sources` the addresses of data and results.
+    The starting and last beliefs, where they are not empty, are logs.
     """
     job, code, sources, terms, edges = jobs[0], borrow(code), borrow(sources), borrow(terms), borrow(edges)
     work, width, size, kept = (
@@ -283,7 +292,10 @@ def sweep(
                     pieces[piece, field] if lane < len(group) else 0
                 )  # idle lanes have no rows
             for entry in range(entries):
-                belief[entry * width + lane] = start_beliefs[piece, entry] if len(start_beliefs) else 0.0
+                start = start_beliefs[piece, entry] if len(start_beliefs) else 0.0
+                belief[entry * width + lane] = (
+                    math.exp(start) if job.ring == SUM and len(start_beliefs) else start
+                )
                 future[entry * width + lane] = job.ring == SUM and not job.tracing
         for lane in range(len(totals)):
             totals[lane] = 0.0
@@ -328,8 +340,10 @@ def sweep(
                 for lane in range(len(group) if len(last_beliefs) else 0):
                     step = lanes[lane, OWN_TO] - block.time
                     for entry in range(entries if 0 < step <= block.steps else 0):
-                        last_beliefs[group[lane], entry] = block.beliefs[step * size + entry * width + lane]
+                        value = block.beliefs[step * size + entry * width + lane]
+                        last_beliefs[group[lane], entry] = math.log(value) if job.ring == SUM else value
             else:
+                _fetch(block)
                 _record_edges(
                     job,
                     group,

@@ -1,0 +1,106 @@
+"""One call of the compiled sweep, with everything that it reads and writes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from undertow.arrays import Floats
+from undertow.compiled.addresses import address_of
+from undertow.compiled.threads import stop_if_abandoned
+from undertow.discrete.engine.evidence import Evidence, python_density
+from undertow.discrete.engine.jobs import set_up, workspace
+from undertow.discrete.engine.lanes import Arrangement, Job
+from undertow.discrete.engine.observations import Observations
+from undertow.discrete.engine.tables import Tables
+from undertow.discrete.kernels.layout import JOB
+from undertow.discrete.kernels.sweep import sweep
+from undertow.discrete.network import Key
+from undertow.discrete.planning.program import Goal
+from undertow.discrete.planning.tree import Plan
+
+NO_BELIEFS, NO_EDGES, _NO_TOTALS = np.empty((0, 0)), np.empty((0, 0, 0)), np.empty(1)
+
+
+class Problem(NamedTuple):
+    """A model's numbers, a plan for its shape, and data."""
+
+    tables: Tables
+    plan: Plan
+    observations: Observations
+
+
+class Start(NamedTuple):
+    """Continues earlier rows."""
+
+    log_beliefs: Floats  # (sequences, interface states)
+    age: int  # the rows behind them, up to the longest lag
+
+
+class Task(NamedTuple):
+    """What the jobs of one arrangement share. The arrays at the end have a row for each piece."""
+
+    problem: Problem
+    goal: Goal
+    results: Sequence[Any]  # an array for each query
+    arrangement: Arrangement
+    log_likelihoods: Floats
+    start: Start = Start(NO_BELIEFS, 0)
+    last: Floats = NO_BELIEFS  # gets the log belief after a piece's own rows
+    edges: Floats = NO_EDGES  # (4, pieces, states): log beliefs at the two marks, then posteriors or paths
+    seed: int = 0
+
+
+class Call:
+    """`sweep(*call.arguments)` may be run again after the arrays that it points at have changed in place."""
+
+    def __init__(self, task: Task, job: Job, ring: int) -> None:
+        tables, plan, observations = task.problem
+        self.ring, self.setup = ring, tables.once(set_up, plan, task.goal, ring, job.width)
+        program, evidence, constants, stages, sizes = self.setup
+        space = workspace(*sizes, job.steps)
+        self.python = _Python(tables, evidence, np.empty(space.size))
+        self.totals = np.zeros(evidence.totals + 1) if task.goal == "count" else _NO_TOTALS
+        self._lent = [*(observations.source(*key) for key in evidence.sources), *task.results]
+        place = (task.start.age, *task.arrangement.marks, job.first, job.stride, task.seed)
+        self.record = np.array([(*stages, id(self.python), *place, *space)], JOB)
+        self.arguments = (
+            *(self.record, self.python.work, program.code, constants),
+            *(
+                evidence.terms,
+                evidence.sinks,
+                evidence.shapes,
+                np.array([*map(address_of, self._lent)], np.int64),
+            ),
+            *(task.arrangement.pieces, job.order),
+            *(task.start.log_beliefs, task.last, task.log_likelihoods, task.edges, self.totals),
+        )
+
+    def __call__(self) -> int:
+        return sweep(*self.arguments)
+
+
+class _Python:
+    """What a sweep calls for the distributions that have no kernels, and now and then to notice Ctrl-C."""
+
+    def __init__(self, tables: Tables, evidence: Evidence, work: Floats) -> None:
+        self.tables, self.evidence, self.work = tables, evidence, work
+        self.statistics: dict[Key, Floats] = {}
+
+    def floats(self, at: int, count: int) -> Floats:
+        """Part of the workspace, which the sweep starts on a cache line."""
+        return self.work[-address_of(self.work) % 64 // 8 + at :][:count]
+
+    def __call__(self, index: int, x_at: int, block_at: int, columns: int, learning: int) -> None:
+        stop_if_abandoned()
+        if index < 0:
+            return
+        entry = self.evidence.entries[index]
+        x = self.floats(x_at, entry.record.dims * columns).reshape(-1, columns)
+        block = self.floats(block_at, entry.record.states * columns).reshape(-1, columns)
+        if not learning:
+            python_density(self.tables, entry.term, x, block)
+        elif (present := ~np.isnan(x).all(axis=0)).any():
+            key = entry.term.key
+            sums = self.tables.laws[key].statistics(x[:, present], block[:, present])
+            self.statistics[key] = self.statistics.get(key, 0.0) + sums
