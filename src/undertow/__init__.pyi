@@ -2,6 +2,7 @@ from .data import Sequences as Sequences
 from .discrete.dbn import DBN as DBN
 from .discrete.hmm import HMM as HMM
 from .discrete.network import Node as Node
+from .discrete.unrolled import StaticNetwork as StaticNetwork
 from .distributions.base import Distribution as Distribution
 from .distributions.categorical import Categorical as Categorical
 from .distributions.gaussian import Gaussian as Gaussian

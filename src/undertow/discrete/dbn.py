@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from undertow import checks
 from undertow.data import Sequences
 from undertow.discrete.engine.factors import Pattern, factorise
 from undertow.discrete.engine.observations import Columns
+from undertow.discrete.folding import unroll
 from undertow.discrete.forecast import forecast
 from undertow.discrete.model import DiscreteModel
 from undertow.discrete.network import Network, Node, parse_parent
@@ -16,6 +17,9 @@ from undertow.discrete.sampling import sample
 from undertow.discrete.stream import Stream
 from undertow.errors import UndertowError
 from undertow.results import Path, Posterior, Sample
+
+if TYPE_CHECKING:
+    from undertow.discrete.unrolled import StaticNetwork
 
 
 class DBN(DiscreteModel):
@@ -72,6 +76,12 @@ class DBN(DiscreteModel):
         given = frozenset(self._chosen("observed", observed, discrete=False))
         factors = factorise(self._network.structure, Pattern(given & set(self._network.labels), given))
         return plan(factors.template, checks.choice("method", method, ("auto", *METHODS))).cost
+
+    def unroll(self, steps: int) -> "StaticNetwork":
+        """The first `steps` rows as one network, in which `rain` on row 0 is `rain_0`."""
+        from undertow.discrete.unrolled import StaticNetwork
+
+        return StaticNetwork(unroll(self._network, steps))
 
     def log_likelihood(self, data: Any, *, per_sequence: bool = False, method: str = "auto") -> Any:
         """The natural log of the probability of the data: a float, or an array with `per_sequence`."""
