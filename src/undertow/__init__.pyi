@@ -13,6 +13,7 @@ from .errors import TooLarge as TooLarge
 from .errors import UndertowError as UndertowError
 from .io.models import load as load
 from .io.tables import read_table as read_table
+from .learning import Fit as Fit
 from .results import Path as Path
 from .results import Posterior as Posterior
 from .results import Sample as Sample

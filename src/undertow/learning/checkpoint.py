@@ -1,0 +1,62 @@
+"""The runs of a long fit in a JSON file, from which the same call can go on."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from undertow.errors import UndertowError
+from undertow.learning.climb import NOWHERE, Point, Surface
+
+SECONDS_BETWEEN = 5.0
+_MAX_BYTES = 10**9
+Runs = Sequence[tuple[Point, list[float]]]
+
+
+class _File(msgspec.Struct):
+    undertow_checkpoint: int
+    passes: int
+    runs: list[tuple[list[float], list[float]]]  # the vector and the history of each
+
+
+class Checkpoint:
+    def __init__(self, path: Any, surface: Surface) -> None:
+        from undertow.io.files import local_path
+
+        self.path, self._surface, self._next = local_path(path), surface, 0.0
+
+    def due(self) -> bool:
+        """At once, so that a bad path shows before any work can be lost, and then every few seconds."""
+        return time.monotonic() >= self._next
+
+    def write(self, passes: int, runs: Runs) -> None:
+        from undertow.io.files import replacing
+
+        pack = self._surface.learner.pack
+        content = _File(1, passes, [(pack(point.parameters).tolist(), history) for point, history in runs])
+        with replacing(self.path) as draft:
+            draft.write_bytes(msgspec.json.encode(content))
+        self._next = time.monotonic() + SECONDS_BETWEEN
+
+    def read(self, like: Any) -> tuple[int, Runs]:
+        """The saved runs. Each must score as it did, which shows that the model and data are the same."""
+        from undertow.io.files import naming, read_bytes
+
+        with naming(self.path):
+            try:
+                content = msgspec.json.decode(read_bytes(self.path, _MAX_BYTES), type=_File)
+            except (msgspec.DecodeError, RecursionError):
+                content = _File(0, 0, [])
+            if content.undertow_checkpoint != 1 or content.passes < 1 or not content.runs:
+                raise UndertowError("It is not a checkpoint. Give checkpoint= another path.")
+            size, template = len(self._surface.learner.pack(like)), NOWHERE._replace(parameters=like)
+            runs = []
+            for vector, history in content.runs:
+                point = self._surface.trial(np.array(vector), template) if len(vector) == size else NOWHERE
+                if not history or not math.isclose(point.objective, history[-1], rel_tol=1e-9, abs_tol=1e-6):
+                    raise UndertowError("It is the checkpoint of another model or other data. Delete it.")
+                runs.append((point, history))
+        return content.passes, runs

@@ -1,0 +1,104 @@
+"""What `fit` and `learn` return."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from undertow.arrays import Floats
+from undertow.learning.climb import Surface
+from undertow.learning.uncertainty import standard_errors
+
+
+class Text(str):
+    """Lines that show as they are, at a prompt or in a notebook."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Fit:
+    """A fitted `model`, with its `log_likelihood` and how the search for it ended.
+
+    `history` is the objective (the log-likelihood plus any log prior) at the winning start and after each
+    pass over the data. `candidates` holds the fit for each number of states, if a range was tried.
+    """
+
+    def __init__(
+        self,
+        surface: Surface,
+        parameters: Any,
+        log_likelihood: float,
+        history: Sequence[float],
+        problem: str | None,
+    ) -> None:
+        self.model = surface.learner.model(parameters)
+        self.log_likelihood = float(log_likelihood)
+        self.history: Floats = np.array(history)
+        self.converged = problem is None
+        self.stop_reason = problem or "converged"
+        self.free_parameters = surface.learner.free_parameters
+        self.observations = surface.learner.observations
+        self.candidates: Mapping[int, Fit] = {}
+        self._surface, self._parameters = surface, parameters
+
+    @property
+    def iterations(self) -> int:
+        return len(self.history) - 1
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.free_parameters - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        return math.log(max(self.observations, 1)) * self.free_parameters - 2 * self.log_likelihood
+
+    @property
+    def estimates(self) -> Mapping[str, Floats]:
+        """The model's parameters by name."""
+        return self._surface.learner.estimates(self._parameters)
+
+    @cached_property
+    def standard_errors(self) -> Mapping[str, Floats]:
+        """Those of `estimates`: 0 where fixed, NaN on a bound or where the data do not decide the value.
+
+        They take two passes over the data for each free parameter, on first use.
+        """
+        with np.errstate(all="ignore"):
+            return standard_errors(self._surface, self._parameters, self.log_likelihood)
+
+    def summary(self, *, standard_errors: bool = True) -> str:
+        """The measures of fit, and a table of the parameters."""
+        rows = [["parameter", "estimate", "std. error"][: 2 + standard_errors]]
+        for name, values in self.estimates.items():
+            for at, value in np.ndenumerate(values):
+                rows.append([self._surface.learner.entry(name, at), f"{value:.6g}"])
+                if standard_errors:
+                    error = self.standard_errors[name][at]
+                    rows[-1].append("fixed" if error == 0 else "-" if math.isnan(error) else f"{error:.3g}")
+        parts = [repr(self), _table(rows)]
+        if any(row[-1] == "-" for row in rows):
+            parts.append("A dash marks a value that is on a bound, or that the data do not decide.")
+        if self.candidates:
+            rows = [["states", "log-likelihood", "AIC", "BIC", "converged"]]
+            for states, fit in self.candidates.items():
+                measures = (f"{value:.3f}" for value in (fit.log_likelihood, fit.aic, fit.bic))
+                rows.append([str(states), *measures, "yes" if fit.converged else "no"])
+            parts.append(_table(rows))
+        return Text("\n\n".join(parts))
+
+    def __repr__(self) -> str:
+        ending = "Converged" if self.converged else f"Not converged ({self.stop_reason})"
+        return (
+            f"{type(self.model).__name__} with {self.free_parameters:,} free parameters, fitted to "
+            f"{self.observations:,} rows. {ending} after {self.iterations:,} passes.\n"
+            f"log-likelihood {self.log_likelihood:.4f}, AIC {self.aic:.3f}, BIC {self.bic:.3f}"
+        )
+
+
+def _table(rows: list[list[str]]) -> str:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)

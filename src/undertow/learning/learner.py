@@ -1,0 +1,71 @@
+"""What a family tells the driver."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar
+
+from undertow.arrays import Floats
+
+Parameters = TypeVar("Parameters")
+
+
+class Learner(ABC, Generic[Parameters]):
+    """The mathematics of one fit. It holds no data and must pickle, so that it can travel to the shards.
+
+    `Parameters` is whatever is cheapest to iterate on; the driver never looks inside or changes it. At
+    parameters that are not valid, a method may raise `UndertowError`, `LinAlgError` or `ArithmeticError`,
+    or give a log-likelihood of -inf or NaN: a trial step there is taken back.
+
+    Give `update` for EM, `gradient` for quasi-Newton steps and standard errors, or both.
+    """
+
+    free_parameters: int  # for AIC and BIC
+    observations: int  # for BIC: the rows that hold any data
+    em_steps: float = 20  # with both methods, the passes of EM before quasi-Newton takes over: 0 to inf
+
+    @abstractmethod
+    def statistics(self, parameters: Parameters, shard: Any) -> tuple[float, Any]:
+        """A shard's log-likelihood and statistics: numbers or arrays, in any tuples, lists and dicts.
+
+        Both must add up over shards.
+        """
+
+    def update(self, parameters: Parameters, statistics: Any) -> Parameters | None:
+        """The M-step, which must not lower the objective. None means that the family has none."""
+        return None
+
+    def gradient(self, parameters: Parameters, statistics: Any) -> Floats | None:
+        """That of the log-likelihood plus `log_prior`, with respect to `pack(parameters)`, if known."""
+        return None
+
+    @abstractmethod
+    def pack(self, parameters: Parameters) -> Floats:
+        """The free parameters as a finite vector with no constraints and no units: 1 is a large change."""
+
+    @abstractmethod
+    def unpack(self, vector: Floats, like: Parameters) -> Parameters:
+        """The inverse of `pack`. Whatever the vector does not hold comes from `like`."""
+
+    def log_prior(self, parameters: Parameters) -> float:
+        """What is added to the log-likelihood to make the objective."""
+        return 0.0
+
+    def flaw(self, parameters: Parameters, statistics: Any) -> str | None:
+        """A sentence on why this optimum is spurious, if it is. A flawed run loses to every sound one."""
+        return None
+
+    def canonical(self, parameters: Parameters) -> Parameters:
+        """The winner with the same likelihood, in the family's conventional order, sign or scale."""
+        return parameters
+
+    @abstractmethod
+    def model(self, parameters: Parameters) -> Any:
+        """The public model. This is called once."""
+
+    @abstractmethod
+    def estimates(self, parameters: Parameters) -> Mapping[str, Floats]:
+        """The arrays that `Fit.summary` lists, by name. Entries that the vector does not move are fixed."""
+
+    def entry(self, name: str, at: tuple[int, ...]) -> str:
+        """What the summary calls one entry of an estimate."""
+        return f"{name}{list(at) or ''}"
