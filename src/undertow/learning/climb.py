@@ -70,7 +70,8 @@ def climb(surface: Surface, point: Point, tol: float) -> Steps:
         return point, None
     if type(learner).update is Learner.update:
         return (yield from quasi_newton(surface, point, tol))
-    if type(learner).gradient is Learner.gradient or size > _MOST_FOR_NEWTON or learner.em_steps == math.inf:
+    costly = size > _MOST_FOR_NEWTON and learner.complete_update
+    if type(learner).gradient is Learner.gradient or costly or learner.em_steps == math.inf:
         return (yield from em(surface, point, tol, math.inf))
     point, _ = yield from em(surface, point, tol, learner.em_steps)
     return (yield from quasi_newton(surface, point, tol))
@@ -133,8 +134,10 @@ def quasi_newton(surface: Surface, point: Point, tol: float) -> Steps:
     vector, gradient = surface.learner.pack(point.parameters), surface.gradient(point)
     checks.fits_in_memory("Direct maximisation", 3 * len(vector) ** 2, "Fix some of the parameters.")
     inverse, calm = None, 0  # the inverse of the curvature
+    rough = surface.learner.curvature(point.parameters, point.statistics)
+    scales = np.ones(len(vector)) if rough is None else 1 / rough
     while gradient is not None and np.isfinite(gradient).all():
-        direction = gradient if inverse is None else inverse @ gradient
+        direction = scales * gradient if inverse is None else inverse @ gradient
         direction = direction / max(1, np.abs(direction).max() / (1 if inverse is None else _LONGEST_STEP))
         promise, length, small = float(direction @ gradient), 1.0, max(1e-3 * tol, rounding(point))
         while promise * length > rounding(point):
@@ -162,11 +165,11 @@ def quasi_newton(surface: Surface, point: Point, tol: float) -> Steps:
         calm = calm + 1 if max(gain, promise) < small else 0
         if calm == 2:
             return point, None
-        moved, previous = length * direction, gradient
+        moved, previous = surface.learner.pack(point.parameters) - vector, gradient  # it may have met a bound
         vector, gradient = vector + moved, surface.gradient(point)
         if gradient is not None and (curve := moved @ (change := previous - gradient)) > 0:
             if inverse is None:
-                inverse = np.eye(len(vector)) * (moved @ moved) / curve
+                inverse = np.diag(scales) * (moved @ (moved / scales)) / curve
             pulled = inverse @ change / curve
             half = np.outer(0.5 * (1 + change @ pulled) / curve * moved - pulled, moved)
             inverse += half + half.T

@@ -3,7 +3,9 @@
 import math
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -11,13 +13,14 @@ import numpy as np
 
 from undertow import checks
 from undertow.errors import TooLarge, UndertowError
-from undertow.learning.checkpoint import Checkpoint
-from undertow.learning.climb import INVALID, NOWHERE, Point, Surface, climb
-from undertow.learning.fit import Fit
+from undertow.learning.checkpoint import Checkpoint, Runs
+from undertow.learning.climb import INVALID, Point, Surface, climb
+from undertow.learning.fit import INTERRUPTED, Fit
 from undertow.learning.learner import Learner
 from undertow.learning.shards import Executor, Threads
 
 MAX_ITER, TOL = 2000, 1e-6
+_DISTINCT = 1e-3  # optima that differ by less are taken for the same
 _QUIET_SECONDS = 2.0  # before a progress bar appears
 
 
@@ -27,7 +30,7 @@ class Run:
     def __init__(self, surface: Surface, point: Point, tol: float, history: Sequence[float] = ()) -> None:
         self.point, self.history = point, list(history) or [point.objective]
         self.finished, self.failure = False, None
-        self._learner, self._steps = surface.learner, climb(surface, point, tol)
+        self.surface, self._steps = surface, climb(surface, point, tol)
 
     def advance(self) -> None:
         try:
@@ -37,7 +40,7 @@ class Run:
             self.finished, self.failure = True, stop.value[1]
 
     def flaw(self) -> str | None:
-        return self._learner.flaw(self.point.parameters, self.point.statistics)
+        return self.surface.learner.flaw(self.point.parameters, self.point.statistics)
 
     def rank(self) -> tuple[bool, float]:
         """Lower is better."""
@@ -55,71 +58,133 @@ def maximise(
     progress: bool | None = None,
     heat: int = 8,
     finalists: int = 2,
+    sample: Sequence[Any] | None = None,
+    vary: Callable[[Any], Iterable[Any]] | None = None,
 ) -> Fit:
     """The best fit that any of `starts` leads to, on a list of shards or an `Executor`.
 
     Every start gets `heat` passes over the data. Then the worse half is dropped and the passes are doubled,
-    until `finalists` are left; those run to convergence, or to `max_iter` passes each. `tol` is in units of
-    log-likelihood. Nothing here is random, and no result depends on timing.
+    until `finalists` are left; those run to convergence, or to `max_iter` passes each. `vary` makes new starts
+    from the best parameters, and is called for as long as that pays. Given the shards of a `sample`, all this
+    happens on those, and only the finalists see the whole data. `tol` is in units of log-likelihood.
+
+    Nothing here is random, and no result depends on timing.
     """
     max_iter = checks.count("max_iter", max_iter)
     if not isinstance(tol, Real) or not 0 <= tol < math.inf:
         raise UndertowError(f"tol must be a gain in log-likelihood, 0 or more, not {tol!r}.")
     surface = Surface(learner, Threads(data) if isinstance(data, Sequence) else data)
     saved = None if checkpoint is None else Checkpoint(checkpoint, surface)
-    runs: list[Run] = []
-    interrupted = False
     with np.errstate(all="ignore"), _Progress(progress) as bar:
+        race, problem = _Race(surface, saved, bar, max_iter, tol, heat, finalists), None
         try:
             if saved is not None and saved.path.exists():
-                passes, points = saved.read(next(iter(starts)))
-                runs += [Run(surface, point, tol, history) for point, history in points]
+                race.resume(*saved.read(next(iter(starts))))
             else:
-                passes = heat
-                _begin(surface, starts, tol, runs)
-            while True:
-                last = len(runs) <= finalists or passes >= max_iter
-                for run in runs:
-                    while not run.finished and len(run.history) <= (max_iter if last else passes):
-                        run.advance()
-                        bar.show(runs)
-                        if saved is not None and saved.due():
-                            saved.write(passes, [(each.point, each.history) for each in runs])
-                if last:
-                    break
-                runs, passes = sorted(runs, key=Run.rank)[: max(finalists, len(runs) // 2)], 2 * passes
+                race.run(surface if sample is None else Surface(learner, Threads(sample)), starts)
+            while vary is not None and race.challenge(vary):
+                pass
+            if race.track is not surface:
+                race.run(surface, race.distinct())
         except KeyboardInterrupt:
-            if not runs:
+            if not race.runs:
                 raise
-            interrupted = True
-        if saved is not None:
-            saved.write(passes, [(each.point, each.history) for each in runs])
-        best = min(runs, key=Run.rank)
-        if interrupted:
-            problem: str | None = "interrupted; this is the best model so far"
-        elif not best.finished:
-            problem = f"reached max_iter={max_iter}; raise it, or call .model.fit(data) to go on"
+            problem = INTERRUPTED
+        best = min(race.runs, key=Run.rank)
+        if best.surface is surface:
+            race.save()
         else:
-            problem = best.flaw() or best.failure
+            best = Run(surface, surface.at(best.point.parameters), tol)
+        if problem is None and not best.finished:
+            problem = f"reached max_iter={max_iter}; raise it, or call .model.fit(data) to go on"
+        problem = problem or best.flaw() or best.failure
         parameters = learner.canonical(best.point.parameters)
     return Fit(surface, parameters, best.point.log_likelihood, best.history, problem)
 
 
-def _begin(surface: Surface, starts: Iterable[Any], tol: float, runs: list[Run]) -> None:
-    """Add a run for each valid start. If there is none, the first start's own error says why."""
-    errors = []
-    for start in starts:
-        try:
-            if (point := surface.at(start)).objective > NOWHERE.objective:
-                runs.append(Run(surface, point, tol))
-        except TooLarge:
-            raise
-        except INVALID as error:
-            errors.append(error)
-    if not runs:
-        if errors and isinstance(errors[0], UndertowError):
-            raise errors[0]
-        raise UndertowError("The data have no finite likelihood at the start. Start from other numbers.")
+@dataclass
+class _Race:
+    """The runs still in the race, all on one `track`: the whole `surface`, or a sample of it."""
+
+    surface: Surface
+    saved: Checkpoint | None
+    bar: "_Progress"
+    max_iter: int
+    tol: float
+    heat: int
+    finalists: int
+    runs: list[Run] = field(default_factory=list)
+    passes: int = 0
+
+    @property
+    def track(self) -> Surface:
+        return self.runs[0].surface
+
+    def run(self, track: Surface, starts: Iterable[Any]) -> None:
+        """If no start is valid, the first one's own error says why."""
+        runs: list[Run] = []
+        errors = []
+        for start in starts:
+            try:
+                runs += self._entered(track, start)
+            except TooLarge:
+                raise
+            except INVALID as error:
+                errors.append(error)
+            self.runs = runs or self.runs
+        if not runs:
+            if errors and isinstance(errors[0], UndertowError):
+                raise errors[0]
+            raise UndertowError("The data have no finite likelihood at the start. Start from other numbers.")
+        self._heats(self.heat)
+
+    def _entered(self, track: Surface, start: Any) -> list[Run]:
+        point = track.at(start)
+        return [Run(track, point, self.tol)] if point.objective > -math.inf else []
+
+    def resume(self, passes: int, points: Runs) -> None:
+        self.runs = [Run(self.surface, point, self.tol, history) for point, history in points]
+        self._heats(passes)
+
+    def challenge(self, vary: Callable[[Any], Iterable[Any]]) -> bool:
+        """Race variations of the best run against it. Returns whether one won."""
+        best = min(self.runs, key=Run.rank)
+        if not best.finished:
+            return False
+        for start in vary(best.point.parameters):
+            with suppress(*INVALID):
+                self.runs += self._entered(self.track, start)
+        self._heats(self.heat)
+        return min(self.runs, key=Run.rank).rank() < (best.rank()[0], best.rank()[1] - _DISTINCT)
+
+    def distinct(self) -> list[Any]:
+        """The parameters of the best few optima."""
+        kept: list[Run] = []
+        for run in sorted(self.runs, key=Run.rank):
+            if all(abs(run.point.objective - other.point.objective) > _DISTINCT for other in kept):
+                kept.append(run)
+        return [run.point.parameters for run in kept[: self.finalists]]
+
+    def _heats(self, passes: int) -> None:
+        """Only runs that are still climbing can be dropped, and only they count as finalists."""
+        self.passes = passes
+        while climbing := [
+            run for run in self.runs if not run.finished and len(run.history) <= self.max_iter
+        ]:
+            limit = self.max_iter if len(climbing) <= self.finalists else min(self.passes, self.max_iter)
+            for run in climbing:
+                while not run.finished and len(run.history) <= limit:
+                    run.advance()
+                    self.bar.show(self.runs)
+                    if self.saved is not None and self.saved.due():
+                        self.save()
+            ranked = sorted((run for run in climbing if not run.finished), key=Run.rank)
+            dropped = ranked[max(self.finalists, len(climbing) // 2) :]
+            self.runs, self.passes = [run for run in self.runs if run not in dropped], 2 * self.passes
+
+    def save(self) -> None:
+        if self.saved is not None and self.track is self.surface:
+            self.saved.write(self.passes, [(run.point, run.history) for run in self.runs])
 
 
 class _Progress:

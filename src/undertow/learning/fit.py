@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,9 @@ import numpy as np
 from undertow.arrays import Floats
 from undertow.learning.climb import Surface
 from undertow.learning.uncertainty import standard_errors
+
+
+INTERRUPTED = "interrupted; this is the best model so far"
 
 
 class Text(str):
@@ -43,6 +47,19 @@ class Fit:
         self.observations = surface.learner.observations
         self.candidates: Mapping[int, Fit] = {}
         self._surface, self._parameters = surface, parameters
+
+    @staticmethod
+    def best_of(fits: Mapping[int, "Fit"]) -> "Fit":
+        """Of fits by number of states, that with the lowest BIC. One that converged beats any that did not."""
+        best = copy(min(fits.values(), key=lambda fit: (not fit.converged, fit.bic)))
+        best.candidates = fits
+        if any(fit.interrupted for fit in fits.values()):
+            best.converged, best.stop_reason = False, INTERRUPTED
+        return best
+
+    @property
+    def interrupted(self) -> bool:
+        return self.stop_reason == INTERRUPTED
 
     @property
     def iterations(self) -> int:

@@ -22,6 +22,7 @@ class Learner(ABC, Generic[Parameters]):
     free_parameters: int  # for AIC and BIC
     observations: int  # for BIC: the rows that hold any data
     em_steps: float = 20  # with both methods, the passes of EM before quasi-Newton takes over: 0 to inf
+    complete_update = True  # False if `update` leaves some of the climb to quasi-Newton steps
 
     @abstractmethod
     def statistics(self, parameters: Parameters, shard: Any) -> tuple[float, Any]:
@@ -36,6 +37,10 @@ class Learner(ABC, Generic[Parameters]):
 
     def gradient(self, parameters: Parameters, statistics: Any) -> Floats | None:
         """That of the log-likelihood plus `log_prior`, with respect to `pack(parameters)`, if known."""
+        return None
+
+    def curvature(self, parameters: Parameters, statistics: Any) -> Floats | None:
+        """Roughly the information about each entry of the vector, if known. It sets the size of first steps."""
         return None
 
     @abstractmethod

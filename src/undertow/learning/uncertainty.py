@@ -9,6 +9,7 @@ from undertow import checks
 from undertow.arrays import Floats
 from undertow.errors import UndertowError
 from undertow.learning.climb import NOWHERE, Surface
+from undertow.learning.learner import Learner
 
 _STEP = 1e-4
 _FLAT = 1e-3  # a curvature at which a standard error spans thirty units of the vector
@@ -23,29 +24,33 @@ def standard_errors(surface: Surface, parameters: Any, log_likelihood: float) ->
     sizes = [np.size(value) for value in estimates.values()]
     size, remedy = len(vector), "Read .estimates instead."
     checks.fits_in_memory("Finding standard errors", size * (4 * size + 3 * sum(sizes)), remedy)
-    information, jacobian = np.zeros((size, size)), np.zeros((sum(sizes), size))
-    for at in range(size if surface.gradient(centre) is not None else 0):
-        ends = [surface.trial(_moved(vector, at, step), centre) for step in (-_STEP, _STEP)]
-        low, high = (None if end is NOWHERE else surface.gradient(end) for end in ends)
-        if low is not None and high is not None and np.isfinite(low - high).all():
-            information[at] = (low - high) / (2 * _STEP)
+    rough = learner.curvature(parameters, centre.statistics)
+    # Each entry is measured in what one row would tell of it, so that one step size suits them all.
+    units = np.ones(size) if rough is None else np.minimum(1, np.sqrt(max(learner.observations, 1) / rough))
+    information, (slopes, bends) = np.zeros((size, size)), np.zeros((2, sum(sizes), size))
+    middle = _flat(learner, parameters)
     for at in range(size):
-        below, above = (
-            np.concatenate([np.ravel(value) for value in learner.estimates(end).values()])
-            for end in (learner.unpack(_moved(vector, at, step), parameters) for step in (-_STEP, _STEP))
-        )
-        jacobian[:, at] = (above - below) / (2 * _STEP)
+        ends = [vector + step * units * (np.arange(size) == at) for step in (-_STEP, _STEP)]
+        points = [surface.trial(end, centre) for end in ends]
+        low, high = (None if point is NOWHERE else surface.gradient(point) for point in points)
+        if low is not None and high is not None and np.isfinite(low - high).all():
+            information[at] = (low - high) * units / (2 * _STEP)
+        below, above = (_flat(learner, learner.unpack(end, parameters)) - middle for end in ends)
+        slopes[:, at], bends[:, at] = (above - below) / (2 * _STEP), np.abs(above + below)
     curvatures, axes = np.linalg.eigh((information + information.T) / 2)
-    curved, effects = curvatures > _FLAT, (jacobian @ axes) ** 2
+    curved, effects = curvatures > _FLAT, (slopes @ axes) ** 2
     errors = np.sqrt(effects[:, curved] @ (1 / curvatures[curved]))
-    errors[effects[:, ~curved].sum(axis=1) > 1e-3 * effects.sum(axis=1)] = np.nan
-    parts = np.split(errors, np.cumsum(sizes)[:-1])
+    undecided = effects[:, ~curved].sum(axis=1) > 1e-3 * effects.sum(axis=1)
+    # On a bound the vector folds back, so that the estimate bends with it more than it slopes.
+    folded = bends.max(axis=1, initial=0) > 0.05 * _STEP * np.abs(slopes).max(
+        axis=1, initial=0
+    ) + 1e-14 * np.abs(middle)
+    errors[undecided | folded] = np.nan
+    parts = np.split(errors, np.cumsum(sizes, dtype=int))[:-1]
     return {
         name: part.reshape(np.shape(estimates[name])) for name, part in zip(estimates, parts, strict=True)
     }
 
 
-def _moved(vector: Floats, at: int, step: float) -> Floats:
-    moved = vector.copy()
-    moved[at] += step
-    return moved
+def _flat(learner: Learner[Any], parameters: Any) -> Floats:
+    return np.nan_to_num(np.concatenate([[], *map(np.ravel, learner.estimates(parameters).values())]))
