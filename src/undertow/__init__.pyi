@@ -1,3 +1,4 @@
+from . import matlab as matlab
 from .data import Sequences as Sequences
 from .discrete.dbn import DBN as DBN
 from .discrete.hmm import HMM as HMM
@@ -5,9 +6,16 @@ from .discrete.network import Node as Node
 from .discrete.unrolled import StaticNetwork as StaticNetwork
 from .distributions.base import Distribution as Distribution
 from .distributions.categorical import Categorical as Categorical
+from .distributions.gamma import Gamma as Gamma
 from .distributions.gaussian import Gaussian as Gaussian
 from .distributions.gaussian import MultivariateGaussian as MultivariateGaussian
+from .distributions.linear import Logit as Logit
+from .distributions.linear import Regression as Regression
+from .distributions.mixture import Mixture as Mixture
+from .distributions.negative_binomial import NegativeBinomial as NegativeBinomial
 from .distributions.poisson import Poisson as Poisson
+from .distributions.student import StudentT as StudentT
+from .distributions.von_mises import VonMises as VonMises
 from .errors import ImpossibleEvidence as ImpossibleEvidence
 from .errors import TooLarge as TooLarge
 from .errors import UndertowError as UndertowError

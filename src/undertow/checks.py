@@ -14,15 +14,15 @@ from undertow.errors import TooLarge, UndertowError
 SUM_TOLERANCE = 1e-6
 
 
-def numbers(name: str, value: Any) -> Floats:
-    """A finite, read-only, C-ordered float copy of an argument."""
+def numbers(name: str, value: Any, logs: bool = False) -> Floats:
+    """A finite, read-only, C-ordered float copy of an argument. `logs` may also be -inf."""
     try:
         if np.iscomplexobj(value):
             raise TypeError("they are complex")
         array = np.array(value, dtype=np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise UndertowError(f"{name} must be real numbers in rows of equal length ({error}).") from None
-    require(name, array, np.isfinite(array), "finite")
+    require(name, array, array < np.inf if logs else np.isfinite(array), "finite")
     array.flags.writeable = False
     return array
 
@@ -54,6 +54,14 @@ def count(name: str, value: Any, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise UndertowError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def names(what: str, value: Any) -> tuple[str, ...]:
+    """One name, or a list of them."""
+    listed = [value] if isinstance(value, str) else value
+    if not isinstance(listed, list | tuple) or not all(isinstance(name, str) for name in listed):
+        raise UndertowError(f"{what} must be a list of names, not {value!r}.")
+    return tuple(listed)
 
 
 def choice(name: str, value: Any, options: Collection[str]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from undertow import checks
 from undertow.data import Sequences
@@ -15,7 +15,10 @@ from undertow.discrete.network import Network, Node, parse_parent
 from undertow.discrete.planning.tree import METHODS, Cost, plan
 from undertow.discrete.sampling import sample
 from undertow.discrete.stream import Stream
+from undertow.distributions.constraints import Constraints
+from undertow.distributions.linear import Logit
 from undertow.errors import UndertowError
+from undertow.learning import Fit, Options, checked
 from undertow.results import Path, Posterior, Sample
 
 if TYPE_CHECKING:
@@ -37,6 +40,8 @@ class DBN(DiscreteModel):
                 raise UndertowError(f"A node's name must be text with no [t] suffix, not {name!r}.")
             if not isinstance(node, Node):
                 raise UndertowError(f"{name!r} must be a ut.Node(distribution, parents), not {node!r}.")
+            if isinstance(node.distribution, Logit):
+                raise UndertowError(f"{name!r} is a Logit, which serves only as the transition of an HMM.")
         self.nodes = MappingProxyType(dict(nodes))
         self._network = Network(nodes)
 
@@ -131,3 +136,47 @@ class DBN(DiscreteModel):
         return Stream(
             self, lag, self._chosen("nodes", nodes), tuple(self.nodes), self._chosen("soft", soft), method
         )
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        fixed: Any = (),
+        tied: Any = (),
+        pseudocounts: Any = None,
+        **options: Unpack[Options],
+    ) -> Fit:
+        """Climb from this model's numbers to the nearest maximum of the likelihood. Zeros in tables stay zero.
+
+        `fixed` names nodes or parameters to hold, as in "rain.initial" or "speed.sd", or maps names to masks of
+        entries. `tied` names parameters that all states share. `pseudocounts` are added to the counts of every
+        table, or of those it names.
+        """
+        from undertow.discrete.learning import dbn
+
+        return dbn.fit(self, data, Constraints(fixed, tied, pseudocounts), checked(options))
+
+    @staticmethod
+    def learn(
+        data: Any,
+        parents: Any,
+        *,
+        hidden: Any = None,
+        static: Any = (),
+        distributions: Any = None,
+        tied: Any = (),
+        pseudocounts: Any = None,
+        starts: int | None = None,
+        rng: Any = 0,
+        **options: Unpack[Options],
+    ) -> Fit:
+        """Search for the best network in which each node has the `parents` listed for it.
+
+        `hidden` gives the number of states, or the labels, of each node that has no column. `distributions`
+        gives childless nodes a kind, such as `ut.Poisson`; by default each gets one that suits its column.
+        `starts` is the number of starting points. The rest are as for `fit`.
+        """
+        from undertow.discrete.learning import dbn
+
+        limits = Constraints((), tied, pseudocounts)
+        return dbn.learn(data, parents, hidden, static, distributions, limits, starts, rng, checked(options))

@@ -16,11 +16,17 @@ from undertow.discrete.engine.tables import in_ring
 from undertow.discrete.kernels.ring import LOG
 from undertow.discrete.model import DiscreteModel
 from undertow.discrete.planning.template import Template
+from undertow.errors import UndertowError
 from undertow.results import Continuous, Discrete, Posterior
 
 
 def forecast(model: DiscreteModel, data: Any, steps: int, method: str) -> Posterior:
     network, steps = model._network, checks.count("steps", steps, 1)
+    for name in network.driven:
+        raise UndertowError(
+            f"{name!r} depends on inputs or on its own past, so it cannot be forecast. For the future states, add "
+            "rows that hold the inputs and leave the observations missing, and call filter."
+        )
     structure, discrete = network.structure, list(network.labels)
     continuous = [name for name in network.nodes if name not in network.labels]
     sequences, observations = model._observe(data)

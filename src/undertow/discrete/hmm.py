@@ -1,37 +1,44 @@
 """The hidden Markov model: a network with one hidden chain."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Unpack
+
+import numpy as np
 
 from undertow import checks
 from undertow.data import Sequences
 from undertow.discrete.engine.observations import Columns
 from undertow.discrete.forecast import forecast
 from undertow.discrete.model import DiscreteModel
-from undertow.discrete.network import Network, Node
+from undertow.discrete.network import Network, Node, parse_parent
 from undertow.discrete.sampling import sample
 from undertow.discrete.stream import Stream
 from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
+from undertow.distributions.constraints import Constraints
+from undertow.distributions.linear import Logit
 from undertow.errors import UndertowError
+from undertow.learning import Fit, Options, checked
 from undertow.results import Path, Posterior, Sample
 
-STATE, OBSERVATION = "state", "observation"
+STATE, OBSERVATION, TRANSITION = "state", "observation", "transition"
 _HIDDEN = (STATE,)
 
 
 class HMM(DiscreteModel):
     """A hidden chain of states, each of which emits one row.
 
-    `start` describes row 0, and `transition[i, j]` is the probability of moving from state i to state j.
-    `emission` is a distribution with one entry for each state, or a dict of them by column, which are
-    independent given the state. A tuple of names is the key of a vector. `labels` names the states.
+    `start` describes row 0, and `transition[i, j]` is the probability of moving from state i to state j; a
+    `Logit` in its place lets covariates move it. `emission` is a distribution with one entry for each state, or
+    a dict of them by column, which are independent given the state. A tuple of names is the key of a vector.
+    `labels` names the states.
     """
 
     def __init__(self, start: Any, transition: Any, emission: Any, labels: Any = None) -> None:
         self.start = checks.probabilities("start", start)
-        self.transition = checks.probabilities("transition", transition)
+        logit = transition if isinstance(transition, Logit) else None
+        self.transition: Any = logit or checks.probabilities("transition", transition)
         states = len(self.start)
         if self.start.ndim != 1 or self.transition.shape != (states, states):
             raise UndertowError(
@@ -40,11 +47,15 @@ class HMM(DiscreteModel):
             )
         named = isinstance(emission, Mapping)
         self.emission = MappingProxyType(dict(emission)) if named else emission
-        chain = Categorical(self.transition, labels)
+        chain = Categorical(np.full(logit.shape, 1 / states) if logit else self.transition, labels)
         self.labels = chain.labels
         nodes = {STATE: Node(chain, f"{STATE}[t-1]", initial=Categorical(self.start))}
+        if logit:
+            unmoved = Logit(np.zeros(states), 0 * logit.coefficients[0], logit.inputs)
+            nodes[TRANSITION] = Node(logit, [f"{STATE}[t-1]", STATE], initial=unmoved)
+        hidden = len(nodes)
         for key, law in (emission if named else {OBSERVATION: emission}).items():
-            if not isinstance(law, Distribution) or law.shape != (states,):
+            if not isinstance(law, Distribution) or isinstance(law, Logit) or law.shape != (states,):
                 found = f"has shape {law.shape}" if isinstance(law, Distribution) else f"is {law!r}"
                 raise UndertowError(
                     f"The emission of {key!r} must be a distribution with an entry for each of the {states} "
@@ -55,33 +66,43 @@ class HMM(DiscreteModel):
             if name in nodes:
                 raise UndertowError(f"The name {name!r} is taken. Rename that column.")
             nodes[name] = node
-        if len(nodes) == 1:
+        if len(nodes) == hidden:
             raise UndertowError("emission is empty. Give a distribution for at least one column.")
         self._network = Network(nodes)
-        self._emitted = tuple(nodes)[1:]
+        self._emitted = tuple(nodes)[hidden:]
 
-    def _columns(self, data: Sequences) -> Columns:
+    def _columns(self, data: Sequences, taken: Sequence[str] = ()) -> Columns:
+        """`taken` columns, like the inputs, are not emissions."""
         nodes = self._network.nodes
+        columns: dict[str, Sequence[Any]] = {TRANSITION: ()} if isinstance(self.transition, Logit) else {}
         if isinstance(self.emission, Distribution) and data.find(OBSERVATION) is None:
-            width = self.emission.dims or 1
-            if data.width != width:
-                have = f"{data.width}" + (f" ({', '.join(data.names)})" if data.names else "")
+            inputs = [
+                parse_parent(x)[0] for name in self._network.driven for x in nodes[name].distribution.inputs
+            ]
+            others = {data.find(name) for name in (*taken, *inputs)}
+            names = data.names and [name for name in data.names if name not in others]
+            width, found = (
+                self.emission.dims or 1,
+                data.width if names is None else sum(data.column_width(name) or 1 for name in names),
+            )
+            if found != width:
+                have = f"{found}" + (f" ({', '.join(names)})" if names else "")
                 raise UndertowError(
                     f"The emission takes {width} column(s), but the data have {have}. Pass only the model's "
                     'columns, or name them in the model, as in emission={"y": ...}.'
                 )
-            return {OBSERVATION: data.names or range(width)}
+            return columns | {OBSERVATION: names or range(width)}
         if data.names is not None:
-            return {
+            return columns | {
                 name: (name,) if name in data.names else nodes[name].columns or (name,)
                 for name in self._emitted
             }
-        columns, start = {}, 0
+        start = 0
         for name in self._emitted:
             columns[name] = range(start, start := start + (nodes[name].distribution.dims or 1))
         if data.width != start:
             raise UndertowError(
-                f"The model takes {start} column(s) ({', '.join(columns)}), but the data have {data.width}."
+                f"The model takes {start} column(s) ({', '.join(self._emitted)}), but the data have {data.width}."
             )
         return columns
 
@@ -114,4 +135,62 @@ class HMM(DiscreteModel):
 
     def stream(self, lag: int = 0) -> Stream:
         """An online filter; with `lag`, each row is answered that many rows later, with that much hindsight."""
-        return Stream(self, lag, _HIDDEN, self._emitted, (), "auto")
+        return Stream(self, lag, _HIDDEN, tuple(self._network.nodes)[1:], (), "auto")
+
+    def residuals(self, data: Any) -> Sample:
+        """Each numeric cell as a normal quantile of its forecast from the rows before (pseudo-residuals).
+
+        If the model is right, each column is independent standard normal; for counts, roughly so.
+        """
+        from undertow.discrete.residuals import residuals
+
+        return residuals(self, data)
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        fixed: Any = (),
+        tied: Any = (),
+        pseudocounts: Any = None,
+        start: str = "free",
+        known: str | None = None,
+        **options: Unpack[Options],
+    ) -> Fit:
+        """Climb from this model's numbers to the nearest maximum of the likelihood. Zeros in tables stay zero.
+
+        `fixed` names parameters to hold, or maps names to masks of entries. `tied` names those that all states
+        share. `pseudocounts` are added to the counts of every table, or of those it names. `start` may be
+        "stationary". `known` names a column that gives the state on some or all rows.
+        """
+        from undertow.discrete.learning import hmm
+
+        return hmm.fit(self, data, known, start, Constraints(fixed, tied, pseudocounts), checked(options))
+
+    @staticmethod
+    def learn(
+        data: Any,
+        states: Any = None,
+        *,
+        emission: Any = None,
+        covariates: Any = (),
+        tied: Any = (),
+        pseudocounts: Any = None,
+        start: str = "free",
+        known: str | None = None,
+        starts: int | None = None,
+        rng: Any = 0,
+        **options: Unpack[Options],
+    ) -> Fit:
+        """Search for the best model with this many `states`; given a range, the best by BIC.
+
+        `emission` is a kind of distribution, such as `ut.Poisson`, or a dict of them by column; by default each
+        column gets one that suits it. `covariates` names columns that move the transitions. `starts` is the
+        number of starting points. The rest are as for `fit`.
+        """
+        from undertow.discrete.learning import hmm
+
+        limits = Constraints((), tied, pseudocounts)
+        return hmm.learn(
+            data, states, emission, covariates, known, start, limits, starts, rng, checked(options)
+        )

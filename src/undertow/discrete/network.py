@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from undertow import checks
 from undertow.arrays import Bools, Ints
 from undertow.data import close_match
 from undertow.discrete.planning.template import Scope, Variable
@@ -39,15 +40,8 @@ def spell_parent(variable: Variable) -> str:
     return f"{name}[t-{lag}]" if lag else name
 
 
-def _names(what: str, value: Any) -> tuple[str, ...]:
-    names = [value] if isinstance(value, str) else value
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise UndertowError(f"{what} must be a list of names, not {value!r}.")
-    return tuple(names)
-
-
 def _parents(what: str, value: Any) -> tuple[str, ...]:
-    names = tuple(spell_parent(parse_parent(name)) for name in _names(what, value))
+    names = tuple(spell_parent(parse_parent(name)) for name in checks.names(what, value))
     if len(set(names)) < len(names) or len(names) > MAX_PARENTS:
         raise UndertowError(f"{what} must name at most {MAX_PARENTS} nodes, each once, but it is {names}.")
     return names
@@ -76,7 +70,7 @@ class Node(Frozen):
         self.parents = _parents("parents", parents)
         self.initial = tuple(initial) or None if isinstance(initial, list | tuple) else initial
         self.static = static
-        self.columns = None if columns is None else _names("columns", columns)
+        self.columns = None if columns is None else checks.names("columns", columns)
         self.initial_parents = (
             None if initial_parents is None else _parents("initial_parents", initial_parents)
         )
@@ -151,6 +145,7 @@ class Network:
             for name, node in nodes.items()
             if isinstance(node.distribution, Categorical)
         }
+        self.driven = [name for name, node in nodes.items() if node.distribution.predictors]
         self.laws: dict[Key, Distribution] = {}
         families = {name: self._families(name, node) for name, node in nodes.items()}
         lags = max(1, *(len(rows) - 1 for rows in families.values()))
@@ -220,7 +215,8 @@ class Network:
     def _family(self, key: Key, law: Distribution, parents: Scope) -> Family:
         name, main = key[0], self.nodes[key[0]].distribution
         what = f"The {'distribution' if key[1] == MAIN else 'initial distribution'} of {name!r}"
-        if isinstance(law, Categorical) != (name in self.labels) or law.dims != main.dims:
+        reads = {(each.dims, each.inputs, each.lags, isinstance(each, Categorical)) for each in (law, main)}
+        if len(reads) > 1:
             raise UndertowError(f"{what} must describe the same kind of value as its main one.")
         shape, expected = law.shape, tuple(len(self.labels[parent]) for parent, _ in parents)
         axes = [spell_parent(parent) for parent in parents]

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from undertow import checks
-from undertow.arrays import Ints
+from undertow.arrays import Floats, Ints
 from undertow.data import Index, as_sequences
-from undertow.discrete.kernels.simulate import simulate
+from undertow.discrete.kernels.simulate import add_lags, simulate
 from undertow.discrete.model import DiscreteModel
 from undertow.discrete.network import Network
 from undertow.errors import UndertowError
@@ -39,7 +39,13 @@ def sample(
 def _prior(
     network: Network, steps: int, draws: int, rng: np.random.Generator
 ) -> tuple[dict[str, Any], Index]:
-    width = sum(node.distribution.dims or 1 for node in network.nodes.values())
+    for name in network.driven:
+        if inputs := network.nodes[name].distribution.inputs:
+            raise UndertowError(
+                f"{name!r} depends on the inputs {', '.join(inputs)}, which the model does not describe, so it "
+                "cannot be simulated. sample(given=data) draws the states behind data that have those columns."
+            )
+    width = sum((node.distribution.dims or 1) + node.distribution.lags for node in network.nodes.values())
     checks.fits_in_memory(
         f"Simulating {steps * draws:,} rows", steps * draws * (width + 4), "Simulate fewer."
     )
@@ -54,9 +60,22 @@ def _prior(
         drawn = np.concatenate([law.sample(states, rng) for law, states, _ in parts])
         values[name] = np.empty_like(drawn)
         values[name][np.concatenate([rows for *_, rows in parts])] = drawn
+        if node.distribution.lags:
+            _autoregress(parts, steps, values[name])
         if node.columns is not None:
             values |= zip(node.columns, values.pop(name).reshape(len(index), -1).T, strict=True)
     return values, index
+
+
+def _autoregress(parts: list[tuple[Any, Ints, Ints]], steps: int, values: Floats) -> None:
+    """Each sequence starts from its first states' long-run level, or from zero if they have none."""
+    coefficients, levels = np.empty((len(values), parts[0][0].lags)), np.empty(len(values))
+    for law, states, rows in parts:
+        slopes = law.coefficients.reshape(law.states, -1)
+        left = 1 - slopes.sum(axis=1)
+        coefficients[rows] = slopes[states]
+        levels[rows] = (law.intercept.ravel() / np.where(left > 0, left, np.inf))[states]
+    add_lags(coefficients, levels, steps, values)
 
 
 def _discrete_nodes(network: Network, steps: int, rows: int, rng: np.random.Generator) -> dict[str, Ints]:

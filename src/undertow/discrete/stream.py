@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from undertow import checks
-from undertow.data import Index, as_sequences
+from undertow.data import Index
 from undertow.discrete.engine.answers import Answers
 from undertow.discrete.engine.call import Call, Start, Task
 from undertow.discrete.engine.lanes import Arrangement, Job
@@ -18,6 +18,7 @@ from undertow.discrete.kernels.layout import LENGTH, OWN_TO
 from undertow.discrete.kernels.ring import LOG, SUM
 from undertow.discrete.kernels.sweep import UNDERFLOW
 from undertow.discrete.model import DiscreteModel
+from undertow.discrete.network import parse_parent
 from undertow.distributions.base import Distribution
 from undertow.errors import UndertowError
 from undertow.results import Discrete, Posterior
@@ -63,7 +64,15 @@ class Stream:
         self._arguments = (model, lag, nodes, inputs, soft, method)
         self.rows, self.log_likelihood = 0, 0.0
         network, length = model._network, lag + 1
-        widths = {name: network.nodes[name].distribution.dims or 1 for name in inputs}
+        laws = {name: network.nodes[name].distribution for name in inputs}
+        widths = {name: (law.dims or 1) + law.predictors for name, law in laws.items()}
+        backs = [
+            [1, law.lags, *(parse_parent(x)[1] for x in law.inputs)]
+            for law in laws.values()
+            if law.predictors
+        ]
+        self._depth = max(map(max, backs), default=0)
+        self._recent: list[Any] = []  # the last `_depth` rows as given, for the laws that look back
         floats = length * (sum(widths.values()) + sum(len(network.labels[name]) for name in (*nodes, *soft)))
         checks.fits_in_memory(f"A stream with lag {lag:,}", floats, "Use a shorter lag.")
         # The window holds the rows that await an answer. One plan serves all, as any input may be missing.
@@ -104,13 +113,14 @@ class Stream:
         refused leaves the stream as it was.
         """
         at = min(self.rows, self.lag)
-        if not self._read_plain(row, at):
-            self._read_any(row, at)
+        recent = [*self._recent, dict(row.items()) if hasattr(row, "items") else row] if self._depth else []
+        if recent or not self._read_plain(row, at):
+            self._read_any(row, at, recent)
         age = min(self.rows - at, self._lags)
         if (term := self._smooth.run(at + 1, age)) == -math.inf:
             raise impossible_at(f"row {self.rows} of the stream")
         self.log_likelihood = self._settled + term
-        self.rows += 1
+        self.rows, self._recent = self.rows + 1, recent[-self._depth :]
         if at < self.lag:
             return None
         if self._settle:
@@ -159,7 +169,11 @@ class Stream:
             if type(value) is np.ndarray and value.dtype == np.float64 and value.shape == cells.shape[1:]:
                 plain = not np.isinf(value).any()
             else:
-                plain = isinstance(value, _NUMBERS) and cells.shape[1] == 1 and not (value > 1e300 or value < -1e300)
+                plain = (
+                    isinstance(value, _NUMBERS)
+                    and cells.shape[1] == 1
+                    and not (value > 1e300 or value < -1e300)
+                )
             if plain:
                 cells[at] = value
             return plain and not (strict and any(law.invalid(cells[at : at + 1]) for law in strict))
@@ -173,23 +187,23 @@ class Stream:
             return False
         return all(read(row.get(name), at) for name, read in self._readers.items())
 
-    def _read_any(self, row: Any, at: int) -> None:
-        """The same rules as for a table, applied to a table of one row."""
-        if row is None or (isinstance(row, Mapping) and not row):
+    def _read_any(self, row: Any, at: int, recent: list[Any]) -> None:
+        """The same rules as for a table, applied to a table of one row, or of the `recent` ones."""
+        if not recent and (row is None or (isinstance(row, Mapping) and not row)):
             found = Observations(_index(1))
         else:
             try:
-                found = self.model._observe(as_sequences(_table_of(row)))[1]
+                found = self.model._observe(_stacked(recent) if recent else _table_of(row))[1]
             except UndertowError as error:
                 raise UndertowError(f"Row {self.rows} of the stream: {error}") from None
-        if len(found.index) != 1:
+        if len(found.index) != (len(recent) or 1):
             raise UndertowError(f"update takes one row, not {len(found.index)}. Call it once for each.")
         for kind, blank in (("codes", -1), ("values", np.nan), ("soft", np.nan)):
             cells, given = getattr(self._window, kind), getattr(found, kind)
             if unplanned := given.keys() - cells.keys():
                 raise UndertowError(f"To give a stream soft evidence, open it with soft={sorted(unplanned)}.")
             for name in cells:
-                cells[name][at : at + 1] = given.get(name, blank)
+                cells[name][at : at + 1] = given[name][-1:] if name in given else blank
         if type(row) is dict and row.keys() <= self._readers.keys() and len(self._plain_names) < 256:
             self._plain_names.add(frozenset(row))
 
@@ -197,11 +211,11 @@ class Stream:
         return (
             Stream,
             self._arguments,
-            (self.rows, self.log_likelihood, self._settled, self._belief, self._columns),
+            (self.rows, self.log_likelihood, self._settled, self._belief, self._recent, self._columns),
         )
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.rows, self.log_likelihood, self._settled, self._belief[:], columns = state
+        self.rows, self.log_likelihood, self._settled, self._belief[:], self._recent, columns = state
         for column, saved in zip(self._columns, columns, strict=True):
             column[:] = saved
 
@@ -209,6 +223,15 @@ class Stream:
 @lru_cache(maxsize=64)
 def _index(rows: int) -> Index:
     return Index.of_lengths([rows])
+
+
+def _stacked(rows: list[Any]) -> Any:
+    names = {name: None for row in rows if isinstance(row, dict) for name in row}
+    if not names:
+        return [None if isinstance(row, dict) else row for row in rows]
+    if not all(row is None or isinstance(row, dict) for row in rows):
+        raise UndertowError("Give every row as a dict, as the earlier ones were.")
+    return {name: [(row or {}).get(name) for row in rows] for name in names}
 
 
 def _table_of(row: Any) -> Any:

@@ -4,10 +4,11 @@ Notation: S is the number of joint states of the parents, D the number of column
 the number of rows in a block. Blocks hold one row per *column*, so that arithmetic runs along whole vectors.
 """
 
+import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -19,13 +20,34 @@ from undertow.frozen import Frozen
 BLOCK_ALIGNMENT = 16
 
 
+Values = dict[str, Floats]  # by the name of a parameter
+# `settle(name, value, weight)` gives the nearest value that a fit's constraints and floors allow.
+Settle = Callable[[str, Floats, Floats], Floats]
+
+
 class Distribution(Frozen, ABC):
-    """One law for each joint state of a node's parents."""
+    """One law for each joint state of a node's parents.
+
+    A new one needs `domains` and `log_density`, which are enough for inference and for `fit`. Each other method
+    adds a verb, or speed.
+    """
+
+    inputs: tuple[str, ...] = ()  # other columns that it reads
+    lags = 0  # earlier rows of its own column that it reads
+    takes_vectors: ClassVar[bool] = False  # whether `learn` gives it all columns together
+    closed_form: ClassVar[bool] = False  # whether `update` gives the very maximum
 
     @property
-    @abstractmethod
+    def domains(self) -> Mapping[str, str]:
+        """The arguments that a fit estimates, each with its range: one of `parameters.DOMAINS`."""
+        return {}
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The parents' state counts: the leading axes of every parameter."""
+        for name in self.domains:
+            return np.shape(getattr(self, name))
+        raise self._lacks("be used", "domains or shape")
 
     @property
     def dims(self) -> int | None:
@@ -36,25 +58,99 @@ class Distribution(Frozen, ABC):
     def states(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def predictors(self) -> int:
+        """The rows of a block that follow the value's own."""
+        return self.lags + len(self.inputs)
+
     @abstractmethod
     def log_density(self, x: Floats) -> Floats:
         """The (S, n) log densities of a (D, n) block. Rows that are wholly missing may get any value."""
 
-    @abstractmethod
     def sample(self, states: Ints, rng: np.random.Generator) -> Any:
         """One draw for each entry of `states`, which numbers the parents' joint states."""
+        raise self._lacks("be simulated", "sample")
 
-    @abstractmethod
     def moments(self) -> tuple[Floats, Floats]:
         """The (S, D) means and (S, D, D) covariances, for forecasts."""
+        raise self._lacks("be forecast", "moments")
+
+    def cdf(self, x: Floats) -> Floats:
+        """For residuals: the chance of less than each value, plus half that of equal. (S, n), or (D, S, n)."""
+        raise self._lacks("give residuals", "cdf")
 
     def invalid(self, values: Floats) -> tuple[Bools, str] | None:
         """If some of the (rows, D) values can never occur: which, and what they should have been."""
         return None
 
+    @classmethod
+    def guess(cls, x: Floats, weights: Floats) -> Self:
+        """For `learn`: a rough law from a block without gaps, and positive weights of shape (*shape, n)."""
+        raise cls._lacks("be learned from data alone", "guess")
+
+    @classmethod
+    def of(cls, **options: Any) -> "Recipe":
+        """This kind of distribution for `learn`, with the options that its `guess` takes."""
+        return Recipe(cls, options)
+
     def statistics(self, x: Floats, weights: Floats) -> Floats:
-        """For learning: (S, Q) sums over a (D, n) block, none of it wholly missing, with (S, n) weights."""
-        raise UndertowError(f"{type(self).__name__} cannot be learned: it has no statistics method.")
+        """(S, Q) sums over a (D, n) block, none of it wholly missing, with (S, n) weights. The first is the weight.
+
+        By default the others are the slopes of the weighted log density, by central differences.
+        """
+        columns = [weights.sum(axis=1)]
+        for name, domain in self.domains.items():
+            value = np.asarray(getattr(self, name), np.float64)
+            if value.shape != self.shape:
+                raise self._lacks(f"fit {name}, which has several numbers for each state", "statistics")
+            scales = {"location": x.std() + 1e-6 * abs(value), "probability": value * (1 - value)}
+            step = 1e-5 * (1 + abs(value) if domain in ("real", "angle") else scales.get(domain, value))
+            with np.errstate(all="ignore"):
+                high, low = (self.replace(**{name: value + way}).log_density(x) for way in (step, -step))
+                rise = np.where(weights > 0, weights * (high - low), 0).sum(axis=1)
+            columns.append(rise / (np.ravel((value + step) - (value - step)) + 1e-300))
+        return np.array(columns).T
+
+    def slopes(self, totals: Floats) -> Values:
+        """The weighted log density's derivative by each parameter, from statistics as (Q, *shape)."""
+        if type(self).statistics is not Distribution.statistics:
+            raise self._lacks("give a gradient from statistics of its own", "slopes")
+        return dict(zip(self.domains, totals[1:], strict=True))
+
+    def update(self, totals: Floats, settle: Settle) -> Values:
+        """Better values of any of the parameters, from statistics as (Q, *shape). The gradient does the rest."""
+        return {}
+
+    @classmethod
+    def _lacks(cls, purpose: str, method: str) -> UndertowError:
+        return UndertowError(f"{cls.__name__} cannot {purpose}: define its {method}.")
+
+
+class Recipe(NamedTuple):
+    """A kind of distribution, whose numbers are still to be learned."""
+
+    kind: type[Distribution]
+    options: Mapping[str, Any]
+
+    def guess(self, x: Floats, weights: Floats) -> Distribution:
+        return self.kind.guess(x, weights, **self.options)
+
+
+def recipe_for(given: Any) -> Recipe:
+    """A class, or the result of its `of`."""
+    if isinstance(given, type) and issubclass(given, Distribution):
+        return Recipe(given, {})
+    if not isinstance(given, Recipe):
+        raise UndertowError(
+            f"learn takes a kind of distribution, such as ut.Poisson or ut.Mixture.of(count=3), not {given!r:.60}. "
+            "To start from numbers of your own, build a model and call its fit."
+        )
+    known = list(inspect.signature(given.kind.guess).parameters)[2:]
+    for name in given.options.keys() - known:
+        raise UndertowError(
+            f"{given.kind.__name__}.of has no option {name!r}; it has {', '.join(known) or 'none'}."
+        )
+    return given
 
 
 class Kernels(NamedTuple):
@@ -112,6 +208,16 @@ def same_shape(**parameters: Floats) -> list[Floats]:
         value if value.shape == shape else np.broadcast_to(np.broadcast_to(value, shape).copy(), shape)
         for value in parameters.values()
     ]
+
+
+def weighted_moments(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Each state's mean and variance of n values, under (*shape, n) weights. The variance is never zero."""
+    total = weights.sum(axis=-1)
+    mean = weights @ (x - x[0]) / total + x[0]
+    variance = np.vecdot(weights, (x - mean[..., None]) ** 2) / total
+    if not np.isfinite(variance).all():
+        raise UndertowError("The values are too large to square. Divide the column by a constant.")
+    return mean, np.where(variance > 0, variance, (1e-6 * x[0]) ** 2 or 1e-12)
 
 
 def state_labels(labels: Any, count: int) -> tuple[Hashable, ...]:

@@ -1,7 +1,7 @@
 """A discrete value with a table of probabilities."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -43,6 +43,11 @@ class Categorical(Distribution):
         codes = np.empty(len(states), dtype=np.int64)
         _draw_rows(self.cumulative, np.arange(self.states)[states], rng.random(len(states)), codes)
         return codes
+
+    @classmethod
+    def guess(cls, x: Floats, weights: Floats, labels: Any = None) -> Self:
+        """Even chances: a start's tables are counted from labels, which a block does not hold."""
+        return cls(np.full((*weights.shape[:-1], len(labels)), 1 / len(labels)), labels)
 
     def moments(self) -> tuple[Floats, Floats]:
         """Those of the position in `labels`."""

@@ -1,27 +1,36 @@
 """Normal laws, of one value or of a vector."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from undertow import checks
 from undertow.arrays import Floats, Ints
 from undertow.distributions import normal_kernels
-from undertow.distributions.base import CompiledDistribution, Kernels, same_shape
+from undertow.distributions.base import (
+    CompiledDistribution,
+    Kernels,
+    Settle,
+    Values,
+    same_shape,
+    weighted_moments,
+)
 from undertow.errors import UndertowError
 
 
 class Gaussian(CompiledDistribution):
     """One value, with a `mean` and a standard deviation `sd` for each state."""
 
+    closed_form = True
+
     def __init__(self, mean: Any, sd: Any) -> None:
         self.mean, self.sd = same_shape(mean=checks.numbers("mean", mean), sd=checks.numbers("sd", sd))
         checks.require("sd", self.sd, self.sd > 1e-300, "positive")
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.mean.shape)
+    def domains(self) -> dict[str, str]:
+        return {"mean": "location", "sd": "spread"}
 
     @cached_property
     def _kernels(self) -> Kernels:
@@ -36,12 +45,30 @@ class Gaussian(CompiledDistribution):
     def moments(self) -> tuple[Floats, Floats]:
         return self.mean.reshape(-1, 1), self.sd.reshape(-1, 1, 1) ** 2
 
+    def cdf(self, x: Floats) -> Floats:
+        return _marginal_cdf(self, x)[0]  # type: ignore[no-any-return]
+
+    @classmethod
+    def guess(cls, x: Floats, weights: Floats) -> Self:
+        mean, variance = weighted_moments(x[0], weights)
+        return cls(mean, np.sqrt(variance))
+
+    def update(self, totals: Floats, settle: Settle) -> Values:
+        mean, variance = _mean_and_variance(self.mean, self.sd * self.sd, totals, settle)
+        return {"mean": mean, "sd": settle("sd", np.sqrt(variance), totals[0])}
+
+    def slopes(self, totals: Floats) -> Values:
+        weight, first, second = totals
+        return {"mean": first / self.sd**2, "sd": (second / self.sd**2 - weight) / self.sd}
+
 
 class MultivariateGaussian(CompiledDistribution):
     """A vector, of which any part may be missing.
 
     `mean` has shape (..., D). `cov` has shape (..., D, D), or that of `mean` for variances alone.
     """
+
+    closed_form = takes_vectors = True
 
     def __init__(self, mean: Any, cov: Any) -> None:
         self.mean, self.cov = checks.numbers("mean", mean), checks.numbers("cov", cov)
@@ -65,6 +92,10 @@ class MultivariateGaussian(CompiledDistribution):
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.mean.shape[:-1])
+
+    @property
+    def domains(self) -> dict[str, str]:
+        return {"mean": "location", "cov": "covariance"}
 
     @property
     def dims(self) -> int:
@@ -103,3 +134,62 @@ class MultivariateGaussian(CompiledDistribution):
     def moments(self) -> tuple[Floats, Floats]:
         cov = self.cov[..., None] * np.eye(self.dims) if self.diagonal else self.cov
         return self.mean.reshape(-1, self.dims), cov.reshape(-1, self.dims, self.dims)
+
+    def cdf(self, x: Floats) -> Floats:
+        return _marginal_cdf(self, x)
+
+    @classmethod
+    def guess(cls, x: Floats, weights: Floats, diagonal: bool = False) -> Self:
+        mean, variance = np.moveaxis([weighted_moments(column, weights) for column in x], 0, -1)
+        if diagonal:
+            return cls(mean, variance)
+        checks.fits_in_memory("A full covariance", 20 * mean.size * len(x), "Use .of(diagonal=True).")
+        cov = np.empty((*mean.shape, len(x)))
+        for state in np.ndindex(mean.shape[:-1]):
+            centred = x - mean[state][:, None]
+            cov[state] = (centred * weights[state]) @ centred.T / weights[state].sum()
+        return cls(mean, np.where(np.eye(len(x), dtype=bool), variance[..., None], 0.98 * cov))
+
+    def _sums(self, totals: Floats) -> tuple[Floats, ...]:
+        """The weight, and the sums of deviations and of their products, with the states' axes first."""
+        sums = totals.transpose(*range(1, totals.ndim), 0)
+        if self.diagonal:
+            return sums[..., 0::3], sums[..., 1::3], sums[..., 2::3]
+        return sums[..., :1], sums[..., 1 : 1 + self.dims], sums[..., 1 + self.dims :].reshape(self.cov.shape)
+
+    def update(self, totals: Floats, settle: Settle) -> Values:
+        weight, first, second = sums = self._sums(totals)
+        if self.diagonal:
+            mean, variance = _mean_and_variance(self.mean, self.cov, sums, settle)
+            return {"mean": mean, "cov": settle("cov", variance, weight)}
+        shift = first / weight
+        mean = settle("mean", self.mean + shift, weight)
+        held = mean - self.mean - shift
+        cov = second / weight[..., None] + _outer(held) - _outer(shift)
+        return {"mean": mean, "cov": settle("cov", cov, totals[0])}
+
+    def slopes(self, totals: Floats) -> Values:
+        weight, first, second = self._sums(totals)
+        if self.diagonal:
+            return {"mean": first / self.cov, "cov": (second / self.cov - weight) / (2 * self.cov)}
+        precision = np.linalg.inv(self.cov)
+        excess = second - weight[..., None] * self.cov
+        return {"mean": (precision @ first[..., None])[..., 0], "cov": precision @ excess @ precision / 2}
+
+
+def _outer(vectors: Floats) -> Floats:
+    return vectors[..., None] * vectors[..., None, :]
+
+
+def _mean_and_variance(old: Floats, variance: Floats, sums: Any, settle: Settle) -> tuple[Floats, Floats]:
+    weight, first, second = sums
+    mean = settle("mean", old + first / weight, weight / variance)
+    shift = mean - old
+    return mean, np.abs((second - 2 * shift * first) / weight + shift * shift)
+
+
+def _marginal_cdf(law: CompiledDistribution, x: Floats) -> Floats:
+    from scipy.special import ndtr
+
+    mean, cov = law.moments()
+    return np.asarray(ndtr((x[:, None] - mean.T[..., None]) / np.sqrt(cov.diagonal(0, 1, 2)).T[..., None]))

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from undertow import checks
 from undertow.arrays import Bools, Floats, In2, Ints, Out2
 from undertow.compiled import simd
 from undertow.compiled.jit import kernel
-from undertow.distributions.base import CompiledDistribution, Kernels, same_shape
+from undertow.distributions.base import CompiledDistribution, Kernels, Settle, Values, same_shape
 
 _LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(2048)])
 
@@ -18,13 +18,15 @@ _LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(2048)])
 class Poisson(CompiledDistribution):
     """Counts with mean `rate`."""
 
+    closed_form = True
+
     def __init__(self, rate: Any) -> None:
         (self.rate,) = same_shape(rate=checks.numbers("rate", rate))
         checks.require("rate", self.rate, (self.rate >= 0) & (self.rate <= 1e18), "between 0 and 1e18")
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.rate.shape)
+    def domains(self) -> dict[str, str]:
+        return {"rate": "rate"}
 
     @cached_property
     def _rates(self) -> Floats:
@@ -42,6 +44,21 @@ class Poisson(CompiledDistribution):
 
     def moments(self) -> tuple[Floats, Floats]:
         return self._rates[:, None], self._rates[:, None, None]
+
+    def cdf(self, x: Floats) -> Floats:
+        from scipy.special import pdtr
+
+        return np.asarray(pdtr(x, self._rates[:, None]) - np.exp(self.log_density(x)) / 2)
+
+    @classmethod
+    def guess(cls, x: Floats, weights: Floats) -> Self:
+        return cls(weights @ np.abs(x[0]) / weights.sum(axis=-1))
+
+    def update(self, totals: Floats, settle: Settle) -> Values:
+        return {"rate": settle("rate", totals[1] / totals[0], totals[0])}
+
+    def slopes(self, totals: Floats) -> Values:
+        return {"rate": totals[1] / (self.rate + 1e-300) - totals[0]}
 
 
 def invalid_counts(values: Floats) -> tuple[Bools, str] | None:

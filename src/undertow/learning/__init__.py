@@ -4,9 +4,9 @@ A family subclasses `Learner` and calls `maximise`, which takes each start up th
 `climb`, sums statistics over `shards`, and returns a `Fit`.
 """
 
-from undertow.learning.driver import MAX_ITER, TOL, maximise
+from undertow.learning.driver import MAX_ITER, TOL, Options, checked, maximise
 from undertow.learning.fit import Fit
 from undertow.learning.learner import Learner
 from undertow.learning.shards import Executor, Threads
 
-__all__ = ["MAX_ITER", "TOL", "Executor", "Fit", "Learner", "Threads", "maximise"]
+__all__ = ["MAX_ITER", "TOL", "Executor", "Fit", "Learner", "Options", "Threads", "checked", "maximise"]

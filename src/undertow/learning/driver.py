@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -22,6 +22,22 @@ from undertow.learning.shards import Executor, Threads
 MAX_ITER, TOL = 2000, 1e-6
 _DISTINCT = 1e-3  # optima that differ by less are taken for the same
 _QUIET_SECONDS = 2.0  # before a progress bar appears
+
+
+class Options(TypedDict, total=False):
+    """The arguments of `maximise` that every `fit` and `learn` passes on from the user."""
+
+    max_iter: int
+    tol: float
+    checkpoint: Any
+    progress: bool | None
+
+
+def checked(options: Options) -> Options:
+    """Refuse a misspelt argument before any work is done."""
+    for name in options.keys() - Options.__optional_keys__:
+        raise TypeError(f"got an unexpected keyword argument {name!r}")
+    return options
 
 
 class Run:

@@ -12,7 +12,6 @@ from undertow.arrays import Floats
 from undertow.learning.climb import Surface
 from undertow.learning.uncertainty import standard_errors
 
-
 INTERRUPTED = "interrupted; this is the best model so far"
 
 

@@ -98,7 +98,10 @@ def _entry(tables: Tables, evidence: Evidence, term: Term, scope: Scope, linear:
         fields["tally"] = entry_of(blocks.tally) if learning else 0
     else:
         law, states = tables.laws[term.key], template.size(term.axes)
-        fields |= {"states": states, "dims": states if term.kind == "soft" else law.dims or 1}
+        fields |= {
+            "states": states,
+            "dims": states if term.kind == "soft" else (law.dims or 1) + law.predictors,
+        }
         fields["values"] = source("soft" if term.kind == "soft" else "values", name)
         if how != blocks.SET or term.axes != scope:
             entries = by_code(tables, np.arange(states).reshape(template.shape(term.axes)), term, scope, -1)

@@ -9,6 +9,7 @@ import numpy as np
 from undertow.arrays import Bools, Floats, Ints
 from undertow.data import Index, Sequences
 from undertow.discrete.engine.factors import Pattern
+from undertow.discrete.engine.predictors import with_predictors
 from undertow.discrete.network import Network, Structure, joint_states
 from undertow.errors import UndertowError
 
@@ -30,8 +31,10 @@ class Observations:
         self = cls(data.index)
         for name, names in columns.items():
             if name not in network.labels:
-                self.values[name] = values = data.numbers(names)
-                self._check_values(network, name, names, values)
+                law, values = network.nodes[name].distribution, data.numbers(names)
+                if names:  # a logit has only its inputs
+                    self._check_values(network, name, names, values)
+                self.values[name] = with_predictors(values, data, law.inputs, law.lags)
             elif data.names is not None and data.column_width(names[0]) not in (None, 1):
                 self.soft[name] = data.numbers(names)
                 self._check_soft(network, name, names)
@@ -87,7 +90,11 @@ class Observations:
         if draws == 1:
             return self
         _, rows = self.index.select(np.repeat(np.arange(self.index.count), draws))
-        copies = Observations(self.index.repeat(draws))
+        return self.take(self.index.repeat(draws), rows)
+
+    def take(self, index: Index, rows: Ints) -> "Observations":
+        """Some rows, as the sequences of `index`."""
+        copies = Observations(index)
         copies.codes = {name: codes[rows] for name, codes in self.codes.items()}
         copies.soft = {name: soft[rows] for name, soft in self.soft.items()}
         copies.values = {name: values[rows] for name, values in self.values.items()}

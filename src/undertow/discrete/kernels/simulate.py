@@ -1,6 +1,6 @@
-"""Draws the discrete nodes of a network, row by row, parents first."""
+"""The parts of a simulation that must go row by row."""
 
-from undertow.arrays import In1, In2, IntsIn1, IntsIn2, IntsOut2
+from undertow.arrays import In1, In2, IntsIn1, IntsIn2, IntsOut2, Out1
 from undertow.compiled.jit import kernel
 from undertow.distributions.categorical import draw
 
@@ -30,3 +30,13 @@ def simulate(
             for parent in range(families[family, 3], families[family, 4]):
                 at += codes[parents[parent, 0], row - parents[parent, 1]] * parents[parent, 2]
             codes[node, row] = draw(cumulative, at, families[family, 1], uniforms[i, node])
+
+
+@kernel
+def add_lags(coefficients: In2, levels: In1, steps: int, values: Out1) -> None:
+    """Turn each row's own part into an autoregression. A row's level stands for values before its sequence."""
+    for row in range(len(values)):
+        for lag in range(coefficients.shape[1]):
+            values[row] += coefficients[row, lag] * (
+                values[row - 1 - lag] if lag < row % steps else levels[row]
+            )

@@ -1,0 +1,119 @@
+"""`DBN.fit`, and `DBN.learn` for given arcs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from undertow import checks
+from undertow.data import as_sequences
+from undertow.discrete.dbn import DBN
+from undertow.discrete.learning.choices import first_law, flat_table, labels_of, suitable
+from undertow.discrete.learning.learner import Laws, NetworkLearner
+from undertow.discrete.learning.search import from_data, from_model
+from undertow.discrete.network import MAIN, Key, Node, parse_parent
+from undertow.distributions.base import Distribution, recipe_for, state_labels
+from undertow.distributions.categorical import Categorical
+from undertow.distributions.constraints import Constraints, Path
+from undertow.errors import UndertowError
+from undertow.learning import Fit, Options
+
+_MOST_LABELS = 200  # a parent with more distinct numbers than this is surely a measurement
+
+
+class DBNLearner(NetworkLearner):
+    def path(self, key: Key) -> Path:
+        name, row = key
+        several = len(self.template.nodes[name].initials) > 1
+        return (name,) if row == MAIN else (name, "initial", str(row))[: 2 + several]
+
+    def rebuilt(self, laws: Laws) -> DBN:
+        nodes = {}
+        for name, node in self.template.nodes.items():
+            initials = [laws[name, row] for row in range(len(node.initials))]
+            initial = initials[0] if isinstance(node.initial, Distribution) else initials
+            nodes[name] = node.replace(distribution=laws[name, MAIN], initial=initial)
+        return DBN(nodes)
+
+
+def fit(model: DBN, data: Any, constraints: Constraints, options: Options) -> Fit:
+    observations = model._observe(data)[1]
+    return from_model(DBNLearner(model, observations, constraints), observations, options)
+
+
+def learn(
+    data: Any,
+    parents: Any,
+    hidden: Any,
+    static: Any,
+    distributions: Any,
+    constraints: Constraints,
+    starts: Any,
+    rng: Any,
+    options: Options,
+) -> Fit:
+    data, static = as_sequences(data).in_steps(), checks.names("static", static)
+    arcs = {
+        name: checks.names(f"parents[{name!r}]", given)
+        for name, given in _by_node("parents", parents).items()
+    }
+    hidden, distributions = _by_node("hidden", hidden), _by_node("distributions", distributions)
+    sources = dict.fromkeys(parse_parent(parent)[0] for given in arcs.values() for parent in given)
+    arcs |= {name: () for name in sources if name not in arcs}
+    for what, names in (("hidden", hidden), ("static", static), ("distributions", distributions)):
+        for name in set(names) - set(arcs):
+            raise UndertowError(f"{what} names {name!r}, which is not among the nodes in parents.")
+    labels, recipes = {}, {}
+    for name in arcs:
+        if (name in hidden) == (data.find(name, list(arcs)) is not None):
+            raise UndertowError(
+                f"{name!r} is hidden, but the data have such a column. Drop the column, or take it out of hidden."
+                if name in hidden
+                else f"There is no column {name!r}. If it is hidden, give its states, as in hidden={{{name!r}: 2}}."
+            )
+        discrete = name in sources or name in static or name in hidden
+        recipes[name] = recipe = recipe_for(
+            distributions.get(name) or (Categorical if discrete else suitable(data, name))
+        )
+        if discrete and recipe.kind is not Categorical:
+            raise UndertowError(f"{name!r} is hidden, static or a parent, so it must be Categorical.")
+        if name in hidden:
+            labels[name] = _hidden_labels(name, hidden[name])
+        elif recipe.kind is Categorical:
+            labels[name] = recipe.options.get("labels") or labels_of(data, name)
+            if len(labels[name]) > _MOST_LABELS and name not in distributions and data.is_numeric(name):
+                raise UndertowError(
+                    f"{name!r} must be discrete, but it has {len(labels[name]):,} values. Put it into bins, or make "
+                    "it an input of a ut.Regression in place of a parent."
+                )
+
+    def law(name: str, axes: list[tuple[str, int]]) -> Distribution:
+        shape = tuple(len(labels[parent]) for parent, _ in axes)
+        return (
+            flat_table(shape, labels[name])
+            if name in labels
+            else first_law(recipes[name], data, [name], shape)
+        )
+
+    nodes = {}
+    for name, given in arcs.items():
+        axes = list(map(parse_parent, given))
+        present = [axis for axis in axes if not axis[1]]
+        nodes[name] = Node(
+            law(name, axes), given, law(name, present) if present != axes else None, name in static
+        )
+    template = DBN(nodes)
+    observations = template._observe(data)[1]
+    return from_data(
+        DBNLearner(template, observations, constraints), observations, recipes, starts, rng, options
+    )
+
+
+def _by_node(what: str, value: Any) -> Mapping[str, Any]:
+    if value is not None and not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
+        raise UndertowError(f"{what} must be a dict by node name, not {value!r}.")
+    return value or {}
+
+
+def _hidden_labels(name: str, states: Any) -> Any:
+    if isinstance(states, list | tuple) and states:
+        return state_labels(states, len(states))
+    return range(checks.count(f"hidden[{name!r}]", states, 1))

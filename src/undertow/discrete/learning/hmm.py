@@ -1,0 +1,205 @@
+"""`HMM.fit` and `HMM.learn`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path as FilePath
+from typing import Any
+
+import numpy as np
+
+from undertow import checks
+from undertow.arrays import Floats
+from undertow.data import Sequences, as_sequences
+from undertow.discrete.engine.observations import Observations
+from undertow.discrete.hmm import HMM, STATE, TRANSITION
+from undertow.discrete.learning.choices import first_law, flat_table, informative, labels_of, suitable
+from undertow.discrete.learning.learner import Laws, NetworkLearner, Totals
+from undertow.discrete.learning.search import from_data, from_model
+from undertow.discrete.network import MAIN, Key, parse_parent
+from undertow.distributions.base import Recipe, recipe_for
+from undertow.distributions.constraints import Constraints, Path
+from undertow.distributions.estimators import changed
+from undertow.distributions.gaussian import Gaussian, MultivariateGaussian
+from undertow.distributions.linear import Logit
+from undertow.errors import UndertowError
+from undertow.learning import Fit, Options
+
+_START, _CHAIN = (STATE, 0), (STATE, MAIN)
+
+
+class HMMLearner(NetworkLearner):
+    def path(self, key: Key) -> Path | None:
+        logit = isinstance(self.template.transition, Logit)
+        if key == _START:
+            return ("start",)
+        if key == _CHAIN or (logit and key[0] == TRANSITION):
+            return ("transition",) if key == ((TRANSITION, MAIN) if logit else _CHAIN) else None
+        return ("emission", key[0]) if isinstance(self.template.emission, Mapping) else ("emission",)
+
+    def rebuilt(self, laws: Laws) -> HMM:
+        old, emitted = self.template, [laws[name, MAIN] for name in self.template._emitted]
+        emission = (
+            dict(zip(old.emission, emitted, strict=True)) if isinstance(old.emission, Mapping) else emitted[0]
+        )
+        transition = laws[TRANSITION, MAIN] if isinstance(old.transition, Logit) else laws[_CHAIN].probs
+        return HMM(laws[_START].probs, transition, emission, old.labels)
+
+
+class StationaryLearner(HMMLearner):
+    """The start is the chain's stationary law. EM overlooks that tie, and the exact gradient makes up for it."""
+
+    def __init__(self, template: HMM, data: Observations, constraints: Constraints) -> None:
+        if isinstance(template.transition, Logit):
+            raise UndertowError(
+                'Transitions that follow covariates have no stationary law. Use start="free".'
+            )
+        super().__init__(template, data, constraints)
+        self.complete_update, self.em_steps = False, 20
+
+    def path(self, key: Key) -> Path | None:
+        return None if key == _START else super().path(key)
+
+    def completed(self, laws: Laws) -> Laws:
+        start = np.maximum(_fundamental(laws[_CHAIN].probs).sum(axis=0), 0)
+        return laws | {_START: changed(laws[_START], {"probs": start / start.sum()})}
+
+    def gradient(self, parameters: Laws, statistics: Totals) -> Floats:
+        start, chain = parameters[_START].probs, parameters[_CHAIN].probs
+        pull = _fundamental(chain) @ (statistics[_START] / (start + 1e-300))
+        counts = statistics.get(_CHAIN, 0) + start[:, None] * chain * pull
+        return super().gradient(parameters, statistics | {_CHAIN: counts})
+
+
+def _fundamental(chain: Floats) -> Floats:
+    """The inverse of I - A + 1, whose columns sum to the stationary law."""
+    try:
+        inverse = np.linalg.inv(np.eye(len(chain)) - chain + 1)
+        if np.abs(inverse).max() < 1e14:
+            return np.asarray(inverse, np.float64)
+    except np.linalg.LinAlgError:
+        pass
+    raise UndertowError('The chain has parts that never meet, so no single stationary law. Use start="free".')
+
+
+def _prepare(
+    model: HMM, data: Sequences, known: Any, start: str, constraints: Constraints
+) -> tuple[HMMLearner, Observations]:
+    columns = dict(model._columns(data, _known(data, known)))
+    if known is not None:
+        columns[STATE] = (known,)
+    observations = Observations.read(model._network, data, columns)
+    stationary = checks.choice("start", start, ("free", "stationary")) == "stationary"
+    return (StationaryLearner if stationary else HMMLearner)(model, observations, constraints), observations
+
+
+def _known(data: Sequences, known: Any) -> list[str]:
+    if known is not None and (not isinstance(known, str) or data.find(known) is None):
+        raise UndertowError(f"known must name a column of states, but the data have no column {known!r}.")
+    return [] if known is None else [known]
+
+
+def fit(model: HMM, data: Any, known: Any, start: str, constraints: Constraints, options: Options) -> Fit:
+    return from_model(*_prepare(model, as_sequences(data).in_steps(), known, start, constraints), options)
+
+
+def learn(
+    data: Any,
+    states: Any,
+    emission: Any,
+    covariates: Any,
+    known: Any,
+    start: str,
+    constraints: Constraints,
+    starts: Any,
+    rng: Any,
+    options: Options,
+) -> Fit:
+    data, covariates = as_sequences(data).in_steps(), checks.names("covariates", covariates)
+    recipes, bare = _emissions(data, emission, [*_known(data, known), *covariates])
+
+    def one(count: Any, checkpoint: Any) -> Fit:
+        chain = flat_table((len(labels := _labels(data, count, known)),), labels).probs
+        laws = {
+            key: first_law(recipe, data, columns, (len(labels),))
+            for key, (recipe, columns) in recipes.items()
+        }
+        transition: Any = chain
+        if covariates:
+            transition = first_law(logit := Recipe(Logit, {"inputs": covariates}), data, (), chain.shape)
+        template = HMM(chain[0], transition, next(iter(laws.values())) if bare else laws, labels)
+        by_node = dict(zip(template._emitted, (recipe for recipe, _ in recipes.values()), strict=True))
+        return from_data(
+            *_prepare(template, data, known, start, constraints),
+            by_node | ({TRANSITION: logit} if covariates else {}),
+            starts,
+            rng,
+            options | {"checkpoint": checkpoint},
+        )
+
+    path = options.get("checkpoint")
+    if not isinstance(states, range | list | tuple):
+        return one(states, path)
+    fits: dict[int, Fit] = {}
+    for count in sorted({checks.count("states", count, 1) for count in states}) or [
+        checks.count("states", states)
+    ]:
+        fits[count] = one(count, path and FilePath(path).with_stem(f"{FilePath(path).stem}-{count}"))
+        if fits[count].interrupted:
+            break
+    return Fit.best_of(fits)
+
+
+def _labels(data: Sequences, states: Any, known: Any) -> Sequence[Any]:
+    """Those in the column of known states, and then numbers for any further states."""
+    named = () if known is None else labels_of(data, known)
+    count = checks.count("states", len(named) if named and states is None else states, max(len(named), 1))
+    if count > len(data.index):
+        raise UndertowError(
+            f"There are more states ({count}) than rows ({len(data.index)}). Use fewer states."
+        )
+    if set(named) <= set(range(count)):
+        return range(count)
+    spare = (f"state {n}" if isinstance(named[0], str) else n for n in range(1, 2 * count + 1))
+    return [*named, *(label for label in spare if label not in named)][:count]
+
+
+def _emissions(
+    data: Sequences, emission: Any, taken: list[str]
+) -> tuple[dict[Any, tuple[Recipe, Sequence[Any]]], bool]:
+    """Each emission's recipe and columns, by its key in the model; and whether one law takes all the data."""
+    if isinstance(emission, Mapping):
+        found, start = {}, 0
+        for key, kind in emission.items():
+            columns: Sequence[Any] = checks.names("A key of emission", key)
+            if data.names is None:
+                columns = range(start, start := start + len(columns))
+            recipe = recipe_for(
+                kind or (suitable(data, columns[0]) if len(columns) == 1 else MultivariateGaussian)
+            )
+            found[key] = recipe, columns
+        return found, False
+    given = None if emission is None else recipe_for(emission)
+    inputs = checks.names("inputs", given.options.get("inputs", ())) if given else ()
+    taken = [data.find(parse_parent(name)[0]) or name for name in (*taken, *inputs)]
+    offered: list[Any] = (
+        list(range(data.width)) if data.names is None else [n for n in data.names if n not in taken]
+    )
+    usable = (
+        offered if data.names is None or len(offered) == 1 else [n for n in offered if informative(data, n)]
+    )
+    if not usable:
+        raise UndertowError(
+            "No column holds measurements or labels that vary. Name the columns in emission={...}."
+        )
+    kinds = {column: given or recipe_for(suitable(data, column)) for column in usable}
+    normal = [column for column, recipe in kinds.items() if recipe.kind is Gaussian and given is None]
+    if data.names is None and len(normal) < len(usable):
+        normal = []  # unnamed columns are read in order
+    joint = usable if given and given.kind.takes_vectors else normal if len(normal) > 1 else []
+    found = {}
+    for column, recipe in kinds.items():
+        if column not in joint:
+            found[str(column)] = recipe, [column]
+        elif column == joint[0]:
+            key = tuple(map(str, joint)) if len(joint) > 1 else str(column)
+            found[key] = given or recipe_for(MultivariateGaussian), joint
+    return found, len(found) == 1 and (data.names is None or len(offered) == 1)

@@ -1,0 +1,73 @@
+"""The two ways into the driver: from a model's own numbers, and from data alone."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from undertow import checks
+from undertow.data import Index
+from undertow.discrete.engine.observations import Observations
+from undertow.discrete.learning.learner import NetworkLearner
+from undertow.discrete.learning.starts import Starts
+from undertow.distributions.base import Recipe
+from undertow.errors import UndertowError
+from undertow.learning import Fit, Options, maximise
+
+_SAMPLE_ROWS = 50_000  # starts compete on about this many rows, if there are far more
+_STRETCH = 1000
+
+
+def from_model(learner: NetworkLearner, data: Observations, options: Options) -> Fit:
+    _require_data(learner)
+    return maximise(learner, [data], [learner.enter({})], **options)
+
+
+def from_data(
+    learner: NetworkLearner,
+    data: Observations,
+    recipes: Mapping[str, Recipe],
+    starts: Any,
+    rng: Any,
+    options: Options,
+) -> Fit:
+    _require_data(learner)
+    sample = _sample(data, max(_SAMPLE_ROWS, 50 * learner.free_parameters))
+    maker = Starts(learner, sample, recipes, checks.generator(rng))
+    if learner.symmetric:
+        learner.sortable = [name for name in maker.hidden if name not in data.codes]
+    if starts is None:  # small data have more false optima, and each start costs little
+        starts = int(np.clip(4e4 / len(sample.index), 8, 32)) if maker.hidden else 1
+    count = checks.count("starts", starts, 1)
+    return maximise(
+        learner,
+        [data],
+        maker.fresh(count),
+        sample=None if sample is data else [sample],
+        vary=(lambda laws: maker.varied(laws, count // 2)) if count > 1 and maker.hidden else None,
+        **options,
+    )
+
+
+def _require_data(learner: NetworkLearner) -> None:
+    if not learner.observations:
+        raise UndertowError("Every cell that the model reads is missing, so there is nothing to learn from.")
+
+
+def _sample(data: Observations, wanted: int) -> Observations:
+    """Stretches from all over the data, among them those with the most extreme values and the rarest labels."""
+    rows = len(data.index)
+    if rows < 1.5 * wanted:
+        return data
+    marks = list(np.linspace(0, rows - 1, wanted // _STRETCH, dtype=int))
+    for values in data.values.values():
+        for column in values.T[:8]:
+            marks += [(column == extreme.reduce(column)).argmax() for extreme in (np.fmin, np.fmax)]
+    for codes in data.codes.values():
+        counts = np.bincount(codes + 1)[1:]
+        marks += [(codes == code).argmax() for code in np.argsort(np.where(counts, counts, rows))[:4]]
+    firsts = np.unique(np.array(marks) // _STRETCH) * _STRETCH
+    chosen = (firsts[:, None] + np.arange(_STRETCH)).ravel()
+    chosen = chosen[chosen < rows]
+    begins = np.isin(chosen, data.index.offsets) | (np.diff(chosen, prepend=-2) > 1)
+    return data.take(Index(np.append(np.flatnonzero(begins), len(chosen))), chosen)

@@ -1,0 +1,239 @@
+"""How each kind of law is fitted: its `Parameter`s, and their update and gradient from its statistics."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from undertow import checks
+from undertow.arrays import Floats
+from undertow.distributions.base import Distribution, Values
+from undertow.distributions.categorical import Categorical
+from undertow.distributions.constraints import Constraints, Path
+from undertow.distributions.linear import Linear, Logit
+from undertow.distributions.mixture import Mixture
+from undertow.distributions.parameters import DOMAINS, Covariance, Parameter, Simplex
+from undertow.distributions.von_mises import wrapped
+from undertow.errors import UndertowError
+
+
+def estimator(
+    law: Distribution, path: Path, values: Any, constraints: Constraints, trace: float
+) -> "Estimator":
+    """`values` are some (rows, D) data of a continuous law, which set its scale."""
+    if isinstance(law, Categorical):
+        return TableEstimator(law.probs, "probs", path, constraints, trace)
+    if isinstance(law, Mixture):
+        return MixtureEstimator(law, path, values, constraints)
+    return (LinearEstimator if isinstance(law, Linear) else Estimator)(law, path, values, constraints)
+
+
+def changed(law: Any, values: Values) -> Any:
+    """A copy with other values. Undertow's own laws skip validation, which would cost more than a small E-step."""
+    if not type(law).__module__.startswith("undertow."):
+        return law.replace(**values)
+    copy = object.__new__(type(law))
+    copy.__dict__.update({name: value for name, value in law.__dict__.items() if name[0] != "_"}, **values)
+    return copy
+
+
+class Estimator:
+    """Fits a law through its `domains`. All lists run in the order of `parameters`."""
+
+    def __init__(self, law: Distribution, path: Path, values: Floats, constraints: Constraints) -> None:
+        if not law.domains:
+            raise UndertowError(
+                f'{type(law).__name__} cannot be fitted: name its parameters, as in domains = {{"rate": "positive"}}.'
+            )
+        self.paths = [(*path, name) for name in law.domains]
+        self._shape, scales = law.shape, self._scales(law, values)
+        self._named = {name: self._parameter(law, (*path, name), scales, constraints) for name in law.domains}
+        self.parameters: list[Parameter] = list(self._named.values())
+        # Whether `update` alone reaches the maximum under these constraints.
+        self.complete = law.closed_form and all(
+            (each.low is not None or not each.tied)
+            and (each.all_free or not each.size or each.domain == "covariance")
+            for each in self.parameters
+        )
+
+    def _scales(self, law: Distribution, values: Floats) -> dict[str, Any]:
+        unit, floor = np.array([_scale(column) for column in values.T]).T
+        return {"location": unit, "floor": floor} if law.dims else {"location": unit[0], "floor": floor[0]}
+
+    def _free(self, law: Distribution, path: Path, constraints: Constraints) -> Any:
+        return constraints.free(path, np.shape(getattr(law, path[-1])))
+
+    def _parameter(
+        self, law: Distribution, path: Path, scales: dict[str, Any], constraints: Constraints
+    ) -> Parameter:
+        domain = checks.choice(f"The domain of {path[-1]}", law.domains[path[-1]], DOMAINS)
+        start, lead = np.asarray(getattr(law, path[-1]), np.float64), len(self._shape)
+        free, tied = self._free(law, path, constraints), constraints.tied(path)
+        if tied and (free != free[(0,) * lead]).any():
+            raise UndertowError(f"{'.'.join(path)} is tied, so it must be fixed in all states or in none.")
+        if domain == "covariance" and start.ndim == lead + 2:
+            return Covariance(start, lead, free, tied, scales["location"], scales["floor"])
+        return Parameter(domain, start, lead, free, tied, scales.get(domain, 1.0), scales["floor"])
+
+    def values(self, law: Any) -> list[Floats]:
+        return [np.asarray(getattr(law, name), np.float64) for name in self._named]
+
+    def build(self, like: Any, values: Sequence[Floats]) -> Any:
+        return changed(like, dict(zip(self._named, values, strict=True)))
+
+    def enter(self, law: Any) -> Any:
+        """A start within the constraints."""
+        pairs = zip(self.parameters, self.values(law), strict=True)
+        return self.build(law, [each.settle(value, value, np.ones(self._shape)) for each, value in pairs])
+
+    def leave(self, law: Any) -> Any:
+        """The law as the user sees it."""
+        pairs = zip(self.parameters, self.values(law), strict=True)
+        return self.build(law, [wrapped(value) if each.domain == "angle" else value for each, value in pairs])
+
+    def update(self, law: Any, totals: Floats) -> Any:
+        def settle(name: str, value: Floats, weight: Floats) -> Floats:
+            return self._named[name].settle(getattr(law, name), value, weight)
+
+        return changed(law, law.update(totals.T.reshape(-1, *self._shape), settle))
+
+    def slopes(self, law: Any, totals: Floats) -> list[Floats]:
+        slopes = law.slopes(totals.T.reshape(-1, *self._shape))
+        return [slopes[name] for name in self._named]
+
+    def weights(self, law: Any, totals: Floats) -> list[Floats]:
+        """The evidence for each parameter in each state, in rows. That for a location grows with precision."""
+        weight, precision = totals[:, 0].reshape(self._shape), np.ones(self._shape)
+        for each, value in zip(self.parameters, self.values(law), strict=True):
+            if each.domain == "spread":
+                precision = (self.parameters[0].unit / value) ** 2
+            elif each.domain == "covariance":
+                variances = value.diagonal(0, -2, -1) if isinstance(each, Covariance) else value
+                precision = (self.parameters[0].unit ** 2 / variances).mean(axis=-1)
+        return [
+            weight * precision if p.domain in ("location", "coefficient") else weight for p in self.parameters
+        ]
+
+
+class LinearEstimator(Estimator):
+    """Works about the predictors' means, unless a constraint on the intercept pins it to zero."""
+
+    def __init__(self, law: Linear, path: Path, values: Floats, constraints: Constraints) -> None:
+        super().__init__(law, path, values, constraints)
+        intercept, coefficients = self.parameters[:2]
+        pinned = (intercept.tied and not coefficients.tied) or (
+            coefficients.free.any(axis=-1) > intercept.free
+        ).any()
+        present = values[~np.isnan(values[:, 0]), 1:]
+        self._centre = present.sum(axis=0) / max(len(present), 1) * (not pinned)
+
+    def _scales(self, law: Distribution, values: Floats) -> dict[str, Any]:
+        unit, floor = np.array([_scale(column) for column in values.T]).T
+        # Residuals can be far finer than the values.
+        return {"location": unit[0], "coefficient": unit[0] / unit[1:], "floor": 1e-4 * floor[0]}
+
+    def _free(self, law: Distribution, path: Path, constraints: Constraints) -> Any:
+        free = super()._free(law, path, constraints)
+        if isinstance(law, Logit):  # only differences count, so staying, or the first move allowed, is held
+            allowed = np.isfinite(law.intercept)
+            held = (allowed * (1 + np.eye(len(allowed)))).argmax(axis=1)
+            free[~allowed] = free[np.arange(len(allowed)), held] = False
+        return free
+
+    def enter(self, law: Any) -> Any:
+        law = super().enter(law)
+        return changed(
+            law,
+            {"intercept": law.intercept + law.coefficients @ self._centre, "centre": self._centre[:, None]},
+        )
+
+    def leave(self, law: Any) -> Any:
+        centred: Any = {"intercept": law.intercept - law.coefficients @ self._centre, "centre": 0.0}
+        return changed(law, centred)
+
+
+class TableEstimator(Estimator):
+    """Rows of probabilities under the attribute `name`. Their statistics are counts."""
+
+    def __init__(self, start: Floats, name: str, path: Path, constraints: Constraints, trace: float) -> None:
+        # An HMM's two tables are arguments in their own right.
+        self.paths = [path if path in (("start",), ("transition",)) else (*path, name)]
+        free, prior = (
+            read(self.paths[0], start.shape) for read in (constraints.free, constraints.pseudocounts)
+        )
+        self._table, self._name = Simplex(start, free, prior, trace), name
+        self.parameters, self._named, self.complete = [self._table], {name: self._table}, True
+
+    def enter(self, law: Any) -> Any:
+        return law
+
+    def update(self, law: Any, totals: Floats) -> Any:
+        return changed(law, {self._name: self._table.counted(getattr(law, self._name), totals)})
+
+    def slopes(self, law: Any, totals: Floats) -> list[Floats]:
+        return [totals]
+
+    def weights(self, law: Any, totals: Floats) -> list[Floats]:
+        return [totals.sum(axis=-1)]
+
+
+class MixtureEstimator(Estimator):
+    def __init__(self, law: Mixture, path: Path, values: Floats, constraints: Constraints) -> None:
+        self._shares = TableEstimator(law.weights, "weights", path, constraints, 1e-10)
+        self._inner = estimator(law.components, (*path, "components"), values, constraints, 0.0)
+        self.paths, self.complete = self._shares.paths + self._inner.paths, self._inner.complete
+        self.parameters = self._shares.parameters + self._inner.parameters
+
+    def values(self, law: Any) -> list[Floats]:
+        return [law.weights, *self._inner.values(law.components)]
+
+    def build(self, like: Any, values: Sequence[Floats]) -> Any:
+        return changed(
+            like, {"weights": values[0], "components": self._inner.build(like.components, values[1:])}
+        )
+
+    def enter(self, law: Any) -> Any:
+        return changed(law, {"components": self._inner.enter(law.components)})
+
+    def leave(self, law: Any) -> Any:
+        inner = self._inner.leave(law.components)
+        return changed(law, {"components": inner})
+
+    def update(self, law: Any, totals: Floats) -> Any:
+        counts, rest = _parted(law, totals)
+        return changed(
+            self._shares.update(law, counts), {"components": self._inner.update(law.components, rest)}
+        )
+
+    def slopes(self, law: Any, totals: Floats) -> list[Floats]:
+        counts, rest = _parted(law, totals)
+        return [counts, *self._inner.slopes(law.components, rest)]
+
+    def weights(self, law: Any, totals: Floats) -> list[Floats]:
+        counts, rest = _parted(law, totals)
+        return [counts.sum(axis=-1), *self._inner.weights(law.components, rest)]
+
+
+def _parted(law: Mixture, totals: Floats) -> tuple[Floats, Floats]:
+    totals = totals.reshape(law.weights.size, -1)
+    return totals[:, 0].reshape(law.weights.shape), totals[:, 1:]
+
+
+def _scale(column: Floats) -> tuple[float, float]:
+    """A column's spread, and the least spread of a state: finer than the gaps between neighbouring values.
+
+    Gaps, unlike the variance, take no notice of outliers or of how far apart the states lie.
+    """
+    values = column[~np.isnan(column)]
+    ordered = np.sort(values[:: len(values) // 1000 + 1])
+    if len(values) and ordered[0] == ordered[-1]:
+        ordered = np.unique(values)
+    gaps = ordered[1:] - ordered[:-1]
+    gaps = np.sort(gaps[gaps > 1e-14 * np.abs(ordered[1:])])
+    if not len(gaps):
+        size = float(np.abs(ordered).max(initial=0)) or 1.0
+        return size, 1e-6 * size
+    cut = len(ordered) // 6
+    return float(ordered[-1 - cut] - ordered[cut]) / 2 or float(gaps.sum()), 0.2 * float(
+        gaps[len(gaps) // 10]
+    )

@@ -1,0 +1,99 @@
+"""Positive amounts, which may be exactly zero."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from undertow import checks
+from undertow.arrays import Bools, Floats, Ints
+from undertow.distributions.base import Distribution, Settle, Values, same_shape, weighted_moments
+
+
+class Gamma(Distribution):
+    """A value that is 0 with probability `zero_mass`, and otherwise gamma with this `mean` and `sd`."""
+
+    def __init__(self, mean: Any, sd: Any, zero_mass: Any = None) -> None:
+        self.mean, self.sd, zero = same_shape(
+            mean=checks.numbers("mean", mean),
+            sd=checks.numbers("sd", sd),
+            zero_mass=checks.numbers("zero_mass", 0 if zero_mass is None else zero_mass),
+        )
+        self.zero_mass = None if zero_mass is None else zero
+        checks.require("mean", self.mean, self.mean > 0, "positive")
+        near = np.abs(np.log10(np.abs(self.sd) + 1e-300) - np.log10(self.mean)) < 100
+        checks.require("sd", self.sd, (self.sd > 0) & near, "positive, and within 1e100 times the mean")
+        checks.require("zero_mass", zero, (zero >= 0) & (zero <= 1), "a probability between 0 and 1")
+
+    @property
+    def domains(self) -> dict[str, str]:
+        zero = {} if self.zero_mass is None else {"zero_mass": "probability"}
+        return {"mean": "positive", "sd": "spread"} | zero
+
+    def _columns(self) -> tuple[Floats, Floats, Floats]:
+        """The shape, scale and mass at zero, each (S, 1)."""
+        mean, sd = self.mean.reshape(-1, 1), self.sd.reshape(-1, 1)
+        zero = 0 * mean if self.zero_mass is None else self.zero_mass.reshape(-1, 1)
+        return (mean / sd) ** 2, sd / mean * sd, zero
+
+    def invalid(self, values: Floats) -> tuple[Bools, str] | None:
+        if self.zero_mass is None:
+            return values <= 0, "a positive number (or zero_mass=, to allow 0)"
+        return values < 0, "a number, 0 or more"
+
+    def log_density(self, x: Floats) -> Floats:
+        from scipy.special import gammaln
+
+        shape, scale, zero = self._columns()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            constant = np.log1p(-zero) - gammaln(shape) - shape * np.log(scale)
+            return np.where(x == 0, np.log(zero), (shape - 1) * np.log(x) - x / scale + constant)
+
+    def cdf(self, x: Floats) -> Floats:
+        from scipy.special import gammainc
+
+        shape, scale, zero = self._columns()
+        return np.where(x == 0, zero / 2, zero + (1 - zero) * gammainc(shape, x / scale))
+
+    def sample(self, states: Ints, rng: np.random.Generator) -> Floats:
+        shape, scale, zero = (column[states, 0] for column in self._columns())
+        return np.where(rng.random(len(states)) < zero, 0.0, np.maximum(rng.gamma(shape, scale), 1e-300))
+
+    def moments(self) -> tuple[Floats, Floats]:
+        shape, scale, zero = self._columns()
+        mean = (1 - zero) * shape * scale
+        return mean, (mean * scale * (1 + zero * shape))[:, :, None]
+
+    @classmethod
+    def guess(cls, x: Floats, weights: Floats) -> Self:
+        positive = x[0] > 0
+        if not positive.any():
+            return cls(np.ones(weights.shape[:-1]), 1, 1)
+        mean, variance = weighted_moments(x[0, positive], weights[..., positive])
+        zero = None if positive.all() else weights @ ~positive / weights.sum(axis=-1)
+        return cls(mean, np.sqrt(variance), zero)
+
+    def statistics(self, x: Floats, weights: Floats) -> Floats:
+        positive = x[0] > 0
+        return weights @ np.array([positive, ~positive, x[0], np.log(np.where(positive, x[0], 1))]).T
+
+    def update(self, totals: Floats, settle: Settle) -> Values:
+        weight, zeros, first, logs = totals
+        mean = settle("mean", first / weight, weight)
+        gap = np.maximum(np.log(mean) - logs / weight + first / weight / mean - 1, 1e-14)
+        shape = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)  # Minka's, good to 1.5%
+        values = {"mean": mean, "sd": settle("sd", mean / np.sqrt(shape), weight)}
+        if self.zero_mass is not None:
+            share = (zeros + 1e-10) / (weight + zeros + 2e-10)  # a mass of exactly 0 or 1 could never move
+            values["zero_mass"] = settle("zero_mass", share, weight + zeros)
+        return values
+
+    def slopes(self, totals: Floats) -> Values:
+        from scipy.special import digamma
+
+        weight, zeros, first, logs = totals
+        shape, excess = (self.mean / self.sd) ** 2, first / self.mean - weight
+        by_log_shape = shape * (weight * (np.log(shape / self.mean) - digamma(shape)) + logs - excess)
+        slopes = {"mean": (shape * excess + 2 * by_log_shape) / self.mean, "sd": -2 * by_log_shape / self.sd}
+        if self.zero_mass is not None:
+            slopes["zero_mass"] = zeros / (self.zero_mass + 1e-300) - weight / (1 - self.zero_mass + 1e-300)
+        return slopes

@@ -1,0 +1,86 @@
+"""Counts that vary more than Poisson's."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from undertow import checks
+from undertow.arrays import Bools, Floats, Ints
+from undertow.distributions.base import Distribution, Settle, Values, same_shape, weighted_moments
+from undertow.distributions.poisson import invalid_counts
+
+
+class NegativeBinomial(Distribution):
+    """Counts with this `mean` and the variance `mean + mean**2 / size`."""
+
+    def __init__(self, mean: Any, size: Any) -> None:
+        self.mean, self.size = same_shape(
+            mean=checks.numbers("mean", mean), size=checks.numbers("size", size)
+        )
+        checks.require("mean", self.mean, (self.mean >= 0) & (self.mean <= 1e15), "between 0 and 1e15")
+        checks.require("size", self.size, (self.size > 0) & (self.size <= 1e8), "positive, and at most 1e8")
+
+    @property
+    def domains(self) -> dict[str, str]:
+        return {"mean": "rate", "size": "shape"}
+
+    def _columns(self) -> tuple[Floats, Floats]:
+        return self.mean.reshape(-1, 1), self.size.reshape(-1, 1)
+
+    def invalid(self, values: Floats) -> tuple[Bools, str] | None:
+        return invalid_counts(values)
+
+    def log_density(self, x: Floats) -> Floats:
+        from scipy.special import gammaln, xlogy
+
+        mean, size = self._columns()
+        constant, odds = -gammaln(size) - size * np.log1p(mean / size), mean / (mean + size)
+        return _by_count(x, lambda k: gammaln(k + size) - gammaln(k + 1) + xlogy(k, odds) + constant)
+
+    def cdf(self, x: Floats) -> Floats:
+        from scipy.special import betainc
+
+        mean, size = self._columns()
+        below: Floats = betainc(size, x + 1, size / (size + mean)) - np.exp(self.log_density(x)) / 2
+        return below
+
+    def sample(self, states: Ints, rng: np.random.Generator) -> Any:
+        mean, size = (column[states, 0] for column in self._columns())
+        return rng.poisson(np.minimum(rng.gamma(size, mean / size), 1e18))
+
+    def moments(self) -> tuple[Floats, Floats]:
+        mean, size = self._columns()
+        return mean, (mean + mean**2 / size)[:, :, None]
+
+    @classmethod
+    def guess(cls, x: Floats, weights: Floats) -> Self:
+        mean, variance = weighted_moments(np.abs(x[0]), weights)
+        return cls(mean, 1 / np.clip((variance - mean) / (mean**2 + 1e-12), 0.02, 20))
+
+    def statistics(self, x: Floats, weights: Floats) -> Floats:
+        from scipy.special import digamma
+
+        size = self.size.reshape(-1, 1)
+        rises = _by_count(x, lambda k: digamma(k + size) - digamma(size))
+        return np.array([weights.sum(axis=1), weights @ x[0], np.vecdot(weights, rises)]).T
+
+    def update(self, totals: Floats, settle: Settle) -> Values:
+        weight, first, _ = totals
+        return {"mean": settle("mean", first / weight, weight)}
+
+    def slopes(self, totals: Floats) -> Values:
+        weight, first, rises = totals
+        excess = (first - weight * self.mean) / (self.mean + self.size)
+        return {
+            "mean": excess * self.size / (self.mean + 1e-300),
+            "size": rises - weight * np.log1p(self.mean / self.size) - excess,
+        }
+
+
+def _by_count(x: Floats, function: Callable[[Floats], Floats]) -> Floats:
+    """`function` of a block, worked out once for each count if that is less work."""
+    counts = np.fmax(x[0], 0)
+    if (most := counts.max(initial=0)) >= len(counts):
+        return function(counts)
+    return function(np.arange(most + 1)).take(counts.astype(np.int64), axis=1)

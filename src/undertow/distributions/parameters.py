@@ -1,0 +1,268 @@
+"""One array of a law during a fit: which entries are free, their bounds, and their place in the vector."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from undertow.arrays import Bools, Floats, Ints
+from undertow.errors import UndertowError
+
+_NEGLIGIBLE = 1e-100  # a weight that tells nothing about a state
+_LARGEST_SHAPE = 1e6  # past this, differences of log-gamma lose their digits
+Map = Callable[[Any], Any]
+
+
+class Domain(NamedTuple):
+    """A map from values to unconstrained numbers, its inverse, and the inverse's derivative at a value."""
+
+    forward: Map
+    backward: Map
+    stretch: Map
+    information: float = 1.0  # roughly what one row tells about the unconstrained number
+
+
+# Square roots make a bound into an ordinary point, which a step can reach, where logs would put it at infinity.
+_SAME = Domain(lambda v: v, lambda u: u, lambda v: 1.0)
+_LOG = Domain(lambda v: np.log(np.maximum(v, 1e-300)), np.exp, lambda v: v)
+DOMAINS = {
+    "real": _SAME,
+    "location": _SAME,  # in the data's units
+    "coefficient": _SAME,  # in the data's units for each unit of a predictor
+    "angle": _SAME,
+    "positive": _LOG,
+    "spread": _LOG._replace(information=2.0),  # in the data's units, with a floor
+    "covariance": _LOG._replace(information=0.5),  # the square of a spread
+    "concentration": _LOG._replace(information=0.3),  # one over the square of a spread
+    "rate": Domain(np.sqrt, np.square, lambda v: 2 * np.sqrt(v), 4.0),
+    "probability": Domain(
+        lambda v: np.arcsin(np.sqrt(v)), lambda u: np.sin(u) ** 2, lambda v: 2 * np.sqrt(v * (1 - v)), 4.0
+    ),
+    "shape": Domain(  # positive, with a simpler law at infinity
+        lambda v: np.sqrt(np.maximum(1 / v - 1 / _LARGEST_SHAPE, 0)),
+        lambda u: 1 / (u * u + 1 / _LARGEST_SHAPE),
+        lambda v: -2 * v * v * np.sqrt(np.maximum(1 / v - 1 / _LARGEST_SHAPE, 0)),
+    ),
+}
+
+
+class Parameter:
+    """An array whose first `lead` axes run over states. `tied` means that all states share one value.
+
+    `unit` is a large change in it. `floor` is the least spread, for the domains that have one.
+    """
+
+    def __init__(
+        self,
+        domain: str,
+        start: Floats,
+        lead: int,
+        free: Bools,
+        tied: bool,
+        unit: Any = 1.0,
+        floor: Any = None,
+    ) -> None:
+        self.domain, self.lead, self.tied, self.unit = domain, lead, tied, unit
+        self.free, self.all_free = free, bool(free.all())
+        self.low = self.high = None
+        if domain == "concentration":
+            self.high = np.maximum(floor**-2.0, start.max())
+        elif domain in ("spread", "covariance"):
+            self.low = np.minimum(floor ** (1 + (domain == "covariance")), self._least(start))
+
+    def _least(self, start: Floats) -> Any:
+        return start.min(axis=self._states)
+
+    @property
+    def _states(self) -> tuple[int, ...]:
+        return tuple(range(self.lead))
+
+    @cached_property
+    def _entries(self) -> Ints:
+        """The flat positions that the vector holds."""
+        return np.flatnonzero(self.free[(0,) * self.lead] if self.tied else self.free)
+
+    @property
+    def size(self) -> int:
+        """Its length in the vector."""
+        return len(self._entries)
+
+    @property
+    def count(self) -> int:
+        """Its degrees of freedom."""
+        return self.size
+
+    def settle(self, old: Floats, new: Floats, weight: Floats) -> Floats:
+        """The allowed value nearest to `new`, given each state's `weight` of evidence for it."""
+        if weight.ndim < old.ndim:
+            weight = weight.reshape(weight.shape + (1,) * (old.ndim - weight.ndim))
+        informed = weight > _NEGLIGIBLE
+        if self.tied:
+            power, total = 1 + (self.domain == "spread"), weight.sum(axis=self._states)
+            pooled = np.where(informed, weight * new**power, 0).sum(axis=self._states) / total
+            new, informed = pooled ** (1 / power), total > _NEGLIGIBLE
+        return self._bounded(np.where(informed if self.all_free else informed & self.free, new, old))
+
+    def _bounded(self, value: Floats) -> Floats:
+        if self.low is not None:
+            return np.maximum(value, self.low)  # type: ignore[no-any-return]
+        return value if self.high is None else np.minimum(value, self.high)
+
+    def _at_bound(self, value: Floats) -> Any:
+        if self.low is not None:
+            return self.free & (value <= self.low * (1 + 1e-9))
+        return self.high is not None and self.free & (value >= self.high * (1 - 1e-9))
+
+    def collapsed(self, value: Floats) -> bool:
+        """Whether a state has shrunk onto a few values. A direction that is flat in all states is the data's."""
+        flat = self._at_bound(value)
+        if flat is False or not flat.any():
+            return False
+        return flat.ndim == self.lead or bool(np.ptp(flat.sum(axis=-1)))
+
+    def pack(self, value: Floats) -> Floats:
+        return np.take(DOMAINS[self.domain].forward(value / self.unit), self._entries)
+
+    def unpack(self, vector: Floats, like: Floats) -> Floats:
+        value = DOMAINS[self.domain].backward(self._spread_out(vector)) * self.unit
+        return self._bounded(value if self.all_free else np.where(self.free, value, like))
+
+    def _spread_out(self, vector: Floats) -> Floats:
+        if self.all_free and not self.tied:
+            return vector.reshape(self.free.shape)
+        full = np.zeros(self.free.shape[self.lead * self.tied :])
+        full.flat[self._entries] = vector
+        return full + np.zeros(self.free.shape)
+
+    def _collected(self, terms: Floats) -> Floats:
+        return np.take(terms.sum(axis=self._states) if self.tied else terms, self._entries)
+
+    def gradient(self, value: Floats, slope: Floats) -> Floats:
+        """With respect to the vector, from the `slope` with respect to the value."""
+        pull = slope * DOMAINS[self.domain].stretch(value / self.unit) * self.unit
+        gradient = self._collected(pull)
+        if (
+            flat := self._at_bound(value)
+        ) is not False and flat.any():  # a push against a bound moves nothing
+            gradient[(self._collected(flat) > 0) & ((gradient < 0) == (self.high is None))] = 0
+        return gradient
+
+    def curvature(self, weight: Floats) -> Floats:
+        """Roughly the information in states with these weights."""
+        weight = weight.reshape(weight.shape + (1,) * (self.free.ndim - weight.ndim))
+        return self._collected(weight * self.free) * DOMAINS[self.domain].information + 1
+
+
+class Covariance(Parameter):
+    """Full matrices. The vector holds Cholesky factors in the data's units, with logs on the diagonal."""
+
+    def __init__(
+        self, start: Floats, lead: int, free: Bools, tied: bool, unit: Floats, floor: Floats
+    ) -> None:
+        if (free != free[..., :1, :1]).any():
+            raise UndertowError(
+                "Single entries of a full cov cannot be fixed. Fix all of a state's, or none."
+            )
+        super().__init__("covariance", start, lead, free & np.tri(len(unit), dtype=bool), tied, unit, floor)
+        self._moves, self._eye = free[..., :1, :1], np.eye(len(unit), dtype=bool)
+
+    def _least(self, start: Floats) -> Any:
+        return (1 / np.linalg.inv(start).diagonal(0, -2, -1)).min(axis=self._states)
+
+    def settle(self, old: Floats, new: Floats, weight: Floats) -> Floats:
+        weight = weight[..., None, None]
+        informed = weight > _NEGLIGIBLE
+        if self.tied and informed.any():
+            new, informed = (
+                np.where(informed, weight * new, 0).sum(axis=self._states) / weight.sum(),
+                np.True_,
+            )
+        return self._bounded(np.where(informed & self._moves, new, old))
+
+    def _floors(self, value: Floats) -> Floats:
+        """The least variance in each column. The second bound keeps the matrix invertible in floats."""
+        return np.maximum(self.low, 1e-13 * value.diagonal(0, -2, -1))  # type: ignore[arg-type]
+
+    def _spectrum(self, value: Floats) -> tuple[Floats, Floats]:
+        """Variances along the principal axes, in units of the floors; and those axes in the data's units."""
+        root = np.sqrt(self._floors(value))[..., None]
+        variances, axes = np.linalg.eigh(value / root / root.swapaxes(-1, -2))
+        return variances, axes * root
+
+    def _bounded(self, value: Floats) -> Floats:
+        try:
+            np.linalg.cholesky(value - self._eye * self._floors(value)[..., None])
+            return value
+        except np.linalg.LinAlgError:
+            variances, axes = self._spectrum(value)
+            raised = value + (axes * np.maximum(1 - variances, 0)[..., None, :]) @ axes.swapaxes(-1, -2)
+            return np.where(self._moves, (raised + raised.swapaxes(-1, -2)) / 2, value)
+
+    def _at_bound(self, value: Floats) -> Any:
+        return self._moves[..., 0] & (self._spectrum(value)[0] < 1.01)
+
+    def pack(self, value: Floats) -> Floats:
+        root = np.linalg.cholesky(value) / self.unit[:, None]
+        return np.take(np.log(root, out=root, where=self._eye), self._entries)
+
+    def unpack(self, vector: Floats, like: Floats) -> Floats:
+        root = self._spread_out(vector)
+        root = np.where(self._eye, np.exp(root), root) * self.unit[:, None]
+        return self._bounded(np.where(self._moves, root @ root.swapaxes(-1, -2), like))
+
+    def gradient(self, value: Floats, slope: Floats) -> Floats:
+        root = np.linalg.cholesky(value)
+        return self._collected(2 * slope @ root * np.where(self._eye, root, self.unit[:, None]))
+
+    def curvature(self, weight: Floats) -> Floats:
+        return 3 * super().curvature(weight)
+
+
+class Simplex(Parameter):
+    """Rows of probabilities, whose free entries share what the fixed ones leave. Zeros are fixed.
+
+    The vector holds square roots. `trace` is a count too small to matter, which keeps a free entry from
+    reaching zero, where EM would trap it.
+    """
+
+    def __init__(self, start: Floats, free: Bools, pseudocounts: Any, trace: float) -> None:
+        free = free & (start > 0)
+        free &= free.sum(axis=-1, keepdims=True) > 1
+        super().__init__("rate", start, start.ndim - 1, free, False)
+        self.pseudocounts = None if pseudocounts is None else pseudocounts * free
+        self._added = trace if self.pseudocounts is None else trace + self.pseudocounts
+        self._trace = trace
+        self._left = None if self.all_free else (start * free).sum(axis=-1, keepdims=True)
+
+    @property
+    def count(self) -> int:
+        return self.size - int(self.free.any(axis=-1).sum())
+
+    def _shared(self, shares: Floats, like: Floats) -> Floats:
+        if self._left is None:
+            return np.asarray(shares / np.add.reduce(shares, axis=-1, keepdims=True))
+        shares = shares * self.free
+        return np.where(self.free, shares / shares.sum(axis=-1, keepdims=True) * self._left, like)
+
+    def counted(self, old: Floats, counts: Floats) -> Floats:
+        """The best rows for these counts. Without a trace, a row that has no counts stays as it was."""
+        rows = self._shared(counts + self._added, old)
+        return rows if self._trace else np.where(np.isnan(rows), old, rows)
+
+    def log_prior(self, value: Floats) -> float:
+        if self.pseudocounts is None:
+            return 0.0
+        return float(np.vdot(self.pseudocounts, np.log(np.where(self.pseudocounts > 0, value, 1))))
+
+    def pack(self, value: Floats) -> Floats:
+        return np.sqrt(value.take(self._entries))
+
+    def unpack(self, vector: Floats, like: Floats) -> Floats:
+        return self._shared(self._spread_out(vector * vector + 1e-30), like)
+
+    def gradient(self, value: Floats, slope: Floats) -> Floats:
+        """`slope` is the counts."""
+        counts = (slope if self.pseudocounts is None else slope + self.pseudocounts) * self.free
+        expected = value * counts.sum(axis=-1, keepdims=True) / (1 if self._left is None else self._left)
+        return self._collected(2 * (counts - expected) / np.sqrt(value + 1e-300))

@@ -1,0 +1,89 @@
+"""Values with heavy tails."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from undertow import checks
+from undertow.arrays import Floats, Ints
+from undertow.distributions.base import Distribution, Settle, Values, same_shape, weighted_moments
+
+
+class StudentT(Distribution):
+    """`mean + scale * t`, where t has Student's distribution with `df` degrees of freedom."""
+
+    def __init__(self, mean: Any, scale: Any, df: Any) -> None:
+        self.mean, self.scale, self.df = same_shape(
+            mean=checks.numbers("mean", mean),
+            scale=checks.numbers("scale", scale),
+            df=checks.numbers("df", df),
+        )
+        checks.require("scale", self.scale, self.scale > 1e-300, "positive")
+        checks.require("df", self.df, (self.df > 0) & (self.df <= 1e8), "positive, and at most 1e8")
+
+    @property
+    def domains(self) -> dict[str, str]:
+        return {"mean": "location", "scale": "spread", "df": "shape"}
+
+    def _standard(self, x: Floats) -> tuple[Floats, Floats]:
+        """The (S, n) values of t, and the (S, 1) degrees of freedom."""
+        return (x - self.mean.reshape(-1, 1)) / self.scale.reshape(-1, 1), self.df.reshape(-1, 1)
+
+    def log_density(self, x: Floats) -> Floats:
+        from scipy.special import poch
+
+        t, df = self._standard(x)
+        constant = np.log(poch(df / 2, 0.5) / np.sqrt(np.pi * df) / self.scale.reshape(-1, 1))
+        density: Floats = constant - (df + 1) / 2 * np.log1p(t * t / df)
+        return density
+
+    def cdf(self, x: Floats) -> Floats:
+        from scipy.special import stdtr
+
+        t, df = self._standard(x)
+        return np.asarray(stdtr(df, t))
+
+    def sample(self, states: Ints, rng: np.random.Generator) -> Floats:
+        return self.mean.ravel()[states] + self.scale.ravel()[states] * rng.standard_t(
+            self.df.ravel()[states]
+        )
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """The variance is infinite if `df` is 2 or less."""
+        with np.errstate(divide="ignore"):
+            variance = self.scale**2 * self.df / np.maximum(self.df - 2, 0)
+        return self.mean.reshape(-1, 1), variance.reshape(-1, 1, 1)
+
+    @classmethod
+    def guess(cls, x: Floats, weights: Floats) -> Self:
+        mean, variance = weighted_moments(x[0], weights)
+        return cls(mean, 0.8 * np.sqrt(variance), 6)
+
+    def statistics(self, x: Floats, weights: Floats) -> Floats:
+        t, df = self._standard(x)
+        squares = t * t / df
+        trust = weights * (1 + 1 / df) / (1 + squares)  # the expected precision of each row, weighted
+        sums = (
+            np.vecdot(trust, t),
+            np.vecdot(trust, squares) * df[:, 0],
+            np.vecdot(weights, np.log1p(squares)),
+        )
+        return np.array([weights.sum(axis=1), trust.sum(axis=1), *sums]).T
+
+    def update(self, totals: Floats, settle: Settle) -> Values:
+        weight, trust, first, second, _ = totals
+        mean = settle("mean", self.mean + self.scale * first / trust, trust / self.scale**2)
+        shift = (mean - self.mean) / self.scale
+        squares = np.abs(second - shift * (2 * first - shift * trust))
+        return {"mean": mean, "scale": settle("scale", self.scale * np.sqrt(squares / weight), weight)}
+
+    def slopes(self, totals: Floats) -> Values:
+        from scipy.special import digamma
+
+        weight, _, first, second, logs = totals
+        rise = digamma((self.df + 1) / 2) - digamma(self.df / 2)
+        return {
+            "mean": first / self.scale,
+            "scale": (second - weight) / self.scale,
+            "df": (weight * rise - logs + (second - weight) / self.df) / 2,
+        }

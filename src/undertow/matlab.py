@@ -1,0 +1,190 @@
+"""MATLAB's five HMM functions, with its conventions, over `HMM`.
+
+States and symbols count from 1, unless `statenames` or `symbols` name them. There is no start vector: the chain
+sits in state 1 before the first emission. So each sequence is given a row 0, in that state, with nothing seen.
+"""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from undertow import checks
+from undertow.arrays import Floats, In2, Out2
+from undertow.compiled.jit import kernel
+from undertow.data import Index, Sequences, as_sequences
+from undertow.data.columns import Coded
+from undertow.discrete.hmm import HMM, OBSERVATION
+from undertow.distributions.base import state_labels
+from undertow.distributions.categorical import Categorical
+from undertow.distributions.constraints import Constraints
+from undertow.errors import UndertowError
+
+__all__ = ["hmmdecode", "hmmestimate", "hmmgenerate", "hmmtrain", "hmmviterbi"]
+
+
+def hmmgenerate(
+    length: int, trans: Any, emis: Any, *, symbols: Any = None, statenames: Any = None, rng: Any = None
+) -> tuple[Any, Any]:
+    """A random `seq` and the `states` that emitted it."""
+    drawn = _model(trans, emis, symbols, statenames).sample(checks.count("length", length) + 1, rng=rng)
+    return drawn[OBSERVATION][1:], drawn.states[1:]
+
+
+def hmmdecode(
+    seq: Any, trans: Any, emis: Any, *, symbols: Any = None
+) -> tuple[Floats, float, Floats, Floats, Floats]:
+    """`pstates` (states by length) and `logpseq`; then the scaled `forward` and `backward`, and the scale `s`.
+
+    The last three have a first column for step 0.
+    """
+    model = _model(trans, emis, symbols)
+    data = _with_step_zero(_one(seq), model.emission.labels)
+    posterior, forward = model.smooth(data), model.filter(data).probs
+    codes = data.codes(0, model.emission.labels)[1:]
+    emitted = np.where(codes[:, None] < 0, 1, model.emission.probs.T[codes])
+    scale = np.append(1, np.vecdot(forward[:-1] @ model.transition, emitted))
+    backward, steps = np.ones_like(forward), emitted / scale[1:, None]
+    _look_back(model.transition, steps, backward)
+    return posterior.probs[1:].T, posterior.log_likelihood, forward.T, backward.T, scale
+
+
+@kernel
+def _look_back(transition: In2, emitted: In2, backward: Out2) -> None:
+    """The engine's backward pass has no value for a state that is ruled out, and MATLAB's has."""
+    for step in range(len(emitted) - 1, -1, -1):
+        for i in range(len(transition)):
+            total = 0.0
+            for j in range(len(transition)):
+                total += transition[i, j] * emitted[step, j] * backward[step + 1, j]
+            backward[step, i] = total
+
+
+def hmmviterbi(seq: Any, trans: Any, emis: Any, *, symbols: Any = None, statenames: Any = None) -> Any:
+    """The most likely `states`."""
+    model = _model(trans, emis, symbols, statenames)
+    return model.decode(_with_step_zero(_one(seq), model.emission.labels)).states[1:]
+
+
+def hmmestimate(
+    seq: Any,
+    states: Any,
+    *,
+    symbols: Any = None,
+    statenames: Any = None,
+    pseudotransitions: Any = None,
+    pseudoemissions: Any = None,
+) -> tuple[Floats, Floats]:
+    """`trans` and `emis` by counting. A state that is never left, or never entered, gets a row of zeros."""
+    data, path = _one(seq), _one(states)
+    if len(data.index) != len(path.index):
+        raise UndertowError(f"seq has {len(data.index)} steps but states has {len(path.index)}.")
+    symbols = _names(symbols, _largest(data, pseudoemissions) if symbols is None else len(symbols))
+    statenames = _names(
+        statenames, _largest(path, pseudotransitions) if statenames is None else len(statenames)
+    )
+    codes = path.codes(0, statenames), data.codes(0, symbols)
+    return _counted(*codes, data.index, (len(statenames), len(symbols)), pseudotransitions, pseudoemissions)
+
+
+def hmmtrain(
+    seqs: Any,
+    trans: Any,
+    emis: Any,
+    *,
+    algorithm: str = "BaumWelch",
+    symbols: Any = None,
+    tolerance: float = 1e-4,
+    maxiterations: int = 100,
+    verbose: bool = False,
+    pseudotransitions: Any = None,
+    pseudoemissions: Any = None,
+) -> tuple[Floats, Floats]:
+    """`trans` and `emis` from first guesses. `seqs` is one sequence, a list of them, or a matrix with one a row.
+
+    `tolerance` bounds the last gain in log-likelihood; Viterbi training ends when its paths stop changing.
+    """
+    model, limit = _model(trans, emis, symbols), checks.count("maxiterations", maxiterations)
+    listed = list(seqs) if isinstance(seqs, np.ndarray) and seqs.ndim == 2 else seqs
+    nested = isinstance(listed, list | tuple) and len(listed) and np.ndim(listed[0])
+    data = as_sequences([np.asarray(each) for each in listed]) if nested else _one(seqs)
+    data = _with_step_zero(data, model.emission.labels)
+    if (
+        checks.choice("algorithm", str(algorithm).lower().replace("-", ""), ("baumwelch", "viterbi"))
+        == "baumwelch"
+    ):
+        given = {"transition": pseudotransitions, "emission": pseudoemissions}
+        fit = model.fit(data, pseudocounts=given, tol=tolerance, max_iter=limit)
+        model, history, converged = fit.model, list(fit.history), fit.converged
+    else:
+        model, history, converged = _train_on_paths(model, data, limit, pseudotransitions, pseudoemissions)
+    for iteration, value in enumerate(history if verbose else ()):
+        print(f"Iteration {iteration}: {value:.6f}")
+    if not converged:
+        warnings.warn(f"hmmtrain did not converge in {limit} iterations. Raise maxiterations.", stacklevel=2)
+    return model.transition.copy(), model.emission.probs.copy()
+
+
+def _train_on_paths(
+    model: HMM, data: Sequences, limit: int, *pseudocounts: Any
+) -> tuple[HMM, list[float], bool]:
+    history, before, codes = [], None, data.codes(0, model.emission.labels)
+    for _ in range(limit):
+        path = model.decode(data)
+        history.append(path.log_probability)
+        if np.array_equal(before, before := path.codes["state"]):  # type: ignore[arg-type]
+            return model, history, True
+        counted = _counted(before, codes, data.index, model.emission.probs.shape, *pseudocounts)
+        tables = zip(counted, (model.transition, model.emission.probs), strict=True)
+        trans, emis = (np.where(new.any(axis=1, keepdims=True), new, old) for new, old in tables)
+        model = _model(trans, emis, model.emission.labels)
+    return model, history, False
+
+
+def _counted(
+    states: Any, symbols: Any, index: Index, shape: tuple[int, ...], transitions: Any, emissions: Any
+) -> tuple[Floats, Floats]:
+    def table(name: str, rows: Any, columns: Any, width: int, pseudocounts: Any) -> Floats:
+        checks.fits_in_memory(f"A table of {shape[0]:,} by {width:,}", 3 * shape[0] * width, "Renumber them.")
+        cells = (rows * width + columns)[(rows >= 0) & (columns >= 0)]
+        counts = np.bincount(cells, minlength=shape[0] * width).reshape(-1, width)
+        added = Constraints(pseudocounts={name: pseudocounts}).pseudocounts((name,), counts.shape)
+        totals = counts + (0.0 if added is None else added)
+        return np.asarray(totals / np.maximum(totals.sum(axis=1, keepdims=True), 1e-300))
+
+    moves = states[:-1][index.inside()], states[1:][index.inside()]
+    return table("transitions", *moves, shape[0], transitions), table(
+        "emissions", states, symbols, shape[1], emissions
+    )
+
+
+def _model(trans: Any, emis: Any, symbols: Any, statenames: Any = None) -> HMM:
+    trans, emis = checks.probabilities("trans", trans), checks.probabilities("emis", emis)
+    emission = Categorical(emis, _names(symbols, emis.shape[-1]))
+    return HMM(np.eye(1, len(trans))[0], trans, emission, _names(statenames, len(trans)))
+
+
+def _names(given: Any, count: int) -> tuple[Any, ...]:
+    return state_labels(
+        range(1, count + 1) if given is None else list(given) if isinstance(given, str) else given, count
+    )
+
+
+def _largest(data: Sequences, pseudocounts: Any) -> int:
+    """The number of states or symbols: the largest seen, or more if the pseudocounts have more columns."""
+    seen = np.fmax.reduce(data.numbers(), axis=None, initial=1)
+    checks.fits_in_memory(f"Numbering up to {seen:g}", 20 * seen, "Renumber them from 1, or name them.")
+    return max([int(seen), *np.shape(pseudocounts)[-1:]])
+
+
+def _one(seq: Any) -> Sequences:
+    row_vector = isinstance(seq, np.ndarray) and seq.shape[:-1] == (1,)
+    data = as_sequences(list(seq) if isinstance(seq, str) else seq[0] if row_vector else seq)
+    if data.index.count != 1 or data.width != 1:
+        raise UndertowError("Give one sequence, as a flat list or array.")
+    return data
+
+
+def _with_step_zero(data: Sequences, symbols: Any) -> Sequences:
+    codes = np.insert(data.codes(0, symbols), data.index.offsets[:-1], -1)
+    return Sequences.of_columns(Index.of_lengths(data.index.lengths + 1), {None: Coded(codes, symbols)})
