@@ -46,7 +46,7 @@ class HMM(DiscreteModel):
                 f"{self.transition.shape}."
             )
         named = isinstance(emission, Mapping)
-        self.emission = MappingProxyType(dict(emission)) if named else emission
+        self.emission: Any = MappingProxyType(dict(emission)) if named else emission
         chain = Categorical(np.full(logit.shape, 1 / states) if logit else self.transition, labels)
         self.labels = chain.labels
         nodes = {STATE: Node(chain, f"{STATE}[t-1]", initial=Categorical(self.start))}

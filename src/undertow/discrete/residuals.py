@@ -36,7 +36,7 @@ def residuals(model: HMM, data: Any) -> Sample:
             with np.errstate(all="ignore"):
                 below = (node.distribution.cdf(x) * ahead.T).sum(axis=-2)
             found[name][block] = ndtri(np.clip(below, 1e-16, 1 - 1e-16)).T.reshape(len(block), -1)
-    columns = {}
+    columns: dict[str, Any] = {}
     for name, node in nodes.items():
         if node.columns is not None:
             columns |= dict(zip(node.columns, found[name].T, strict=True))

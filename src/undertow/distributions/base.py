@@ -46,7 +46,7 @@ class Distribution(Frozen, ABC):
     def shape(self) -> tuple[int, ...]:
         """The parents' state counts: the leading axes of every parameter."""
         for name in self.domains:
-            return np.shape(getattr(self, name))
+            return tuple(np.shape(getattr(self, name)))
         raise self._lacks("be used", "domains or shape")
 
     @property

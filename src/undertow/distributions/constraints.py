@@ -17,7 +17,7 @@ class Constraints:
     """A name picks every parameter with that run of words in its path: "speed", "mean" or "speed.mean"."""
 
     def __init__(self, fixed: Any = (), tied: Any = (), pseudocounts: Any = None) -> None:
-        self._everywhere = None if isinstance(pseudocounts, Mapping) else pseudocounts
+        self._everywhere: Any = None if isinstance(pseudocounts, Mapping) else pseudocounts
         self._given: dict[str, Mapping[Any, Any]] = {
             "fixed": fixed if isinstance(fixed, Mapping) else _each("fixed", fixed),
             "tied": _each("tied", tied),

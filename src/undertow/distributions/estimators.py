@@ -25,7 +25,9 @@ def estimator(
         return TableEstimator(law.probs, "probs", path, constraints, trace)
     if isinstance(law, Mixture):
         return MixtureEstimator(law, path, values, constraints)
-    return (LinearEstimator if isinstance(law, Linear) else Estimator)(law, path, values, constraints)
+    if isinstance(law, Linear):
+        return LinearEstimator(law, path, values, constraints)
+    return Estimator(law, path, values, constraints)
 
 
 def changed(law: Any, values: Values) -> Any:
@@ -158,9 +160,8 @@ class TableEstimator(Estimator):
     def __init__(self, start: Floats, name: str, path: Path, constraints: Constraints, trace: float) -> None:
         # An HMM's two tables are arguments in their own right.
         self.paths = [path if path in (("start",), ("transition",)) else (*path, name)]
-        free, prior = (
-            read(self.paths[0], start.shape) for read in (constraints.free, constraints.pseudocounts)
-        )
+        free = constraints.free(self.paths[0], start.shape)
+        prior = constraints.pseudocounts(self.paths[0], start.shape)
         self._table, self._name = Simplex(start, free, prior, trace), name
         self.parameters, self._named, self.complete = [self._table], {name: self._table}, True
 

@@ -140,7 +140,7 @@ class MultivariateGaussian(CompiledDistribution):
 
     @classmethod
     def guess(cls, x: Floats, weights: Floats, diagonal: bool = False) -> Self:
-        mean, variance = np.moveaxis([weighted_moments(column, weights) for column in x], 0, -1)
+        mean, variance = np.stack([np.array(weighted_moments(column, weights)) for column in x], axis=-1)
         if diagonal:
             return cls(mean, variance)
         checks.fits_in_memory("A full covariance", 20 * mean.size * len(x), "Use .of(diagonal=True).")

@@ -83,4 +83,4 @@ def _by_count(x: Floats, function: Callable[[Floats], Floats]) -> Floats:
     counts = np.fmax(x[0], 0)
     if (most := counts.max(initial=0)) >= len(counts):
         return function(counts)
-    return function(np.arange(most + 1)).take(counts.astype(np.int64), axis=1)
+    return np.asarray(function(np.arange(most + 1)).take(counts.astype(np.int64), axis=1))

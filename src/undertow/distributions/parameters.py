@@ -172,11 +172,11 @@ class Covariance(Parameter):
 
     def settle(self, old: Floats, new: Floats, weight: Floats) -> Floats:
         weight = weight[..., None, None]
-        informed = weight > _NEGLIGIBLE
+        informed: Any = weight > _NEGLIGIBLE
         if self.tied and informed.any():
             new, informed = (
                 np.where(informed, weight * new, 0).sum(axis=self._states) / weight.sum(),
-                np.True_,
+                True,
             )
         return self._bounded(np.where(informed & self._moves, new, old))
 

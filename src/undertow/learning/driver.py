@@ -183,7 +183,7 @@ class _Race:
 
     def _heats(self, passes: int) -> None:
         """Only runs that are still climbing can be dropped, and only they count as finalists."""
-        self.passes = passes
+        self.passes, dropped = passes, list[Run]()
         while climbing := [
             run for run in self.runs if not run.finished and len(run.history) <= self.max_iter
         ]:
@@ -195,8 +195,10 @@ class _Race:
                     if self.saved is not None and self.saved.due():
                         self.save()
             ranked = sorted((run for run in climbing if not run.finished), key=Run.rank)
-            dropped = ranked[max(self.finalists, len(climbing) // 2) :]
+            dropped[:0] = ranked[max(self.finalists, len(climbing) // 2) :]
             self.runs, self.passes = [run for run in self.runs if run not in dropped], 2 * self.passes
+            if dropped and all(run.flaw() for run in self.runs):  # a run on its way to a flaw looks good
+                self.runs, dropped = self.runs + dropped[: self.finalists], dropped[self.finalists :]
 
     def save(self) -> None:
         if self.saved is not None and self.track is self.surface:

@@ -53,4 +53,6 @@ def standard_errors(surface: Surface, parameters: Any, log_likelihood: float) ->
 
 
 def _flat(learner: Learner[Any], parameters: Any) -> Floats:
-    return np.nan_to_num(np.concatenate([[], *map(np.ravel, learner.estimates(parameters).values())]))
+    return np.asarray(
+        np.nan_to_num(np.concatenate([[], *map(np.ravel, learner.estimates(parameters).values())]))
+    )

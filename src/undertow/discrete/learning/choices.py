@@ -85,7 +85,7 @@ def first_law(
             raise UndertowError(f"A Categorical reads one column, not {tuple(columns)}. Give each its own.")
         return flat_table(shape, recipe.options.get("labels") or labels_of(data, columns[0]))
     values = data.numbers(columns)
-    for at in np.flatnonzero(np.isnan(np.fmax.reduce(values))):
+    for at in np.flatnonzero(np.isnan(np.fmax.reduce(values))).tolist():
         raise UndertowError(
             f"Column {columns[min(at, len(columns) - 1)]!r} has no values to learn from. Leave it out."
         )

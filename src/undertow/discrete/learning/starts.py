@@ -5,6 +5,7 @@ starts come from clusters of several kinds. Later ones redraw the best fit's sta
 and split another.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -126,7 +127,7 @@ class Starts:
                 if size <= _SYMBOL_FEATURES
                 else self.rng.standard_normal((_SYMBOL_FEATURES, size))
             )
-            return _standard(table.take(self.codes[name], axis=1)) / np.sqrt(len(table))
+            return _standard(table.take(self.codes[name], axis=1)) / math.sqrt(len(table))
         law = self.network.nodes[name].distribution
         x = complete_block(self.data.values[name][:, : law.dims or 1])
         return _standard(np.vstack([np.cos(x), np.sin(x)]) if isinstance(law, VonMises) else x)
@@ -143,7 +144,7 @@ class Starts:
         longest = max(2, min(self.rows / (10 * self.sizes[node]), self.rows / self.data.index.count / 2))
         half = min(round(longest ** ((kind - 2 + self.rng.random()) / 2)), self.rows - 1)
         padded = np.hstack([sums[:, :1].repeat(half, axis=1), sums, sums[:, -1:].repeat(half, axis=1)])
-        return padded[:, 2 * half + 1 :] - padded[:, : self.rows]
+        return np.asarray(padded[:, 2 * half + 1 :] - padded[:, : self.rows])
 
     def _groups(self, features: Floats, size: int, bands: bool) -> Ints:
         """Clusters, or uneven bands along a random direction. Noise parts rows that are equal."""
@@ -152,7 +153,7 @@ class Starts:
             along = self.rng.standard_normal(len(features)) @ features + 1e-6 * self.rng.random(len(groups))
             ordered = np.sort(along[:: len(along) // 500 + 1])
             cuts = self.rng.dirichlet(np.full(size, 3)).cumsum()[:-1] * (len(ordered) - 1)
-            return ordered[cuts.astype(int)].searchsorted(along)
+            return np.asarray(ordered[cuts.astype(int)].searchsorted(along))
         cluster(np.ascontiguousarray(features), self.rng.random(TRIES * size), groups)
         return groups
 
