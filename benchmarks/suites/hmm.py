@@ -4,18 +4,24 @@ import itertools
 
 import numpy as np
 
+import undertow as ut
 from benchmarks.harness import Case, assert_close
 from benchmarks.hmm_rivals import EMISSIONS, dynamax_job, ragged, random_hmm, stacked, to_hmmlearn
 
 TABLE = "HMM smooth, decode and score"
 
 
-def verb_cases(table, row, label, model, sequences, verbs=("smooth", "decode", "score")):
-    data = sequences[0] if len(sequences) == 1 else sequences
+def verb_cases(
+    table, row, label, model, sequences, verbs=("smooth", "decode", "score"), against=("hmmlearn", "dynamax")
+):
+    data = (
+        sequences[0] if len(sequences) == 1 else ut.Sequences(sequences)
+    )  # each side has them joined already
     rival, (values, lengths) = to_hmmlearn(model), stacked(sequences)
     jobs = {
         "smooth": (lambda: model.smooth(data).probs, lambda: rival.predict_proba(values, lengths)),
         "decode": (lambda: model.decode(data), lambda: rival.decode(values, lengths)),
+        "filter": (lambda: model.filter(data).probs, None),
         "score": (lambda: model.log_likelihood(data), lambda: rival.score(values, lengths)),
     }
     for verb in verbs:
@@ -33,6 +39,7 @@ def verb_cases(table, row, label, model, sequences, verbs=("smooth", "decode", "
                 assert_close(ours.log_probability, theirs[0])
 
         rivals = {"hmmlearn": jobs[verb][1], "dynamax": jitted}
+        rivals = {name: job for name, job in rivals.items() if job and name in against}
         yield Case(table, row, f"{verb}{label}", jobs[verb][0], rivals, check)
 
 
