@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,16 @@ def generator(rng: Any) -> np.random.Generator:
     except (TypeError, ValueError):
         raise UndertowError(
             f"rng must be a non-negative whole number or a NumPy Generator, not {rng!r}."
+        ) from None
+
+
+def extra(module: str, name: str) -> Any:
+    """Import a module that comes with the extra `name`."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise UndertowError(
+            f'This needs {error.name}, which is not installed. In Undertow\'s folder, run: pip install ".[{name}]"'
         ) from None
 
 

@@ -55,3 +55,19 @@ class Model(Frozen):
         from undertow.io import save
 
         save(self, path)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the graph of two time slices, on new matplotlib axes or the given ones, and return them."""
+        from undertow.plot.models import plot_graph
+
+        return plot_graph(self, ax)
+
+    def __repr__(self) -> str:
+        from undertow.describe import describe
+
+        return str(describe(self))
+
+    def _repr_html_(self) -> str:
+        from undertow.describe import describe
+
+        return describe(self)._repr_html_()

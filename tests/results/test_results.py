@@ -150,4 +150,4 @@ def test_printing():
         "     0.1      0.9",
     ]
     wide = Sample({"y": np.zeros((10_000, 30))}, Index.of_lengths([5000, 5000]))
-    assert len(repr(wide).splitlines()) == 10
+    assert len(repr(wide).splitlines()) == 11

@@ -20,6 +20,7 @@ COMMANDS = {
     "score": "score",
     "forecast": "forecast",
     "sample": "sample",
+    "plot": "plot",
 }
 
 HELP = """Find the hidden state behind time series.

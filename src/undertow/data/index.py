@@ -43,6 +43,7 @@ class Index:
     step: Step | Literal["row", "infer"] = "row"
     row_labels: Any = None  # the caller's pandas index, so that results line up with their frame
     times_label_rows: bool = False  # whether the times came from that index
+    ahead: bool = False  # whether these rows follow the data, as a forecast's do
 
     @classmethod
     def of_lengths(cls, lengths: ArrayLike) -> "Index":
@@ -144,7 +145,7 @@ class Index:
             last, ahead = np.repeat(self.offsets[1:] - 1, steps), np.tile(np.arange(steps) + 1, self.count)
             times = step.after(self.times, self.zone, self.offsets, last, ahead)
         offsets = np.arange(self.count + 1) * steps
-        return replace(self, offsets=offsets, times=times, step=step, row_labels=None)
+        return replace(self, offsets=offsets, times=times, step=step, row_labels=None, ahead=True)
 
     def elapsed(self) -> Floats:
         """Times as floats: numbers as given, datetimes in seconds after the earliest, else row numbers."""

@@ -11,15 +11,9 @@ import numpy as np
 from undertow.arrays import Floats
 from undertow.learning.climb import Surface
 from undertow.learning.uncertainty import standard_errors
+from undertow.results.report import Report, Table
 
 INTERRUPTED = "interrupted; this is the best model so far"
-
-
-class Text(str):
-    """Lines that show as they are, at a prompt or in a notebook."""
-
-    def __repr__(self) -> str:
-        return str(self)
 
 
 class Fit:
@@ -86,7 +80,7 @@ class Fit:
         with np.errstate(all="ignore"):
             return standard_errors(self._surface, self._parameters, self.log_likelihood)
 
-    def summary(self, *, standard_errors: bool = True) -> str:
+    def summary(self, *, standard_errors: bool = True) -> Report:
         """The measures of fit, and a table of the parameters."""
         rows = [["parameter", "estimate", "std. error"][: 2 + standard_errors]]
         for name, values in self.estimates.items():
@@ -95,7 +89,7 @@ class Fit:
                 if standard_errors:
                     error = self.standard_errors[name][at]
                     rows[-1].append("fixed" if error == 0 else "-" if math.isnan(error) else f"{error:.3g}")
-        parts = [repr(self), _table(rows)]
+        parts: list[str | Table] = [repr(self), Table(rows)]
         if any(row[-1] == "-" for row in rows):
             parts.append("A dash marks a value that is on a bound, or that the data do not decide.")
         if self.candidates:
@@ -103,8 +97,8 @@ class Fit:
             for states, fit in self.candidates.items():
                 measures = (f"{value:.3f}" for value in (fit.log_likelihood, fit.aic, fit.bic))
                 rows.append([str(states), *measures, "yes" if fit.converged else "no"])
-            parts.append(_table(rows))
-        return Text("\n\n".join(parts))
+            parts.append(Table(rows))
+        return Report.of(parts)
 
     def __repr__(self) -> str:
         ending = "Converged" if self.converged else f"Not converged ({self.stop_reason})"
@@ -114,7 +108,11 @@ class Fit:
             f"log-likelihood {self.log_likelihood:.4f}, AIC {self.aic:.3f}, BIC {self.bic:.3f}"
         )
 
+    def _repr_html_(self) -> str:
+        return Report.of([repr(self)])._repr_html_() + str(self.model._repr_html_())
 
-def _table(rows: list[list[str]]) -> str:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
+    def plot(self, ax: Any = None) -> Any:
+        """Draw `history`, on new matplotlib axes or the given ones, and return them."""
+        from undertow.plot.models import plot_history
+
+        return plot_history(self, ax)

@@ -12,6 +12,7 @@ from undertow.data.index import unused_name
 from undertow.data.names import listing
 from undertow.data.times import show
 from undertow.errors import UndertowError
+from undertow.results.report import Report, Table
 
 Variable = TypeVar("Variable")
 _ENDS, _COLUMNS = 3, 8  # the rows printed at each end, and the most columns
@@ -82,10 +83,22 @@ class Result(Mapping[str, Variable]):
 
         return to_frame(*self._table(names))
 
+    def plot(
+        self, *names: str, ax: Any = None, sequence: int = 0, level: float = 0.95, data: Any = True
+    ) -> Any:
+        """Draw the named variables of one sequence, or all of them, and return the first matplotlib axes.
+
+        `ax` is the axes to draw on, one for each panel. `level` is the bands' coverage. `data` names the
+        columns to show; by default they are the first three that the model read, and False shows none.
+        """
+        from undertow.plot.series import plot_result
+
+        return plot_result(self, names, ax, sequence, level, data)
+
     def _summary(self) -> str:
         return ""
 
-    def __repr__(self) -> str:
+    def _report(self) -> Report:
         index, table = self._table(())
         count = len(index)
         cut = count > 2 * _ENDS + 1
@@ -93,13 +106,16 @@ class Result(Mapping[str, Variable]):
         printed = []
         for heading, column in list(table.items())[:_COLUMNS]:
             cells = [_cell(cell, index, column is index.times) for cell in decode(column[rows])]
-            cells = [heading, *cells[:_ENDS], *["..."] * cut, *cells[_ENDS:]]
-            printed.append([cell.rjust(max(map(len, cells))) for cell in cells])
-        lines = [f"{type(self).__name__} of {listing(self)}: {index}{self._summary()}"]
-        lines += map("  ".join, zip(*printed, strict=True))
-        if len(table) > _COLUMNS:
-            lines.append(f"and {len(table) - _COLUMNS} more columns")
-        return "\n".join(lines)
+            printed.append([heading, *cells[:_ENDS], *["..."] * cut, *cells[_ENDS:]])
+        title = f"{type(self).__name__} of {listing(self)}: {index}{self._summary()}"
+        more = [f"and {len(table) - _COLUMNS} more columns"] * (len(table) > _COLUMNS)
+        return Report.of([Table(list(zip(*printed, strict=True)), title, keys=0), *more])
+
+    def __repr__(self) -> str:
+        return str(self._report())
+
+    def _repr_html_(self) -> str:
+        return self._report()._repr_html_()
 
 
 def _cell(value: Any, index: Index, is_time: bool) -> str:

@@ -1,0 +1,4 @@
+"""Pictures, reached through `.plot()` on results, models and fits. They need the `plot` extra.
+
+Each draws on the matplotlib axes that it is given, or on a new figure, and returns the (first) axes.
+"""

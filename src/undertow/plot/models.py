@@ -1,0 +1,94 @@
+"""A model's two-slice graph, and a fit's history."""
+
+from typing import Any
+
+import numpy as np
+
+from undertow.plot.canvas import INK, colours, panels, plain
+
+
+def plot_history(fit: Any, ax: Any) -> Any:
+    (ax,) = panels(ax, 1, (6, 3.2))
+    ax.plot(fit.history, color=colours(1)[0], marker="." * (len(fit.history) < 80))
+    ax.set(xlabel="pass over the data", ylabel="objective (log-likelihood)")
+    ax.xaxis.get_major_locator().set_params(integer=True)
+    ax.ticklabel_format(axis="y", useOffset=False)
+    ax.set_title(
+        plain(f"{fit.stop_reason}: log-likelihood {fit.log_likelihood:.6g}"),
+        loc="left",
+        fontsize="medium",
+        wrap=True,
+    )
+    return ax
+
+
+def _arcs(model: Any) -> tuple[dict[str, list[tuple[str, int]]], set[str], set[str]]:
+    """Each variable's parents, parents first; the static ones; and the continuous ones."""
+    if hasattr(model, "_network"):
+        network = model._network
+        first, later = (network.structure.slices[at] for at in (0, -1))
+        static = set(network.structure.static)
+        families = [family for family in first if family.node in static] + list(later)
+        return {f.node: list(f.parents) for f in families}, static, set(network.nodes) - set(network.labels)
+    parents = {"force": [("force", 1)]} if hasattr(model, "kernels") else {}
+    parents |= {"state": [("state", 1), *((name, 0) for name in parents)], "observation": [("state", 0)]}
+    return parents, set(), set(parents)
+
+
+def plot_graph(model: Any, ax: Any) -> Any:
+    """A row for each variable and a column for each slice. Discrete variables are boxes."""
+    parents, static, continuous = _arcs(model)
+    lags = sorted({0, 1} | {lag for family in parents.values() for _, lag in family})
+    rows = {name: -at for at, name in enumerate(parents)}
+    longest = max(map(len, parents))
+    (ax,) = panels(ax, 1, (len(lags) * (1.6 + 0.08 * longest) + 0.6, 0.8 + 0.62 * len(rows)))
+    blue, orange = colours(2)
+    boxes = {}
+    for name, row in rows.items():
+        for lag in [0] if name in static else lags:
+            x = -(len(lags) - 1) / 2 if name in static else -lags.index(lag)
+            shape = "round,pad=0.45,rounding_size=0.9" if name in continuous else "square,pad=0.45"
+            box = {
+                "boxstyle": shape,
+                "facecolor": "#F3F3F3" if name in static else "white",
+                "edgecolor": "#999999" if lag else INK,
+            }
+            boxes[name, lag] = ax.text(
+                x,
+                row,
+                plain(name),
+                ha="center",
+                va="center",
+                bbox=box,
+                color="#666666" if lag else INK,
+                zorder=3,
+            )
+    for name, family in parents.items():
+        for parent in family:
+            start, end = boxes[parent], boxes[name, 0]
+            across, down = np.abs(np.subtract(start.get_position(), end.get_position()))
+            # An arc that would pass through other nodes bends around them.
+            bend = (
+                -0.25 - (0.5 + 0.06 * longest) / down
+                if across == 0 and down > 1
+                else -0.2
+                if down == 0 and across > 1
+                else 0.0
+            )
+            arrow = {
+                "arrowstyle": "-|>",
+                "color": blue if parent[1] else orange if parent[0] in static else INK,
+                "shrinkA": 0,
+                "shrinkB": 1,
+            }
+            arrow |= {
+                "patchA": start.get_bbox_patch(),
+                "patchB": end.get_bbox_patch(),
+                "connectionstyle": f"arc3,rad={bend}",
+            }
+            ax.annotate("", end.get_position(), start.get_position(), arrowprops=arrow, zorder=4)
+    for at, lag in enumerate(lags):
+        ax.text(-at, 0.7, f"t − {lag}" if lag else "t", ha="center", va="center", style="italic")
+    ax.set(xlim=(0.6 - len(lags), 0.75), ylim=(0.5 - len(rows), 1))
+    ax.set_axis_off()
+    return ax

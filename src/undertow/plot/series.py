@@ -1,0 +1,213 @@
+"""Results over time: data shaded by state, state probabilities, and estimates with bands."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from undertow import checks
+from undertow.arrays import Floats
+from undertow.data import Index
+from undertow.errors import UndertowError
+from undertow.plot.canvas import INK, colours, legend, panels, plain
+from undertow.results import Continuous, Discrete, Posterior, Sample
+from undertow.results.marginals import headings
+
+MOST_PANELS = 8
+_MOST_STEPS = 4000  # more than a page can show, so probabilities are averaged down to this
+
+
+class _Series(NamedTuple):
+    """One column of data, or one variable of a path. With `labels`, the values are positions in them."""
+
+    name: str
+    times: Any
+    values: Floats
+    labels: Sequence[Any] | None = None
+
+
+Panel = Callable[[Any], None]
+
+
+def plot_result(result: Any, names: Sequence[str], ax: Any, sequence: int, level: float, data: Any) -> Any:
+    if checks.count("sequence", sequence) >= result.index.count:
+        raise UndertowError(f"There is no sequence {sequence}: they run from 0 to {result.index.count - 1}.")
+    part = result._part(sequence, *result.index.part(sequence))
+    source: Any = getattr(part, "data", None)
+    used = [] if source is None else result.data.used
+    given = None if isinstance(data, bool) else [data] if isinstance(data, str) else list(data)
+    columns = list(_data(source, given, used)) if source is not None and data is not False else []
+    ahead = source is not None and part.index.ahead
+    times = _times(part.index, len(source.index) if ahead else 0)
+    if ahead:  # a long history would squeeze the forecast into a sliver
+        recent = slice(-max(5 * len(times), 100), None)
+        columns = [each._replace(times=each.times[recent], values=each.values[recent]) for each in columns]
+    make, shown = (_posterior if isinstance(part, Posterior) else _values), list(names)
+    if isinstance(part, Posterior) and not names:  # a node that the data give is no news
+        shown = [name for name in part if ahead or name not in used] or list(part)
+    drawings = make(part, shown, times, columns, level, True)
+    if ax is not None and np.size(ax) < len(drawings) and given is None:  # the data give way to the answer
+        drawings = make(part, shown, times, columns, level, False)
+    axes = panels(ax, len(drawings) if names else min(len(drawings), MOST_PANELS))
+    for draw, each in zip(drawings, axes, strict=False):
+        draw(each)
+        each.margins(x=0)
+    _label_time(axes[-1], part.index)
+    if result.index.count > 1:
+        place = result.index.where(result.index.offsets[sequence])
+        axes[0].set_title(plain(place.rpartition(", row 0")[0]), loc="left", fontsize="medium")
+    axes[0].figure.align_ylabels(axes)
+    return axes[0]
+
+
+def _label_time(ax: Any, index: Index) -> None:
+    ax.set_xlabel(plain(index.time or ("row" if index.times is None else "time")))
+    if index.times is not None and index.times.dtype.kind == "M":
+        dates = checks.extra("matplotlib.dates", "plot")
+        locator = dates.AutoDateLocator(tz=index.zone)
+        ax.xaxis.set(
+            major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, tz=index.zone)
+        )
+
+
+def _times(index: Index, first: int = 0) -> Any:
+    if index.times is None:
+        return first + np.arange(len(index))
+    return index.elapsed() if index.times.dtype.kind == "m" else index.times
+
+
+def _data(data: Any, given: list[str] | None, used: Sequence[Any]) -> Iterator[_Series]:
+    """The columns asked for, or else the first few that the model read."""
+    times = _times(data.index)
+    columns: Sequence[Any] = given or (used[:3] if data.names else range(min(data.width, 3)))
+    for column in columns:
+        name = column if data.names else headings("observation", data.width)[column]
+        if data.is_numeric(column):
+            values = data.numbers([column])
+            yield from (
+                _Series(each, times, values[:, at])
+                for at, each in enumerate(headings(name, values.shape[1])[:3])
+            )
+        else:
+            labels = data.labels(column)
+            codes = data.codes(column, labels)
+            yield _Series(name, times, np.where(codes < 0, np.nan, codes), labels)
+
+
+def _posterior(
+    posterior: Posterior, names: list[str], times: Any, columns: list[_Series], level: float, roomy: bool
+) -> list[Panel]:
+    drawings: list[Panel] = []
+    unused = {series.name: series for series in columns}
+    for name in names:
+        variable, own = (
+            posterior[name],
+            _times(posterior.indexes[name]) if name in posterior.indexes else times,
+        )
+        if isinstance(variable, Discrete):
+            drawings.append(partial(_probabilities, name, own, variable))
+            continue
+        dims = variable.mean.shape[1]
+        for at, heading in enumerate(variable.names or headings(name, dims)):
+            # Data go behind the estimate of the same name, or behind that of the observations if they line up.
+            twin = columns[at].name if name == "observation" and len(columns) == dims else heading
+            drawings.append(partial(_band, heading, own, variable, at, level, unused.pop(twin, None)))
+    return [*(partial(_line, series) for series in unused.values() if roomy), *drawings]
+
+
+def _values(
+    result: Any, names: list[str], times: Any, columns: list[_Series], level: float, roomy: bool
+) -> list[Panel]:
+    own, columns = [], columns if roomy else columns[:1]
+    for name in names or result:
+        if name in result.labels:
+            own.append(_Series(name, times, result.codes[name], result.labels[name]))
+        else:
+            values = result[name].reshape(len(times), -1)
+            own += [
+                _Series(each, times, values[:, at]) for at, each in enumerate(headings(name, values.shape[1]))
+            ]
+    observed = {series.name for series in columns} | set(
+        result.observed if isinstance(result, Sample) else ()
+    )
+    shades = [series for series in own if series.labels and series.name not in observed]
+    lines = columns + [
+        series for series in own if not series.labels or series.name in observed - {c.name for c in columns}
+    ]
+    if not shades or not lines:
+        columns = columns if roomy else []
+        return [
+            partial(_line, series)
+            for series in columns + [s for s in own if s.name not in {c.name for c in columns}]
+        ]
+    if len(shades) == 1:
+        return [partial(_shaded, line, shades[0], at == 0) for at, line in enumerate(lines)]
+    numeric = min(lines, key=lambda series: series.labels is not None)
+    return [partial(_shaded, numeric, shade, True) for shade in shades]
+
+
+def _edges(times: Any) -> Any:
+    """Where each row's strip of the axis starts, and the last one ends."""
+    times = times.astype(f"{times.dtype.kind}8[ms]") if times.dtype.kind == "M" else times
+    half = (
+        np.diff(times) / 2
+        if len(times) > 1
+        else np.array([1]).astype((times - times).dtype if times.dtype.kind == "M" else float)
+    )
+    return np.concatenate([times[:1] - half[:1], times[:-1] + half[: len(times) - 1], times[-1:] + half[-1:]])
+
+
+def _line(series: _Series, ax: Any) -> None:
+    dotted = series.labels is not None
+    style: dict[str, Any] = (
+        {"linestyle": "none", "marker": "|", "markersize": 6} if dotted else {"linewidth": 0.8}
+    )
+    if not dotted and (
+        len(series.times) < 150 or np.isnan(series.values).any()
+    ):  # a lone value draws no line
+        style |= {"marker": ".", "markersize": 3}
+    ax.plot(series.times, series.values, color=INK, **style)
+    if series.labels is not None and len(series.labels) <= 16:
+        ax.set_yticks(range(len(series.labels)), list(map(plain, series.labels)))
+        ax.set_ylim(-0.6, len(series.labels) - 0.4)
+    ax.set_ylabel(plain(series.name))
+
+
+def _shaded(series: _Series, states: _Series, with_legend: bool, ax: Any) -> None:
+    _line(series, ax)
+    labels, edges, handles = states.labels or (), _edges(states.times), []
+    starts = np.flatnonzero(np.diff(states.values, prepend=-1))
+    bounds = np.repeat(edges[[*starts, -1]], 2)[1:-1]
+    for state, colour in enumerate(colours(len(labels))):
+        inside = np.repeat(states.values[starts] == state, 2)
+        style = {"color": colour, "alpha": 0.3, "linewidth": 0, "transform": ax.get_xaxis_transform()}
+        handles.append(ax.fill_between(bounds, 0, inside, **style))
+    if with_legend:
+        legend(ax, handles, list(labels), states.name)
+
+
+def _probabilities(name: str, times: Any, variable: Discrete, ax: Any) -> None:
+    starts = np.arange(0, len(times), -(-len(times) // _MOST_STEPS))
+    probs = np.add.reduceat(variable.probs, starts) / np.diff(starts, append=len(times))[:, None]
+    heights, edges = np.vstack([probs, probs[-1:]]).T, _edges(times)[[*starts, -1]]
+    handles = ax.stackplot(edges, heights, step="post", colors=colours(len(heights)), alpha=0.85, linewidth=0)
+    ax.set(ylim=(0, 1), yticks=[0, 0.5, 1], ylabel=f"P({plain(name)})")
+    legend(ax, handles[::-1], list(variable.labels)[::-1])
+
+
+def _band(
+    name: str, times: Any, variable: Continuous, at: int, level: float, data: _Series | None, ax: Any
+) -> None:
+    (colour,), (low, high) = colours(1), variable.interval(level)
+    known = np.isfinite(variable.sd[:, at])  # a diffuse start has no band yet
+    handles = ax.plot(times, variable.mean[:, at], color=colour, linewidth=1.4, marker="." * (len(times) < 3))
+    handles.append(
+        ax.fill_between(times, low[:, at], high[:, at], where=known, color=colour, alpha=0.22, linewidth=0)
+    )
+    if data is not None:
+        handles += ax.plot(
+            data.times, data.values, ".", color=INK, markersize=3.5 if len(data.times) < 300 else 1.5
+        )
+    ax.set_ylabel(plain(name if data is None else data.name))
+    legend(ax, handles, ["mean", f"{100 * level:g}% band", "data"][: len(handles)])
