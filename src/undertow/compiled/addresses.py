@@ -54,6 +54,28 @@ def location(_: Any, array: Any) -> Any:
 
 
 @instruction
+def move(_: Any, to: Any, source: Any, count: Any) -> Any:
+    """Copy `count` floats or integers between addresses that do not overlap."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> None:
+        pointers = (builder.inttoptr(address, cgutils.voidptr_t) for address in values[:2])
+        cgutils.raw_memcpy(builder, *pointers, values[2], 8)
+
+    return types.void(types.int64, types.int64, types.int64), emit
+
+
+@instruction
+def clear(_: Any, address: Any, count: Any) -> Any:
+    """Zero `count` floats or integers."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> None:
+        size = builder.mul(values[1], values[1].type(8))
+        cgutils.memset(builder, builder.inttoptr(values[0], cgutils.voidptr_t), size, 0)
+
+    return types.void(types.int64, types.int64), emit
+
+
+@instruction
 def prefetch(_: Any, address: Any) -> Any:
     """Ask for a cache line that will soon be read."""
 

@@ -100,8 +100,9 @@ def _compile(function: Callable[..., Any], constants: tuple[int, ...]) -> Any:
 def _numba_type(hint: Any) -> Any:
     if get_origin(hint) is Annotated:
         layout = get_args(hint)[-1]
-        return numba.types.Array(
-            numba.from_dtype(np.dtype(layout.dtype)), layout.ndim, "C", readonly=layout.readonly
+        element = numba.from_dtype(np.dtype(layout.dtype))
+        return (
+            numba.types.Array(element, layout.ndim, "C", readonly=layout.readonly) if layout.ndim else element
         )
     return _SCALARS[hint]
 

@@ -14,9 +14,8 @@ from undertow.discrete.engine.call import Call, Start, Task
 from undertow.discrete.engine.lanes import Arrangement, Job
 from undertow.discrete.engine.observations import Observations
 from undertow.discrete.engine.run import impossible_at
-from undertow.discrete.kernels.layout import LENGTH, OWN_TO
+from undertow.discrete.kernels.layout import LENGTH, OWN_TO, UNDERFLOW
 from undertow.discrete.kernels.ring import LOG, SUM
-from undertow.discrete.kernels.sweep import UNDERFLOW
 from undertow.discrete.model import DiscreteModel
 from undertow.discrete.network import parse_parent
 from undertow.distributions.base import Distribution

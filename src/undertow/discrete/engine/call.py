@@ -7,19 +7,22 @@ import numpy as np
 
 from undertow.arrays import Floats
 from undertow.compiled.addresses import address_of
+from undertow.compiled.jit import entry_of
 from undertow.compiled.threads import stop_if_abandoned
 from undertow.discrete.engine.evidence import Evidence, python_density
 from undertow.discrete.engine.jobs import set_up, workspace
 from undertow.discrete.engine.lanes import Arrangement, Job
 from undertow.discrete.engine.observations import Observations
 from undertow.discrete.engine.tables import Tables
-from undertow.discrete.kernels.layout import JOB
+from undertow.discrete.kernels import extras
+from undertow.discrete.kernels.layout import JOB, Cursor
 from undertow.discrete.kernels.sweep import sweep
 from undertow.discrete.network import Key
 from undertow.discrete.planning.program import Goal
 from undertow.discrete.planning.tree import Plan
 
 NO_BELIEFS, NO_EDGES, _NO_TOTALS = np.empty((0, 0)), np.empty((0, 0, 0)), np.empty(1)
+_CURSOR = Cursor()
 
 
 class Problem(NamedTuple):
@@ -62,8 +65,13 @@ class Call:
         self.python = _Python(tables, evidence, np.empty(space.size))
         self.totals = np.zeros(evidence.totals + 1) if task.goal == "count" else _NO_TOTALS
         self._lent = [*(observations.source(*key) for key in evidence.sources), *task.results]
+        steps = (
+            0 if task.edges is NO_EDGES else entry_of(extras.note_edges),
+            0 if task.start.log_beliefs is NO_BELIEFS else entry_of(extras.take_start),
+            0 if task.last is NO_BELIEFS else entry_of(extras.note_last),
+        )
         place = (task.start.age, *task.arrangement.marks, job.first, job.stride, task.seed)
-        self.record = np.array([(*stages, id(self.python), *place, *space)], JOB)
+        self.record = np.array([(*stages, *steps, id(self.python), *place, *space, *_CURSOR)], JOB)
         self.arguments = (
             *(self.record, self.python.work, program.code, constants),
             *(

@@ -8,7 +8,7 @@ from undertow.arrays import Floats
 from undertow.compiled.jit import entry_of
 from undertow.discrete.engine.evidence import Evidence, describe
 from undertow.discrete.engine.tables import Tables
-from undertow.discrete.kernels import blocks, chain, passes, trace
+from undertow.discrete.kernels import blocks, chain, extras, passes, trace
 from undertow.discrete.kernels.layout import Workspace
 from undertow.discrete.kernels.ring import LOG, MAX, SUM
 from undertow.discrete.planning.program import Goal, Program, chain_program, is_chain, program
@@ -48,6 +48,9 @@ def set_up(tables: Tables, plan: Plan, goal: Goal, ring: int, width: int) -> Set
         entry_of(forward),
         entry_of(back) if back else 0,
         entry_of(blocks.weigh(ring)) if weighs else 0,
+        # Where every state is easily re-entered, a risk of underflow is so rare that logs can take it.
+        entry_of(extras.floor_disagrees) if ring == SUM and tables.mixing < 1e-100 else 0,
+        entry_of(extras.note_impossible) if ring != SUM else 0,
         *(
             ring,
             returns,

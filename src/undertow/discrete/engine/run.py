@@ -14,8 +14,8 @@ from undertow.discrete.engine.call import Problem as Problem
 from undertow.discrete.engine.call import Start as Start
 from undertow.discrete.engine.jobs import Setup
 from undertow.discrete.engine.lanes import UNCUT, Arrangement, Job
+from undertow.discrete.kernels.layout import NONE_IMPOSSIBLE, UNDERFLOW
 from undertow.discrete.kernels.ring import LOG, MAX, SUM
-from undertow.discrete.kernels.sweep import NONE_IMPOSSIBLE, UNDERFLOW
 from undertow.discrete.network import Key
 from undertow.discrete.planning.program import Goal
 from undertow.errors import ImpossibleEvidence

@@ -12,6 +12,8 @@ from undertow.arrays import Layout
 SMALLEST_NORMAL = 1e-305
 SMALLEST_SAFE = 1e-280  # below this a belief has lost digits, or may have lost a state altogether
 NO_RISK = 1e300
+UNDERFLOW = -1  # a state too improbable for float64 turned out to matter
+NONE_IMPOSSIBLE = 2**62
 
 # An instruction is (mode, run, outs, out count, sums, sum count). `outs` points at index triples
 # (out, a, b), and `sums` at pairs (a, b) that are added to them. For each triple and each i < run:
@@ -108,6 +110,8 @@ class Job(NamedTuple):
     forward: int
     back: int
     weigh: int
+    floor_disagrees: int
+    note_impossible: int
     ring: int
     returns: int  # whether `back` waits until the forward pass has reached the end
     tracing: int
@@ -118,6 +122,9 @@ class Job(NamedTuple):
     future: int  # the backward message's place in memory
     poll_steps: int
     mixing: float
+    note_edges: int
+    take_start: int
+    note_last: int
     python: int  # called with (term, x, block, columns, learning); term -1 only looks for an interrupt
     age: int  # rows that each sequence had seen before the first
     warm_mark: int  # the step before a piece's own rows, and the last of them; -1 if nothing is cut
@@ -125,6 +132,28 @@ class Job(NamedTuple):
     first_group: int
     group_stride: int
     seed: int
+
+
+class Cursor(NamedTuple):
+    """What a sweep notes in its job's record as it goes."""
+
+    work: int = 0  # these five are addresses
+    code: int = 0
+    sources: int = 0
+    edges: int = 0
+    group: int = 0
+    group_size: int = 0
+    pieces: int = 0
+    impossible: int = 0
+    time: int = 0  # the current block is steps `time` to `time + steps` of every lane
+    steps: int = 0
+    phase: int = 0
+    columns: int = 0
+    evidence_rows: int = 0
+    answer_rows: int = 0
+    beliefs: int = 0  # its places in the workspace
+    scale: int = 0
+    evidence: int = 0
 
 
 class Term(NamedTuple):
@@ -161,7 +190,8 @@ class Sink(NamedTuple):
     scatter: int
 
 
-JOB, TERM, SINK = _records(Job, Workspace), _records(Term), _records(Sink)
-Jobs = Annotated[Any, Layout(JOB, 1, True)]
+JOB, TERM, SINK = _records(Job, Workspace, Cursor), _records(Term), _records(Sink)
+Jobs = Annotated[Any, Layout(JOB, 1, False)]
+JobRecord = Annotated[Any, Layout(JOB, 0, False)]
 Terms = Annotated[Any, Layout(TERM, 1, True)]
 Sinks = Annotated[Any, Layout(SINK, 1, True)]
