@@ -19,6 +19,13 @@ from .distributions.von_mises import VonMises as VonMises
 from .errors import ImpossibleEvidence as ImpossibleEvidence
 from .errors import TooLarge as TooLarge
 from .errors import UndertowError as UndertowError
+from .gaussian.components import autoregressive as autoregressive
+from .gaussian.components import constant_velocity as constant_velocity
+from .gaussian.components import forced_oscillator as forced_oscillator
+from .gaussian.components import local_level as local_level
+from .gaussian.components import local_trend as local_trend
+from .gaussian.components import seasonal as seasonal
+from .gaussian.model import LinearGaussian as LinearGaussian
 from .io.models import load as load
 from .io.tables import read_table as read_table
 from .learning import Fit as Fit

@@ -9,6 +9,7 @@ import numpy as np
 
 from undertow import checks
 from undertow.data import Index
+from undertow.data.tables import one_row
 from undertow.discrete.engine.answers import Answers
 from undertow.discrete.engine.call import Call, Start, Task
 from undertow.discrete.engine.lanes import Arrangement, Job
@@ -192,7 +193,7 @@ class Stream:
             found = Observations(_index(1))
         else:
             try:
-                found = self.model._observe(_stacked(recent) if recent else _table_of(row))[1]
+                found = self.model._observe(_stacked(recent) if recent else one_row(row))[1]
             except UndertowError as error:
                 raise UndertowError(f"Row {self.rows} of the stream: {error}") from None
         if len(found.index) != (len(recent) or 1):
@@ -231,15 +232,3 @@ def _stacked(rows: list[Any]) -> Any:
     if not all(row is None or isinstance(row, dict) for row in rows):
         raise UndertowError("Give every row as a dict, as the earlier ones were.")
     return {name: [(row or {}).get(name) for row in rows] for name in names}
-
-
-def _table_of(row: Any) -> Any:
-    if isinstance(row, Mapping) or (hasattr(row, "to_dict") and not hasattr(row, "columns")):
-        return {name: _table_of(value) for name, value in row.items()}
-    if hasattr(row, "columns"):
-        return row
-    return (
-        np.ma.array(row, dtype=None if isinstance(row, np.ndarray) else object)[None]
-        if np.iterable(row) and not isinstance(row, str)
-        else [row]
-    )

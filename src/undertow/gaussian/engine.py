@@ -24,8 +24,8 @@ from undertow.gaussian.system import Rows, System
 BLOCK_FLOATS = 2**22  # in the table of one block
 _LONGEST, _SHORTEST = 2e8, 1e6  # nanoseconds in a job: at worst, and at least for a thread to pay
 NOTHING = np.empty((0, 0))
-_NO_FUTURE = np.empty(0)
-_ALONE = np.array([[-1], [1]])
+NO_FLOATS = np.empty(0)
+ALONE = np.array([[-1], [1]])
 _scratch = threading.local()
 
 
@@ -74,7 +74,7 @@ def plan_for(states: int, outputs: int, correlated: bool) -> Plan:
 
 def workspace(floats: int, rows: int) -> tuple[Floats, Ints]:
     """This thread's own. It is kept, because fresh pages cost as much as the filter of a small model."""
-    work, indices = getattr(_scratch, "space", (_NO_FUTURE, _ALONE[0]))
+    work, indices = getattr(_scratch, "space", (NO_FLOATS, ALONE[0]))
     if len(work) < floats or len(indices) <= rows + 2 * MEMBERS:
         checks.fits_in_memory("A model of this size", floats, "Use fewer states or columns.")
         work = np.empty(max(floats, len(work)) + WIDEST)
@@ -94,6 +94,7 @@ class Moments(NamedTuple):
     means: Floats  # on the row before, and on each row
     scores: Floats  # r and u on each row
     sums: Floats  # see `kernels.moments`
+    size: int  # the padded side of its matrices
     which: Ints
 
 
@@ -124,10 +125,7 @@ class Run:
         self.visits = [each for visits in done for each in visits]
         if not self.terms.max() < np.inf:
             sequence = int(np.argmin(self.terms < np.inf))
-            raise UndertowError(
-                f"The numbers overflow before {data.index.where(data.index.offsets[sequence + 1] - 1)}. Check "
-                "that the transition does not grow without bound where nothing is observed, and the data's units."
-            )
+            raise overflow_at(data.index.where(data.index.offsets[sequence + 1] - 1))
 
     def _jobs(self) -> list[tuple[int, int]]:
         """Ranges of sequences."""
@@ -153,19 +151,19 @@ class Run:
         )
         first, last = offsets.item(0), offsets.item(-1)
         if high - low > 1 or last - first <= (block := self.plan.block_rows(1)):
-            return [self._sweep(self.goal, offsets, terms, beliefs, _NO_FUTURE)]
+            return [self._sweep(self.goal, offsets, terms, beliefs, NO_FLOATS)]
         blocks = [np.array([at, min(at + block, last)]) for at in range(first, last, block)]
         belief, term = beliefs if len(beliefs) else np.zeros((1, self.plan.belief)), np.empty(1)
         if self.goal < SMOOTH:
             for offsets in blocks:
-                self._sweep(self.goal, offsets, term, belief, _NO_FUTURE)
+                self._sweep(self.goal, offsets, term, belief, NO_FLOATS)
                 terms += term
             return []
         checks.fits_in_memory("Smoothing this sequence", len(blocks) * belief.size, "Cut it into parts.")
         checkpoints = [belief]
         for offsets in blocks[:-1]:
             checkpoints.append(checkpoints[-1].copy())
-            self._sweep(SCORE, offsets, term, checkpoints[-1], _NO_FUTURE)
+            self._sweep(SCORE, offsets, term, checkpoints[-1], NO_FLOATS)
         future, visits = np.zeros(self.plan.future), []
         for offsets in reversed(blocks):
             visits.append(self._sweep(self.goal, offsets, term, checkpoints.pop(), future))
@@ -178,17 +176,15 @@ class Run:
         rows = slice(offsets.item(0), offsets.item(-1))
         moves, which = system.on(data.clock[rows])
         values, count, longest = data.values[rows], len(terms), rows.stop - rows.start
-        offsets, links = offsets - rows.start if rows.start else offsets, _ALONE
+        offsets, links = offsets - rows.start if rows.start else offsets, ALONE
         opens = not (len(beliefs) and beliefs[0, -SCALARS])
         if count > 1:
             longest, links = int(np.diff(offsets).max()), np.ones((4, count), np.int64)
             if opens:
                 group(values, which, offsets, np.full(2 * count + 1, -1), links)
         settings, floats = plan.settings(goal, system.start, longest, min(count, MEMBERS))
-        means, spreads, scores, sums = self.means[rows], self.spreads[rows], NOTHING, _NO_FUTURE
-        if goal == SCORE:
-            spreads = NOTHING
-        elif goal == LEARN:
+        means, spreads, scores, sums = self.means[rows], self.spreads[rows], NOTHING, NO_FLOATS
+        if goal == LEARN:
             n, p, size = moves.shape[2], plan.outputs, plan.size
             padded_means, scores = np.zeros((len(values) + 1, n)), np.empty((len(values), n + p))
             kinds = len(moves) if system.continuous else 2
@@ -198,17 +194,24 @@ class Run:
             settings, moves, system.sensors, which, values, data.inputs[rows], offsets, links, beliefs, future,
             terms, means, spreads, scores, sums, *workspace(floats, longest),
         )  # fmt: skip
-        if row >= 0 and self.goal != SCORE:
+        if row >= 0 and (self.goal != SCORE or len(self.beliefs)):
             raise impossible_at(data.index.where(rows.start + row))
         if goal != LEARN or self.visit is None:
             return None
         if not opens:
             padded_means[0] = future[-1 - MEMBERS * size :][:n]
-        return self.visit(Moments(rows, offsets, opens, closes, padded_means, scores, sums, which))
+        return self.visit(Moments(rows, offsets, opens, closes, padded_means, scores, sums, size, which))
 
 
 def impossible_at(place: str) -> ImpossibleEvidence:
     return ImpossibleEvidence(
         f"The data are impossible at {place}: a value differs from what the model holds to be certain. "
         "Correct it, or give observation_cov some noise."
+    )
+
+
+def overflow_at(place: str) -> UndertowError:
+    return UndertowError(
+        f"The numbers overflow at or before {place}. Check the data's units, and that the transition does not "
+        "grow without bound where nothing is observed."
     )

@@ -1,7 +1,7 @@
 """A model and its data as the plain arrays that the kernels read."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from undertow.gaussian.kernels.layout import KNOWN
 NO_CLOCK = np.empty(0, np.int64)
 
 
-class Rows(NamedTuple):
+@dataclass(slots=True)
+class Rows:
     """Data. `clock` is each row's place in matrices that vary, or in continuous time its distance from the last."""
 
     index: Index
     values: Floats  # (rows, outputs)
     inputs: Floats  # (rows, inputs)
-    clock: Any = NO_CLOCK
+    clock: Any = field(default_factory=lambda: NO_CLOCK)
 
 
 @dataclass(slots=True)
@@ -36,6 +37,16 @@ class System:
     start: int = KNOWN
     continuous: bool = False
     correlated: bool = True  # False promises that every R is diagonal
+
+    def view(self, name: str) -> Floats:
+        """Where an argument of the model lies, with a leading axis."""
+        kind, _, part = name.partition("_")
+        if kind == "observation":
+            matrix, cov, effects = sensor_parts(self.sensors, self.moves.shape[2])
+        else:
+            matrix, cov, effects = parts(self.moves[:1] if kind == "initial" else self.moves[1:])
+            effects = effects.mT
+        return {"": matrix, "cov": cov, "input": effects[..., 1:]}.get(part, effects[..., 0])
 
     def on(self, clock: Any) -> tuple[Floats, Ints]:
         """The moves of some rows, and which of them each row takes."""

@@ -77,7 +77,7 @@ def cell_at(job: Job, size: int, entry: Pointer, j: int) -> tuple[Pointer, Point
 def move_number(job: Job, span: Span, t: int) -> int:
     if t == 0 and span.opening:
         return 0
-    return job.which[span.first + t] if job.move_stride else 1  # type: ignore[no-any-return]
+    return job.which[span.first + t] if job.move_stride else 1
 
 
 @inline
