@@ -26,6 +26,8 @@ from .gaussian.components import local_level as local_level
 from .gaussian.components import local_trend as local_trend
 from .gaussian.components import seasonal as seasonal
 from .gaussian.model import LinearGaussian as LinearGaussian
+from .gaussian.processes import RBF as RBF
+from .gaussian.processes import Matern as Matern
 from .io.models import load as load
 from .io.tables import read_table as read_table
 from .learning import Fit as Fit

@@ -1,0 +1,132 @@
+"""Stationary Gaussian processes of unit variance, each with its own state-space form."""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from undertow import checks
+from undertow.arrays import Floats
+from undertow.errors import UndertowError
+from undertow.frozen import Frozen
+
+_MOST_STATES = 12  # past this, rounding spoils the spectral factor
+
+
+class Process(Frozen, ABC):
+    """A covariance kernel. Its variance is 1: the model's coefficients carry the scale of a force."""
+
+    states: int  # in the state-space form
+
+    def __init__(self, length_scale: float) -> None:
+        scale = checks.numbers("length_scale", length_scale)
+        if scale.size != 1:
+            raise UndertowError("length_scale must be one number, in the units of the times.")
+        checks.require("length_scale", scale, scale > 1e-300, "positive")
+        self.length_scale = float(scale.item())
+
+    @abstractmethod
+    def covariance(self, lags: Any) -> Floats:
+        """The covariance between values that lie `lags` apart."""
+
+    @abstractmethod
+    def _poles(self) -> Any:
+        """The stable roots of the reciprocal of the spectral density, at a length scale of 1."""
+
+    def state_space(self) -> tuple[Floats, Floats]:
+        """The drift F and the diffusion Q of `dw = F w dt + N(0, Q dt)`. The process is `w[0]`.
+
+        The states are scaled so that their stationary covariance is the identity, in any units of time.
+        """
+        drift = _whitened_drift(tuple(self._poles())) / self.length_scale
+        return drift, -(drift + drift.T)
+
+
+class RBF(Process):
+    """`exp(-lag² / 2 length_scale²)`: infinitely smooth.
+
+    No finite state holds it exactly. With 4, 6 or 8 `states`, the state-space form is within 0.022, 0.0043 or
+    0.0009 of this covariance.
+    """
+
+    def __init__(self, length_scale: float = 1.0, states: int = 6) -> None:
+        super().__init__(length_scale)
+        self.states = checks.count("states", states, 2)
+        if self.states > _MOST_STATES:
+            raise UndertowError(f"states must be at most {_MOST_STATES}, not {states}.")
+
+    def covariance(self, lags: Any) -> Floats:
+        return np.exp(-0.5 * (checks.numbers("lags", lags) / self.length_scale) ** 2)
+
+    def _poles(self) -> Any:
+        return _taylor_poles(self.states)
+
+
+class Matern(Process):
+    """The Matérn kernel, for `nu` of 0.5 (rough), 1.5, 2.5 and so on. Its state-space form is exact."""
+
+    def __init__(self, length_scale: float = 1.0, nu: float = 2.5) -> None:
+        super().__init__(length_scale)
+        if not isinstance(nu, float | np.floating) or nu + 0.5 not in range(1, _MOST_STATES + 1):
+            raise UndertowError(
+                f"nu must be one of 0.5, 1.5, 2.5, ... {_MOST_STATES - 0.5}, not {nu!r}. For infinity use RBF."
+            )
+        self.nu = float(nu)
+        self.states = int(nu + 0.5)
+
+    def covariance(self, lags: Any) -> Floats:
+        degree = self.states - 1
+        far = math.sqrt(2 * self.nu) * np.abs(checks.numbers("lags", lags)) / self.length_scale
+        terms = [2**k * math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree, -1, -1)]
+        return np.asarray(np.polyval(terms, np.minimum(far, 1e3)) * np.exp(-far))
+
+    def _poles(self) -> Any:
+        return [-math.sqrt(2 * self.nu)] * self.states
+
+
+@cache
+def _taylor_poles(order: int) -> Any:
+    """Those of the Taylor polynomial of exp(ω²/2), where s = iω."""
+    halves = np.roots([1 / math.factorial(j) for j in range(order, -1, -1)])
+    return -np.sqrt(-2 * halves.astype(complex))
+
+
+@cache
+def _whitened_drift(poles: tuple[complex, ...]) -> Floats:
+    """The drift of white noise filtered by these poles, in states of unit covariance.
+
+    Orthonormalising the process and its derivatives in turn leaves a skew tridiagonal matrix, damped in its
+    last entry (the Schwarz form). Its entries are ratios in the first column of Routh's table.
+    """
+    polynomial, size = np.poly(poles).real, len(poles)
+    upper, lower = polynomial[0::2], polynomial[1::2]
+    column = [1.0]
+    for _ in range(size):
+        column.append(lower[0])
+        lower = np.pad(lower, (0, len(upper) - len(lower)))
+        upper, lower = lower, (upper - upper[0] / lower[0] * lower)[1:]
+    links = np.sqrt(np.divide(column[2:], column[:-2]))[::-1]
+    drift = np.diag(links, 1) - np.diag(links, -1)
+    drift[-1, -1] = -column[1]
+    return drift
+
+
+def as_process(kernel: Any) -> Process:
+    """One of these kernels, or scikit-learn's `RBF` or `Matern` as one."""
+    if isinstance(kernel, Process):
+        return kernel
+    kind = type(kernel)
+    if kind.__module__.startswith("sklearn.") and kind.__name__ in ("RBF", "Matern"):
+        nu = getattr(kernel, "nu", math.inf)
+        return RBF(kernel.length_scale) if nu == math.inf else Matern(kernel.length_scale, nu)
+    raise UndertowError(
+        f"A kernel must be ut.RBF or ut.Matern, or scikit-learn's RBF or Matern, not {kernel!r:.80}. "
+        "Its variance is 1: put the scale of a force in its coefficients."
+    )
+
+
+def as_processes(kernels: Any) -> tuple[Process, ...]:
+    """A kernel for each force, from a list of them or from a single one."""
+    return tuple(map(as_process, kernels if isinstance(kernels, list | tuple) else [kernels]))
