@@ -38,7 +38,10 @@ def test_an_exactly_observed_autoregression():
 @pytest.mark.parametrize("seed", range(12))
 def test_singular_observation_noise(seed):
     rng = np.random.default_rng(seed)
-    model, data = random_model(rng, 5, 3, observation_cov=covariance(rng, 3, rank=seed % 3)), random_data(rng, 9, 3)
+    model, data = (
+        random_model(rng, 5, 3, observation_cov=covariance(rng, 3, rank=seed % 3)),
+        random_data(rng, 9, 3),
+    )
     log_likelihood, mean, cov = solve(model, data)
     found = model.smooth(data)
     assert_allclose(found.log_likelihood, log_likelihood)
@@ -129,7 +132,9 @@ def test_a_sum_has_the_forecasts_of_its_parts_added():
     ]
     models, blank = [*parts, parts[0] + parts[1] + parts[2]], {"observation": [np.nan], "input": [1.0]}
     *each, total = (
-        model.forecast(blank, 5, inputs=None if model.observation_input is None else np.arange(5))["observation"]
+        model.forecast(blank, 5, inputs=None if model.observation_input is None else np.arange(5))[
+            "observation"
+        ]
         for model in models
     )
     assert_allclose(total.mean, sum(part.mean for part in each))
@@ -139,10 +144,13 @@ def test_a_sum_has_the_forecasts_of_its_parts_added():
 def test_model_files_and_the_command_line(tmp_path, capsys):
     from undertow.cli import main
 
-    model = ut.local_trend(0.1, 0.01, columns="sales") + ut.seasonal(4.5, harmonics=1) + ut.autoregressive(0.4)
+    model = (
+        ut.local_trend(0.1, 0.01, columns="sales") + ut.seasonal(4.5, harmonics=1) + ut.autoregressive(0.4)
+    )
     frame = model.sample(40, rng=0).to_frame().assign(note="x")
     frame.to_csv(data := tmp_path / "data.csv", index=False)
     model.save(file := tmp_path / "model.json")
+    out = tmp_path / "out.csv"
     assert repr(ut.load(file)) == repr(model)
     for command, expected in [
         (["smooth", file, data], model.smooth(frame)),
@@ -152,6 +160,8 @@ def test_model_files_and_the_command_line(tmp_path, capsys):
         (["sample", file, "--steps", 3, "--seed", 1], model.sample(3, rng=1)),
         (["sample", file, "--given", data, "--seed", 1], model.sample(given=frame, rng=1)),
     ]:
-        assert not main([*map(str, command), "-o", str(out := tmp_path / "out.csv")])
+        assert not main([*map(str, command), "-o", str(out)])
         assert list(pd.read_csv(out)) == list(expected.columns())
-        assert_allclose(pd.read_csv(out).to_numpy(), np.column_stack(list(expected.columns().values())), atol=1e-9)
+        assert_allclose(
+            pd.read_csv(out).to_numpy(), np.column_stack(list(expected.columns().values())), atol=1e-9
+        )

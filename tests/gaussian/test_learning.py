@@ -26,7 +26,9 @@ CASES = {
 def problem(case):
     rng, (changes, limits) = np.random.default_rng(1), CASES[case]
     model = random_model(rng, 3, 2, 1, **changes)
-    data = [random_data(rng, rows, 2, 1, gaps) for rows, gaps in ((90, 0), (9, 0.3), (7, 0), (7, 0), (8, 0.1))]
+    data = [
+        random_data(rng, rows, 2, 1, gaps) for rows, gaps in ((90, 0), (9, 0.3), (7, 0), (7, 0), (8, 0.1))
+    ]
     times = [np.cumsum(rng.choice([0.1, 0.5, 2], len(each))) for each in data] if model.continuous else None
     sequences = ut.Sequences(data, time=times)
     rows = model._read(sequences)[1]
@@ -35,14 +37,16 @@ def problem(case):
         return learner, learner.calibrate(Threads([rows]), learner.free.centre, 0), rows, sequences
 
 
-@pytest.mark.parametrize("block", [2**22, 200])
+@pytest.mark.parametrize("block", [2**22, 400])
 @pytest.mark.parametrize("case", CASES)
 def test_the_gradient_is_exact(case, block, monkeypatch):
     monkeypatch.setattr(engine, "BLOCK_FLOATS", block)
     learner, start, rows, data = problem(case)
     gradient, vector = learner.gradient(start, learner.statistics(start, rows)[1]), learner.pack(start)
     for direction in np.random.default_rng(0).normal(size=(3, len(vector))) * 1e-6:
-        low, high = (learner.model(learner.unpack(vector + x * direction, start)).log_likelihood(data) for x in (-1, 1))
+        low, high = (
+            learner.model(learner.unpack(vector + x * direction, start)).log_likelihood(data) for x in (-1, 1)
+        )
         assert_allclose(gradient @ direction, (high - low) / 2, rtol=2e-5)
 
 
@@ -50,7 +54,9 @@ def test_the_gradient_is_exact(case, block, monkeypatch):
 def test_statistics_add_over_shards(case):
     learner, start, rows, data = problem(case)
     shards = Threads([learner.template._read(data.select(part))[1] for part in ([0, 2], [1, 3, 4])])
-    for parts, whole in zip(shards.total(learner.statistics, start)[1], learner.statistics(start, rows)[1], strict=True):
+    for parts, whole in zip(
+        shards.total(learner.statistics, start)[1], learner.statistics(start, rows)[1], strict=True
+    ):
         assert_allclose(parts, whole, rtol=1e-9, atol=1e-9)
 
 
@@ -58,7 +64,10 @@ def test_statistics_add_over_shards(case):
 def test_an_em_step_is_the_textbook_one(block, monkeypatch):
     monkeypatch.setattr(engine, "BLOCK_FLOATS", block)
     rng = np.random.default_rng(0)
-    model, y = random_model(rng, 3, 2, transition_offset=None, observation_offset=None), random_data(rng, 70, 2, gaps=0)
+    model, y = (
+        random_model(rng, 3, 2, transition_offset=None, observation_offset=None),
+        random_data(rng, 70, 2, gaps=0),
+    )
     _, x, cov = solve(model, y)
     squares = marginals(cov) + x[:, :, None] * x[:, None]
     crossed = marginals(cov[1:, :, :-1]).sum(axis=0) + x[1:].T @ x[:-1]
@@ -81,7 +90,12 @@ def test_fixed_entries_stay_and_the_rest_reach_the_maximum():
     def build(x):
         return ut.LinearGaussian([x[:2], [0, x[2]]], [[1, x[3]], [x[3], x[4]]], np.eye(2), x[5])
 
-    best = minimize(lambda x: -build(x).log_likelihood(data) / 400, [0.8, 0.2, 0.5, 0.3, 2, 0.5], method="SLSQP", tol=1e-12)
+    best = minimize(
+        lambda x: -build(x).log_likelihood(data) / 400,
+        [0.8, 0.2, 0.5, 0.3, 2, 0.5],
+        method="SLSQP",
+        tol=1e-12,
+    )
     assert fit.converged and fit.free_parameters == 6
     assert fit.model.transition[1, 0] == 0 and fit.model.transition_cov[0, 0] == 1
     for name in ("transition", "transition_cov", "observation_cov"):
@@ -116,10 +130,16 @@ def test_a_diffuse_state_keeps_its_scale_when_all_is_free():
 
 
 def test_builders_learn_only_their_own_numbers():
-    truth = ut.local_level(0.01, 0.2) + ut.seasonal(12, 0.003, harmonics=2) + ut.autoregressive([0.6, -0.5], 1)
+    truth = (
+        ut.local_level(0.01, 0.2) + ut.seasonal(12, 0.003, harmonics=2) + ut.autoregressive([0.6, -0.5], 1)
+    )
     data = truth.sample(3000, rng=0)
     fit = (ut.local_level() + ut.seasonal(12, harmonics=2) + ut.autoregressive([0, 0])).fit(data)
-    assert fit.converged and fit.free_parameters == 6 and 0 < fit.log_likelihood - truth.log_likelihood(data) < 10
+    assert (
+        fit.converged
+        and fit.free_parameters == 6
+        and 0 < fit.log_likelihood - truth.log_likelihood(data) < 10
+    )
     assert_allclose(fit.model.transition, truth.transition, atol=0.06)
     assert_allclose(fit.model.transition_cov, truth.transition_cov, rtol=0.5)
 
@@ -129,7 +149,10 @@ def test_continuous_models_are_fitted_at_irregular_times(unit):
     times = np.cumsum(np.random.default_rng(0).exponential(0.3 * unit, 600))
     for truth, guess in (
         (ut.constant_velocity(2, 3 / unit**3, 0.1), ut.constant_velocity(2)),
-        [ut.forced_oscillator(c / unit, d / unit**2, s / unit**2, ut.Matern(unit, 0.5), r) for c, d, s, r in ((1, 9, 5, 0.01), (2, 4, 1, 1))],
+        [
+            ut.forced_oscillator(c / unit, d / unit**2, s / unit**2, ut.Matern(unit, 0.5), r)
+            for c, d, s, r in ((1, 9, 5, 0.01), (2, 4, 1, 1))
+        ],
     ):
         data = truth.sample(times=times, rng=1)
         fit = guess.fit(data)
@@ -147,7 +170,8 @@ def test_learn_finds_the_number_of_states_in_any_units(draws, rows):
     assert fit.converged and fit.model.transition.shape == (2, 2)
     assert 0 < fit.log_likelihood - truth.log_likelihood(y) < 25
     moved = ut.LinearGaussian.learn(y * [1e-7, 1e7, 1, 1] + [0, 0, 1e6, 0], states=2)
-    assert_allclose(moved.log_likelihood, fit.log_likelihood, atol=1e-3)
+    change = np.isfinite(y).sum(axis=(0, 1)) @ np.log([1e-7, 1e7, 1, 1])
+    assert_allclose(moved.log_likelihood + change, fit.log_likelihood, atol=1e-3)
 
 
 def test_long_em_with_surplus_states_stays_finite():

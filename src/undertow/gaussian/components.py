@@ -17,10 +17,17 @@ from undertow.gaussian.model import LinearGaussian
 from undertow.gaussian.processes import as_processes
 
 
-def _component(F: Any, Q: Any, H: Any, R: Any, labels: list[str], free: Any = False, **rest: Any) -> LinearGaussian:
+def _component(
+    F: Any, Q: Any, H: Any, R: Any, labels: list[str], free: Any = False, **rest: Any
+) -> LinearGaussian:
     """Its variances are learned, and the entries of F that are `free`."""
-    fixed = {"transition": ~np.asarray(free), "observation": True, "transition_cov": ~np.eye(len(labels), dtype=bool)}
-    return LinearGaussian(F, Q, H, R, **{"labels": labels, "fixed": fixed} | rest)
+    fixed = {
+        "transition": ~np.asarray(free),
+        "observation": True,
+        "transition_cov": ~np.eye(len(labels), dtype=bool),
+    }
+    rest = {"labels": labels, "fixed": fixed} | rest
+    return LinearGaussian(F, Q, H, R, **rest)
 
 
 def _number(name: str, value: Any) -> float:
@@ -50,7 +57,12 @@ def local_trend(
 
 
 def seasonal(
-    period: float, variance: float = 1.0, observation_cov: float = 0.0, *, harmonics: int | None = None, **rest: Any
+    period: float,
+    variance: float = 1.0,
+    observation_cov: float = 0.0,
+    *,
+    harmonics: int | None = None,
+    **rest: Any,
 ) -> LinearGaussian:
     """A pattern that repeats, and slowly changes.
 
@@ -66,7 +78,9 @@ def seasonal(
         return _component(F, variance * first, first, observation_cov, _lags("season", len(first)), **rest)
     waves = np.arange(1, _size("harmonics", harmonics, 1) + 1)
     if not _number("period", period) > (0 if rest.get("continuous") else 2 * harmonics):
-        raise UndertowError(f"period must be above {0 if rest.get('continuous') else 2 * harmonics}, not {period}.")
+        raise UndertowError(
+            f"period must be above {0 if rest.get('continuous') else 2 * harmonics}, not {period}."
+        )
     angles, turn = 2 * np.pi * waves / period, np.array([[0, 1], [-1, 0]])
     if rest.get("continuous"):
         F = np.kron(np.diag(angles), turn)
@@ -92,7 +106,9 @@ def autoregressive(
     return _component(F, Q, first.T, observation_cov, _lags("ar", len(F)), np.tile(first > 0, len(F)), **rest)
 
 
-def constant_velocity(dims: int = 2, variance: float = 1.0, observation_cov: Any = 1.0, **rest: Any) -> LinearGaussian:
+def constant_velocity(
+    dims: int = 2, variance: float = 1.0, observation_cov: Any = 1.0, **rest: Any
+) -> LinearGaussian:
     """Observed positions, whose velocities gain this variance per unit of time. Rows may lie at any times."""
     eye = np.eye(_size("dims", dims, 1))
     F, Q = np.kron([[0, 1], [0, 0]], eye), np.repeat([0, _number("variance", variance)], dims)
@@ -113,7 +129,9 @@ def forced_oscillator(
     """
     forms = [process.state_space() for process in as_processes(kernels)]
     gains = checks.numbers("sensitivity", sensitivity)
-    gains = gains.reshape(-1, len(forms)) if gains.ndim < 2 and forms and gains.size % len(forms) == 0 else gains
+    gains = (
+        gains.reshape(-1, len(forms)) if gains.ndim < 2 and forms and gains.size % len(forms) == 0 else gains
+    )
     c, d = checks.numbers("damping", damping), checks.numbers("stiffness", stiffness)
     if gains.shape[1:] != (len(forms),) or not forms or {c.shape, d.shape} - {(), (1,), gains.shape[:1]}:
         raise UndertowError(
@@ -158,14 +176,16 @@ def add(left: LinearGaussian, right: LinearGaussian) -> LinearGaussian:
         whole = np.zeros([sizes["T"]] * any(name in model._varying for model in both) + shape)
         fixed[name] = np.ones(shape, bool)
         for model, span in zip(both, spans, strict=True):
-            place = (..., *(span if axis == "n" else slice(None) for axis in axes))
+            place: Any = (..., *(span if axis == "n" else slice(None) for axis in axes))
             if name in model._arrays:
                 whole[place] += model._arrays[name]
                 fixed[name][place] &= (model.fixed or {}).get(name, False)
             elif name.startswith("initial"):
                 whole[place] = model._plain.view(name)[0]
         merged[name] = whole
-    if any(model.diffuse is not None or "initial_mean" in merged or "initial_cov" in merged for model in both):
+    if any(
+        model.diffuse is not None or "initial_mean" in merged or "initial_cov" in merged for model in both
+    ):
         merged["diffuse"] = np.concatenate([model._diffuse for model in both])
     tied: dict[str, Any] = {**(right.tied or {}), **(left.tied or {})}
     for name in tied.keys() - {"observation_cov"}:
@@ -175,8 +195,8 @@ def add(left: LinearGaussian, right: LinearGaussian) -> LinearGaussian:
     for model in both if left.labels or right.labels else ():
         for label in model.labels or [f"state_{len(labels) + at}" for at in range(model._sizes["n"])]:
             labels.append(unused_name(label, labels))
-    fixed = {name: True if mask.all() else mask for name, mask in fixed.items() if mask.any()}
-    return LinearGaussian(**merged, labels=labels or None, fixed=fixed, tied=tied)
+    held = {name: True if mask.all() else mask for name, mask in fixed.items() if mask.any()}
+    return LinearGaussian(**merged, labels=labels or None, fixed=held, tied=tied)
 
 
 def _agreed(what: str, left: Any, right: Any) -> Any:

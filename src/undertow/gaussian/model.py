@@ -84,7 +84,7 @@ class LinearGaussian(Model):
         if self.initial_cov is not None:
             return np.zeros(self._sizes["n"], bool) if self.diffuse is None else self.diffuse
         if varies:
-            needed = np.ones(self._sizes["n"], bool)
+            needed: Any = np.ones(self._sizes["n"], bool)
         elif self.diffuse is None:
             needed = start.unstable_states(self.transition, self.continuous)
         else:

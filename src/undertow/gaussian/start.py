@@ -1,6 +1,7 @@
 """The distribution of row 0: given, stationary or diffuse."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,11 @@ def lyapunov(F: Floats, Q: Floats, continuous: bool) -> Floats:
 
 def settle(system: System, stationary: Bools, mean: bool) -> None:
     """Give some states their stationary covariance on row 0, and if `mean` their stationary mean."""
-    (_, P, m), (F, Q, c), block = parts(system.moves[0]), parts(system.moves[1]), np.ix_(stationary, stationary)
+    (_, P, m), (F, Q, c), block = (
+        parts(system.moves[0]),
+        parts(system.moves[1]),
+        np.ix_(stationary, stationary),
+    )
     P[block] = lyapunov(F[block], Q[block], system.continuous)
     if mean and c[0].any():
         m[0, stationary] = np.linalg.solve(_pull(F[block], system.continuous), c[0, stationary])
@@ -60,11 +65,14 @@ def settle(system: System, stationary: Bools, mean: bool) -> None:
 def settle_gradient(system: System, stationary: Bools, mean: bool, gradient: Floats) -> None:
     """Add to the gradient of `moves[1]` what comes by way of `settle`."""
     (_, P, m), F, block = parts(system.moves[0]), parts(system.moves[1])[0], np.ix_(stationary, stationary)
+    adjoint: Any
     (_, by_P, by_m), (by_F, by_Q, by_c), F = parts(gradient[0]), parts(gradient[1]), F[block]
     by_Q[block] += (adjoint := lyapunov(F.T, by_P[block], system.continuous))
     by_F[block] += 2 * adjoint @ (P[block] if system.continuous else F @ P[block])
     if mean:
-        by_c[0, stationary] += (adjoint := np.linalg.solve(_pull(F, system.continuous).T, by_m[0, stationary]))
+        by_c[0, stationary] += (
+            adjoint := np.linalg.solve(_pull(F, system.continuous).T, by_m[0, stationary])
+        )
         by_F[block] += np.outer(adjoint, m[0, stationary])
 
 

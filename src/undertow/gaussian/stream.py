@@ -13,7 +13,15 @@ from undertow.arrays import Floats
 from undertow.data import Index, as_sequences
 from undertow.data.tables import one_row
 from undertow.errors import UndertowError
-from undertow.gaussian.engine import ALONE, NO_FLOATS, NOTHING, impossible_at, overflow_at, plan_for, workspace
+from undertow.gaussian.engine import (
+    ALONE,
+    NO_FLOATS,
+    NOTHING,
+    impossible_at,
+    overflow_at,
+    plan_for,
+    workspace,
+)
 from undertow.gaussian.inference import STATE, read_columns
 from undertow.gaussian.kernels.layout import FILTER, SMOOTH
 from undertow.gaussian.system import NO_CLOCK
@@ -88,7 +96,10 @@ class Stream:
         beliefs, *columns = zip(*list(self._window)[-count:], strict=True)
         values, inputs, clock = map(np.concatenate, columns)
         system, mean, cov = self._system, np.empty((count, self._states)), np.empty((count, self._states**2))
-        (moves, which), (settings, floats) = system.on(clock), self._plan.settings(SMOOTH, system.start, count, 1)
+        (moves, which), (settings, floats) = (
+            system.on(clock),
+            self._plan.settings(SMOOTH, system.start, count, 1),
+        )
         self._plan.kernel(
             settings, moves, system.sensors, which, values, inputs, np.array([0, count]), ALONE, beliefs[0].copy(),
             NO_FLOATS, self._term, mean, cov, NOTHING, NO_FLOATS, *workspace(floats, count),
@@ -107,7 +118,9 @@ class Stream:
         try:
             if isinstance(row, Mapping):
                 names = self._names or ()
-                row = dict.fromkeys(set(names).difference(row) if set(names).issuperset(row) else ()) | dict(row)
+                row = dict.fromkeys(set(names).difference(row) if set(names).issuperset(row) else ()) | dict(
+                    row
+                )
             data = as_sequences(one_row(row))
             values, inputs = read_columns(data, self._names, self.model.inputs, self.model._sizes)
         except UndertowError as error:

@@ -16,7 +16,9 @@ from undertow.learning import Fit, Options
 _MOST_CELLS = 2**21  # in the windows of a guess
 
 
-def learn(data: Any, states: Any, columns: Any, inputs: Any, diagonal: Any, scalar: Any, options: Options) -> Fit:
+def learn(
+    data: Any, states: Any, columns: Any, inputs: Any, diagonal: Any, scalar: Any, options: Options
+) -> Fit:
     sequences = as_sequences(data).in_steps()
     template = _template(sequences, columns, inputs)
     rows = template._read(sequences)[1]
@@ -42,7 +44,7 @@ def _template(data: Sequences, columns: Any, inputs: Any) -> LinearGaussian:
         taken = {data.find(name) for name in inputs or ()}
         columns = [name for name in data.names if name not in taken]
     p, m = data.numbers(columns).shape[1], len(inputs or ())
-    effects = {"transition_input": np.zeros((1, m)), "observation_input": np.zeros((p, m))} if m else {}
+    effects: Any = {"transition_input": np.zeros((1, m)), "observation_input": np.zeros((p, m))} if m else {}
     columns = columns if columns and len(columns) == p else None
     return LinearGaussian(0, 1, np.ones((p, 1)), 1, columns=columns, inputs=inputs or None, **effects)
 
@@ -97,6 +99,6 @@ def _guess(template: LinearGaussian, rows: Rows, n: int, delay: int) -> LinearGa
 
 def _regress(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """The coefficients, with a slight ridge, and the covariance of the residuals."""
-    weights = np.linalg.solve(x.T @ x + 1e-6 * (len(x) + 1) * np.eye(x.shape[1]), x.T @ y).T
+    weights: Any = np.linalg.solve(x.T @ x + 1e-6 * (len(x) + 1) * np.eye(x.shape[1]), x.T @ y).T
     residuals = y - x @ weights.T
     return weights, residuals.T @ residuals / max(len(x), 1)

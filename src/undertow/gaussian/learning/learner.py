@@ -35,7 +35,11 @@ class Regression(NamedTuple):
 
 class KalmanLearner(Learner[Parameters]):
     def __init__(
-        self, model: "LinearGaussian", data: Rows, fixed: Mapping[str, Bools], tied: Mapping[str, tuple[int, ...]]
+        self,
+        model: "LinearGaussian",
+        data: Rows,
+        fixed: Mapping[str, Bools],
+        tied: Mapping[str, tuple[int, ...]],
     ) -> None:
         self.template, self.masks = model, free_masks(model, fixed, data.index.count)
         self.free = free = Coordinates(model._plain, self.masks, {**(model.tied or {}), **tied})
@@ -43,15 +47,14 @@ class KalmanLearner(Learner[Parameters]):
         if not self.observations:
             raise UndertowError("Every value is missing, so there is nothing to fit.")
         self.magnitudes = np.fmax.reduce(np.abs(data.values), axis=0)
-        self.interval = float(data.clock.mean()) or 1.0 if model.continuous else 1.0
         n = model._sizes["n"]
         (F, Q, c), (H, R, d) = parts(free.places.moves), sensor_parts(free.places.sensors[0], n)
         pairs = (c[0, :1].T, Q[0]), (np.hstack([F[1], c[1].T]), Q[1]), (np.hstack([H, d]), R)
-        self.regressions = [Regression(*pair) for pair in pairs]  # type: ignore[arg-type]
+        self.regressions = [Regression(*pair) for pair in pairs]
         self.is_free = np.zeros(len(free.centre), bool)
         self.is_free[np.concatenate([free.entries, *(block.ravel() for block in free.blocks)])] = True
         self.entries, self.correlated = np.flatnonzero(self.is_free), model._plain.correlated
-        self.correlated |= bool(np.tril(self.is_free[R], -1).any())
+        self.correlated |= bool(np.tril(self.is_free[self.regressions[2].noise], -1).any())
         self.coefficients = len(free.coefficients) > 0
         # EM pays while there are many coefficients to move; for a few variances it only crawls.
         simple = not (model.continuous or model._varying or free.loose)
@@ -97,7 +100,9 @@ class KalmanLearner(Learner[Parameters]):
             for columns in mask[:1] if (mask == mask[0]).all() else np.unique(mask, axis=0):
                 rows = (mask == columns).all(axis=1)
                 pull = cov[rows][:, rows] @ gradient[weights[rows][:, columns]] / sd[columns]
-                correlations = (moments / sd / sd[:, None])[columns][:, columns] + 1e-13 * np.eye(columns.sum())
+                correlations = (moments / sd / sd[:, None])[columns][:, columns] + 1e-13 * np.eye(
+                    columns.sum()
+                )
                 change[np.ix_(rows, columns)] = np.linalg.solve(correlations, pull.T).T / sd[columns]
             half = cov @ gradient[noise] @ cov + change @ (moments @ change.T / 2 - gradient[weights].T @ cov)
             flat[weights] += change
@@ -123,7 +128,9 @@ class KalmanLearner(Learner[Parameters]):
 
     def flaw(self, parameters: Parameters, statistics: Statistics) -> str | None:
         precisions = statistics.variances[self.regressions[2].noise.diagonal()] / self.observations
-        if (np.sqrt(np.abs(precisions)) * _EXACT * np.where(self.magnitudes > 0, self.magnitudes, 1) > 1).any():
+        if (
+            np.sqrt(np.abs(precisions)) * _EXACT * np.where(self.magnitudes > 0, self.magnitudes, 1) > 1
+        ).any():
             return "the model fits the data exactly, so the likelihood has no maximum"
         return None
 
@@ -134,12 +141,18 @@ class KalmanLearner(Learner[Parameters]):
         which finds its order of magnitude in a step or two, whatever the units.
         """
         free = self.free
-        groups = free.scaled + [block[at : at + 1, at : at + 1] for block in free.blocks for at in range(len(block))]
+        groups = free.scaled + [
+            block[at : at + 1, at : at + 1] for block in free.blocks for at in range(len(block))
+        ]
         diagonal = np.concatenate([np.empty(0, np.int64), *(group.diagonal() for group in groups)])
         log_likelihood, found = data.total(self.statistics, Parameters(flat))
         for _ in range(rounds):
-            expected, slopes = ([np.vdot(flat[g], each[g]) for g in groups] for each in (found.variances, found.gradient))
-            ratios = np.array([max(1 + 2 * a / b, 1e-8) if b > 0 else 1 for a, b in zip(slopes, expected, strict=True)])
+            expected, slopes = (
+                [np.vdot(flat[g], each[g]) for g in groups] for each in (found.variances, found.gradient)
+            )
+            ratios = np.array(
+                [max(1 + 2 * a / b, 1e-8) if b > 0 else 1 for a, b in zip(slopes, expected, strict=True)]
+            )
             if (np.abs(np.log(ratios)) < 2).all() or self.flaw(Parameters(flat), found):
                 break
             factors, trial = np.ones(len(flat)), flat.copy()
@@ -156,12 +169,16 @@ class KalmanLearner(Learner[Parameters]):
     def _set_units(self, flat: Floats, found: Statistics) -> None:
         """About the change that one row could tell, so that the curvature is much the same in all directions."""
         free, counts = self.free, (found.sequences, self.observations, self.observations)
-        for (weights, noise), moments, count in zip(self.regressions, (each[1] for each in self._moments(found)), counts, strict=True):
+        for (weights, noise), moments, count in zip(
+            self.regressions, (each[1] for each in self._moments(found)), counts, strict=True
+        ):
             precisions, own = found.variances[noise.diagonal()] / count, flat[noise.diagonal()]
             variances = np.where(precisions > 0, 1 / precisions, np.where(own > 0, own, 1))
             free.units[noise] = 0.1 * np.outer(np.sqrt(variances), np.sqrt(variances))
-            squares = moments.diagonal() / count * (self.interval if noise is self.regressions[1].noise else 1)
+            squares = moments.diagonal() / count
             free.units[weights] = np.sqrt(variances[:, None] / np.where(squares > 0, squares, 1))
+        rates = free.coefficients[found.variances[free.coefficients] > 0]  # in continuous time
+        free.units[rates] = np.sqrt(self.observations / found.variances[rates])
         for group in free.scaled:
             if len(group) > 1 and (precision := np.vdot(flat[group], found.variances[group])) > 0:
                 free.units[group[0, 0]] = 0.1 * flat[group[0, 0]] * self.observations / precision
@@ -189,7 +206,10 @@ def prepare(model: "LinearGaussian", rows: Rows, fixed: Any, diagonal: Any, scal
         variances, mask = cov.diagonal(), held.get(name, np.zeros(cov.shape, bool))
         if name in scalars and (tie := (variances > 0) & ~mask.diagonal()).any():
             variances, tied[name] = np.where(tie, variances[tie].mean(), variances), tuple(tie.astype(int))
-        changes[name], held[name] = np.where(mask, cov, np.diag(variances)), mask | ~np.eye(len(cov), dtype=bool)
+        changes[name], held[name] = (
+            np.where(mask, cov, np.diag(variances)),
+            mask | ~np.eye(len(cov), dtype=bool),
+        )
     return KalmanLearner(model.replace(**changes) if changes else model, rows, held, tied)
 
 

@@ -19,7 +19,9 @@ from undertow.learning.shards import add
 
 class Statistics(NamedTuple):
     gradient: Floats  # by entry of the flat parameters
-    variances: Floats  # in the place of each covariance, the sum of the variances of its scores
+    variances: (
+        Floats  # in the place of each covariance, the sum of the variances of its scores; also of a rate
+    )
     before: Floats  # the second moments of [x[t-1] 1 u[t]] over the moves
     during: Floats  # those of [x[t] 1 u[t]] over the rows
     sequences: int
@@ -36,7 +38,10 @@ def _stretch(system: System, data: Rows, coefficients: bool, entries: Ints, foun
     gradient, variances = np.zeros((2, 2 * system.moves[0].size + system.sensors[0].size))
     by, spread = unflatten(gradient, system), unflatten(variances, system)
     cut = 2 * size * size + p * size
-    D, kinds = found.sums[cut : cut + p * p].reshape(p, p), found.sums[cut + p * p :].reshape(-1, 2, size, size)
+    D, kinds = (
+        found.sums[cut : cut + p * p].reshape(p, p),
+        found.sums[cut + p * p :].reshape(-1, 2, size, size),
+    )
     N, E, scores = kinds[:, 0, :n, :n], kinds[:, 1, :n, :n], found.scores
     opening = found.offsets[: -1 if found.opens else 0]
     first = scores[opening, :n]
@@ -73,7 +78,10 @@ def _stretch(system: System, data: Rows, coefficients: bool, entries: Ints, foun
             intervals = np.unique(data.clock[found.rows])
             for entry in entries[entries // by.moves[0].size == 1]:
                 slope = _slope(system.moves[1], entry - by.moves[0].size, intervals)
-                gradient[entry], variances[entry] = np.vdot(slope, by_move[1:]), np.vdot(parts(slope)[1], N[1:])
+                F, Q, c = parts(slope)
+                shift = np.concatenate([F, c.mT], axis=2)
+                spreading = shift @ before @ shift.mT / max(before[n, n], 1) if shift.any() else Q
+                gradient[entry], variances[entry] = np.vdot(slope, by_move[1:]), np.vdot(spreading, N[1:])
     return Statistics(gradient, variances, before, during, len(opening))
 
 
@@ -87,5 +95,7 @@ def _slope(rates: Floats, entry: int, intervals: Floats) -> Floats:
     change.flat[entry] = 1
     (A, W, c), (dA, dW, dc) = parts(rates), parts(change)
     dW = (dW + dW.T) / 4
-    F, Q, c = parts(discretise_move(np.block([[A, dA], [0 * A, A], [0 * W, dW], [dW, W], [dc, c]]), intervals))
+    F, Q, c = parts(
+        discretise_move(np.block([[A, dA], [0 * A, A], [0 * W, dW], [dW, W], [dc, c]]), intervals)
+    )
     return np.hstack([F[:, :n, n:], Q[:, :n, n:] + Q[:, n:, :n], c[..., :n]])
