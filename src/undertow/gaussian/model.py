@@ -84,11 +84,11 @@ class LinearGaussian(Model):
         if self.initial_cov is not None:
             return np.zeros(self._sizes["n"], bool) if self.diffuse is None else self.diffuse
         if varies:
-            needed: Any = np.ones(self._sizes["n"], bool)
+            needed: Bools = np.ones(self._sizes["n"], bool)
         elif self.diffuse is None:
             needed = start.unstable_states(self.transition, self.continuous)
         else:
-            needed = start.reach(self.transition != 0)[:, self.diffuse].any(axis=1)
+            needed = start.reach(self.transition != 0) @ self.diffuse
         lacking = needed & (self.initial_mean is not None if self.diffuse is None else ~self.diffuse)
         if lacking.any():
             raise UndertowError(
