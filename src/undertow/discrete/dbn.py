@@ -159,15 +159,21 @@ class DBN(DiscreteModel):
     @staticmethod
     def learn(
         data: Any,
-        parents: Any,
+        parents: Any = None,
         *,
         hidden: Any = None,
-        static: Any = (),
+        static: Any = None,
         distributions: Any = None,
         tied: Any = (),
         pseudocounts: Any = None,
         starts: int | None = None,
         rng: Any = 0,
+        score: str | None = None,
+        max_lag: int | None = None,
+        max_parents: int | None = None,
+        required: Any = None,
+        forbidden: Any = None,
+        prior_rows: float | None = None,
         **options: Unpack[Options],
     ) -> Fit:
         """Search for the best network in which each node has the `parents` listed for it.
@@ -175,8 +181,13 @@ class DBN(DiscreteModel):
         `hidden` gives the number of states, or the labels, of each node that has no column. `distributions`
         gives childless nodes a kind, such as `ut.Poisson`; by default each gets one that suits its column.
         `starts` is the number of starting points. The rest are as for `fit`.
+
+        Without `parents`, the arcs are learned too: `ut.learn_parents` explains `score` and the five after it.
         """
         from undertow.discrete.learning import dbn
+        from undertow.discrete.structure.parents import settled
 
+        search = (score, max_lag, max_parents, required, forbidden, prior_rows)
+        data, parents, static, distributions = settled(data, parents, hidden, static, distributions, search)
         limits = Constraints((), tied, pseudocounts)
         return dbn.learn(data, parents, hidden, static, distributions, limits, starts, rng, checked(options))

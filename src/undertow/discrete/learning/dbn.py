@@ -3,10 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from undertow import checks
+from undertow.arrays import Floats
 from undertow.data import as_sequences
 from undertow.discrete.dbn import DBN
+from undertow.discrete.engine.observations import Observations
 from undertow.discrete.learning.choices import first_law, flat_table, labels_of, suitable
+from undertow.discrete.learning.counts import plain_counts
 from undertow.discrete.learning.learner import Laws, NetworkLearner
 from undertow.discrete.learning.search import from_data, from_model
 from undertow.discrete.network import MAIN, Key, Node, parse_parent
@@ -24,6 +29,19 @@ class DBNLearner(NetworkLearner):
         name, row = key
         several = len(self.template.nodes[name].initials) > 1
         return (name,) if row == MAIN else (name, "initial", str(row))[: 2 + several]
+
+    def statistics(self, parameters: Laws, shard: Observations) -> tuple[float, dict[Key, Floats]]:
+        network = self.template._network
+        if (memo := ("counts", network.structure)) not in shard.memo:
+            shard.memo[memo] = plain_counts(network, shard)
+        if counts := shard.memo[memo]:
+            seen = np.concatenate([each.ravel() for each in counts.values()])
+            probs = np.concatenate([parameters[key].probs.ravel() for key in counts])[seen > 0]
+            if probs.min() > 0:  # otherwise the engine finds the row that is impossible
+                return float(seen[seen > 0] @ np.log(probs)), {
+                    key: each.copy() for key, each in counts.items()
+                }
+        return super().statistics(parameters, shard)
 
     def rebuilt(self, laws: Laws) -> DBN:
         nodes = {}

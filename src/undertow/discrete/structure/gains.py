@@ -1,0 +1,177 @@
+"""What each possible further parent would add to a node's score, for all of them in one pass over the data.
+
+Each row is stored as one flag for every state of every node, so a row and those just before it are one run of
+bytes. Adding that run to the totals of the row's cell in the family's table counts every candidate at once. A
+missing value has no flag, so each candidate is judged on just the rows where it and the family are all present.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Annotated, Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numpy.typing import NDArray
+
+from undertow import checks
+from undertow.arrays import Floats, In1, Ints, IntsIn1, IntsIn2, IntsOut2, Layout, Out1
+from undertow.compiled.jit import inline, kernel
+from undertow.compiled.simd import _address, instruction, item
+from undertow.compiled.threads import parallel_map
+
+Bytes = Annotated[NDArray[np.int8], Layout("int8", 1, True)]
+BytesOut = Annotated[NDArray[np.int8], Layout("int8", 1, False)]
+
+MAX_STATES = 127  # codes are bytes
+MAX_COUNTS = 2**22  # of one pass: a family whose table needs more takes no further parent
+_BLOCK = 2**16 - 1  # rows whose totals fit in 16 bits
+_LANES = 32
+
+
+class Gains:
+    """Variable `(lags - lag) * nodes + node` is a node `lag` rows ago. Rows with fewer before them are skipped.
+
+    `prior` is BDeu's equivalent sample size, or 0 for BIC.
+    """
+
+    def __init__(
+        self, codes: Sequence[Ints], sizes: Sequence[int], offsets: Ints, lags: int, prior: float
+    ) -> None:
+        self.rows, self.lags, self.prior, self.sizes = int(offsets[-1]), lags, prior, list(sizes) * (lags + 1)
+        checks.fits_in_memory(
+            "Learning the arcs", self.rows * (sum(sizes) + len(sizes)) / 8, "Use fewer rows or columns."
+        )
+        self.starts = np.cumsum([0, *self.sizes])
+        self.width = -(-int(self.starts[-1]) // _LANES) * _LANES
+        self.codes = np.concatenate(codes, dtype=np.int8, casting="unsafe")
+        self.flags = np.zeros(self.rows * sum(sizes) + _LANES, np.int8)
+        self.skipped = np.zeros(self.rows, np.int8)
+        for row in range(lags):
+            self.skipped[np.minimum(offsets[:-1] + row, offsets[1:] - 1)] = -1
+        self.blocks = [(start, min(start + _BLOCK, self.rows)) for start in range(0, self.rows, _BLOCK)]
+        starts = self.starts[: len(sizes) + 1]
+        parallel_map(
+            lambda block: _raise_flags(self.codes, self.rows, starts, *block, self.flags), self.blocks
+        )
+
+    def of(self, child: int, parents: Sequence[int]) -> Floats:
+        """The gain of each variable as one more parent. It means nothing for the family's own members."""
+        family, gains = np.array([*parents, child]), np.zeros(len(self.sizes))
+        cells = math.prod(self.sizes[member] for member in (*parents, child))
+        if cells * self.width > MAX_COUNTS:
+            return gains
+
+        def count(block: tuple[int, int]) -> Ints:
+            counts = np.empty((cells, self.width), np.int64)
+            _count(self.codes, self.flags, self.skipped, self.starts, family, self.lags, *block, counts)
+            return counts
+
+        counts = count(self.blocks[-1])
+        for at in range(0, len(self.blocks) - 1, 8):  # a few at a time, which bounds the memory
+            counts += sum(parallel_map(count, self.blocks[:-1][at : at + 8]))
+        _score(counts, self.starts, self.sizes[child], self.prior, _entropies(), gains)
+        return gains
+
+
+@cache
+def _entropies() -> Floats:
+    """n log n for small counts."""
+    counts = np.arange(4096.0)
+    counts[1:] *= np.log(counts[1:])
+    return counts
+
+
+@kernel
+def _raise_flags(codes: Bytes, rows: int, starts: IntsIn1, start: int, stop: int, flags: BytesOut) -> None:
+    nodes, stride = len(starts) - 1, starts[-1]
+    for row in range(start, stop):
+        for node in range(nodes):
+            code = item(codes, node * rows + row)
+            if code >= 0:
+                flags[np.uint64(row * stride + item(starts, node) + code)] = 1
+
+
+@instruction
+def _add_flags(_: Any, totals: Any, at: Any, flags: Any, start: Any) -> Any:
+    """Add `_LANES` bytes of `flags` from `start` to as many 16-bit `totals` from `at`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        wide, narrow = (ir.VectorType(ir.IntType(bits), _LANES) for bits in (16, 8))
+        target = builder.bitcast(_address(context, builder, totals, values, _LANES), wide.as_pointer())
+        source = builder.bitcast(_address(context, builder, flags, values[2:], _LANES), narrow.as_pointer())
+        added = builder.zext(builder.load(source, align=1), wide)
+        builder.store(builder.add(builder.load(target, align=2), added), target, align=2)
+
+    return types.void(totals, types.int64, flags, types.int64), emit
+
+
+@kernel
+def _count(
+    codes: Bytes,
+    flags: Bytes,
+    skipped: Bytes,
+    starts: IntsIn1,
+    family: IntsIn1,
+    lags: int,
+    start: int,
+    stop: int,
+    counts: IntsOut2,
+) -> None:
+    """How often each state of each variable occurs with each joint state of `family`."""
+    rows, nodes, width = len(skipped), (len(starts) - 1) // (lags + 1), counts.shape[1]
+    start, stride = min(max(start, lags), stop), starts[nodes]
+    cells = skipped[start:stop].astype(np.int32)  # negative where the row does not count
+    for member in family:
+        size = np.int32(starts[member + 1] - starts[member])
+        column = codes[member % nodes * rows + start - lags + member // nodes :]
+        for i in range(len(cells)):
+            cells[i] = -1 if (cells[i] | column[i]) < 0 else np.int32(cells[i] * size + column[i])
+    totals = np.zeros(counts.size + _LANES, np.uint16)
+    first = (
+        -np.int64(totals.ctypes.data) // 2 % _LANES
+    )  # a vector that straddles cache lines is slow to store
+    for lane in range(0, width, _LANES):
+        for i in range(len(cells)):
+            if cells[i] >= 0:
+                _add_flags(totals, first + cells[i] * width + lane, flags, (start + i - lags) * stride + lane)
+    flat = counts.ravel()
+    for i in range(len(flat)):
+        flat[i] = item(totals, first + i)
+
+
+@inline
+def _term(count: int, prior: float, entropies: Floats) -> float:
+    """What one count, with its share of the prior, adds to a log-likelihood."""
+    if prior:
+        return math.lgamma(count + prior) - math.lgamma(prior) if count else 0.0
+    return float(item(entropies, count)) if count < len(entropies) else count * math.log(count)
+
+
+@kernel
+def _score(counts: IntsIn2, starts: IntsIn1, states: int, prior: float, entropies: In1, gains: Out1) -> None:
+    """The family's score with each variable, less its score without it on the same rows."""
+    contexts, width = len(counts) // states, counts.shape[1]
+    for variable in range(len(gains)):
+        size, gain, rows = starts[variable + 1] - starts[variable], 0.0, 0
+        share = prior / contexts
+        for context in range(contexts):
+            corner, total = context * states * width + starts[variable], 0
+            for k in range(states):
+                margin = 0
+                for j in range(size):
+                    count = item(counts, corner + k * width + j)
+                    gain += _term(count, share / (states * size), entropies)
+                    margin += count
+                gain -= _term(margin, share / states, entropies)
+                total += margin
+            for j in range(size if total else 0):
+                margin = 0
+                for k in range(states):
+                    margin += item(counts, corner + k * width + j)
+                gain -= _term(margin, share / size, entropies)
+            gain += _term(total, share, entropies)
+            rows += total
+        penalty = 0.0 if prior else 0.5 * math.log(max(rows, 1)) * contexts * (states - 1) * (size - 1)
+        gains[variable] = gain - penalty
