@@ -3,6 +3,7 @@ from .data import Sequences as Sequences
 from .discrete.dbn import DBN as DBN
 from .discrete.hmm import HMM as HMM
 from .discrete.network import Node as Node
+from .discrete.structure.parents import learn_parents as learn_parents
 from .discrete.unrolled import StaticNetwork as StaticNetwork
 from .distributions.base import Distribution as Distribution
 from .distributions.categorical import Categorical as Categorical
@@ -28,6 +29,9 @@ from .gaussian.components import seasonal as seasonal
 from .gaussian.model import LinearGaussian as LinearGaussian
 from .gaussian.processes import RBF as RBF
 from .gaussian.processes import Matern as Matern
+from .io.converters import from_hmmlearn as from_hmmlearn
+from .io.converters import from_pgmpy as from_pgmpy
+from .io.converters import from_pyagrum as from_pyagrum
 from .io.models import load as load
 from .io.tables import read_table as read_table
 from .learning import Fit as Fit

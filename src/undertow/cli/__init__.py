@@ -21,6 +21,8 @@ COMMANDS = {
     "forecast": "forecast",
     "sample": "sample",
     "plot": "plot",
+    "info": "files",
+    "convert": "files",
 }
 
 HELP = """Find the hidden state behind time series.

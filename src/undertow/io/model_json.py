@@ -9,7 +9,6 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -18,7 +17,7 @@ import numpy as np
 import undertow
 from undertow.errors import TooLarge, UndertowError
 from undertow.frozen import Frozen
-from undertow.io.files import decode, naming, read_bytes
+from undertow.io.files import decode, naming
 
 VERSION = 1
 MAX_BYTES = 256 * 10**6
@@ -73,9 +72,9 @@ def _layout(value: Any, margin: bytes) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value), indent=0)
 
 
-def read(path: Path) -> Frozen:
-    """The model in the file at `path`."""
-    document = _parse(decode(read_bytes(path, MAX_BYTES)).encode())
+def read(content: bytes) -> Frozen:
+    """The model in a file's contents."""
+    document = _parse(decode(content).encode())
     version = document.get("undertow") if isinstance(document, dict) else None
     if type(version) is not int or version < 1:
         raise UndertowError('It is not a model file, which has the form {"undertow": 1, "model": {...}}.')

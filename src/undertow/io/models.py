@@ -1,17 +1,27 @@
 """Saving and loading models, in the format that the file's suffix stands for."""
 
-from collections.abc import Callable
+import gzip
+import zlib
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
-from undertow.errors import UndertowError
+from undertow.errors import TooLarge, UndertowError
 from undertow.frozen import Frozen
 from undertow.io import model_json
-from undertow.io.files import FilePath, local_path, naming, replacing
+from undertow.io.files import FilePath, local_path, naming, read_bytes, replacing
 
-# Formats by lower-case suffix. Any other suffix means Undertow's own JSON.
-READERS: dict[str, Callable[[Path], Frozen]] = {".json": model_json.read}
-WRITERS: dict[str, Callable[[Frozen], bytes]] = {".json": model_json.encode}
+MAX_NETWORK_BYTES = 50 * 10**6
+# By lower-case suffix: a module of `networks`, its reader and its writer. Any other suffix means our own JSON.
+NETWORKS = {
+    ".bif": ("text", "read_bif", "encode_bif"),
+    ".bifxml": ("xmlbif", "read", "encode"),
+    ".xmlbif": ("xmlbif", "read", "encode"),
+    ".xml": ("xmlbif", "read", "encode"),
+    ".net": ("text", "read_net", "encode_net"),
+    ".xdsl": ("xdsl", "read", "encode"),
+}
+SUFFIXES = (".json", *NETWORKS)
 
 
 def save(model: Frozen, path: FilePath) -> None:
@@ -20,13 +30,45 @@ def save(model: Frozen, path: FilePath) -> None:
         raise UndertowError(
             f"Only a model can be saved, not a {type(model).__name__}. Of a fit, save .model."
         )
-    encode = WRITERS.get(local_path(path).suffix.lower(), model_json.encode)
+    suffix, compressed = format_of(local_path(path))
     with replacing(path) as draft:
-        draft.write_bytes(encode(model))
+        content = _codec(suffix)[1](model) if suffix in NETWORKS else model_json.encode(model)
+        if suffix in NETWORKS and len(content) > MAX_NETWORK_BYTES:
+            raise TooLarge(
+                f"It would pass this format's limit of {MAX_NETWORK_BYTES / 1e6:.0f} MB. Use .json."
+            )
+        draft.write_bytes(gzip.compress(content, 6, mtime=0) if compressed else content)
 
 
-def load(path: FilePath) -> Any:
-    """The model in a file that `model.save` or a person wrote. Loading never runs code from the file."""
-    file = local_path(path)
+def load(path: FilePath, *, fold: bool = True) -> Any:
+    """The model in a file that `model.save`, another tool or a person wrote. Loading never runs code from it.
+
+    A BIF, XMLBIF, NET or XDSL network whose names end in time slices is folded into a `DBN`, unless `fold` is
+    false. Any other that has no temporal arcs is a `StaticNetwork`.
+    """
+    suffix, compressed = format_of(file := local_path(path))
     with naming(path):
-        return READERS.get(file.suffix.lower(), model_json.read)(file)
+        if suffix in NETWORKS:
+            return _codec(suffix)[0](_contents(file, compressed, MAX_NETWORK_BYTES), fold)
+        return model_json.read(_contents(file, compressed, model_json.MAX_BYTES))
+
+
+def format_of(file: Path) -> tuple[str, bool]:
+    """The suffix that gives a file's format, and whether .gz follows it."""
+    compressed = file.suffix.lower() == ".gz"
+    return Path(file.stem if compressed else file).suffix.lower(), compressed
+
+
+def _codec(suffix: str) -> list[Any]:
+    module, *functions = NETWORKS[suffix]
+    return [getattr(import_module(f"undertow.io.networks.{module}"), name) for name in functions]
+
+
+def _contents(file: Path, compressed: bool, limit: int) -> bytes:
+    if not compressed:
+        return read_bytes(file, limit)
+    try:
+        with gzip.open(file) as stream:
+            return read_bytes(cast(BinaryIO, stream), limit)
+    except (EOFError, zlib.error) as error:
+        raise UndertowError(f"It cannot be decompressed: {error}.") from None

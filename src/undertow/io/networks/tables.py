@@ -1,0 +1,141 @@
+"""A discrete network as files hold it: for each node, its states, its parents and a table of numbers."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from undertow.arrays import Floats
+from undertow.discrete.dbn import DBN
+from undertow.discrete.folding import slices_of
+from undertow.discrete.hmm import HMM
+from undertow.discrete.network import MAX_PARENTS, Node
+from undertow.discrete.unrolled import StaticNetwork
+from undertow.distributions.categorical import Categorical
+from undertow.errors import TooLarge, UndertowError
+from undertow.io.files import naming
+
+ROUNDING = 1e-3  # other tools write as few as four decimals
+
+
+class Table(NamedTuple):
+    """`probs`, in any shape, runs over the parents in order and then, fastest, over the node."""
+
+    name: str
+    labels: Sequence[Any]
+    parents: Sequence[str]
+    probs: Any
+
+
+def each_once(names: Iterable[str], what: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise UndertowError(
+            f"There is more than one {what} for {', '.join(map(repr, repeated[:5]))}. Keep one."
+        )
+
+
+def labels_from(words: Sequence[str]) -> Sequence[Any]:
+    """Files hold every label as text, but a node whose labels all spell integers means those."""
+    return [*map(int, words)] if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", word) for word in words) else words
+
+
+def categorical(table: Table, labels: Mapping[str, Sequence[Any]]) -> Categorical:
+    """A table's distribution, given every node's labels."""
+    with naming(f"Node {table.name!r}"):
+        if unknown := [parent for parent in table.parents if parent not in labels]:
+            raise UndertowError(f"Its parent {unknown[0]!r} is not a node. Add it, or correct the name.")
+        if len(table.parents) > MAX_PARENTS:
+            raise TooLarge(f"It has more than {MAX_PARENTS} parents, which is the limit.")
+        shape = [*(len(labels[parent]) for parent in table.parents), len(table.labels)]
+        try:
+            probs = np.array(table.probs, np.float64)
+        except ValueError as error:
+            raise UndertowError(f"Its table must hold only numbers ({error!s:.80}).") from None
+        if probs.size != math.prod(shape) or not probs.size:
+            needs = (
+                f"its states and parents need {math.prod(shape):,}"
+                if all(shape)
+                else "every node needs states"
+            )
+            raise UndertowError(f"Its table has {probs.size:,} numbers, but {needs}.")
+        probs = np.where((probs < 0) & (probs > -1e-12), 0, probs).reshape(shape)  # as in 1 minus the rest
+        with np.errstate(all="ignore"):
+            totals = probs.sum(axis=-1, keepdims=True)
+        if (wrong := ~(np.abs(totals - 1) <= ROUNDING)).any():
+            at = np.argwhere(wrong)[0]
+            given = "".join(
+                f" for {name}={labels[name][k]}" for name, k in zip(table.parents, at, strict=False)
+            )
+            raise UndertowError(f"Its probabilities{given} sum to {totals[*at]:g}. Fill in or correct them.")
+        exact = np.abs(totals - 1).max() <= 1e-14  # which keeps saving and loading lossless
+        return Categorical(probs if exact else probs / totals, table.labels)
+
+
+def model_from(tables: Sequence[Table], fold: bool) -> DBN | StaticNetwork:
+    """The network of these tables; with `fold`, as a template if its names give time slices."""
+    each_once((table.name for table in tables), "definition")
+    if not tables:
+        raise UndertowError("It has no nodes.")
+    labels = {table.name: table.labels for table in tables}
+    network = StaticNetwork({table.name: Node(categorical(table, labels), table.parents) for table in tables})
+    if not fold or len(network.slices) < 2:
+        return network
+    try:
+        return network.fold()
+    except UndertowError as error:
+        raise type(error)(f"{error} To keep it as a static network, use fold=False.") from None
+
+
+def tabular(model: Any, form: str) -> DBN | StaticNetwork:
+    """The model as a network of plain tables, which is all that these formats hold."""
+    network = DBN(model._network.nodes) if isinstance(model, HMM) else model
+    if not isinstance(network, DBN | StaticNetwork):
+        raise UndertowError(
+            f"{form} holds discrete networks, not a {type(model).__name__}. Save it as .json."
+        )
+    for name, node in network.nodes.items():
+        if other := [law for law in (node.distribution, *node.initials) if type(law) is not Categorical]:
+            raise cannot_hold(form, f"the {type(other[0]).__name__} distribution of {name!r}")
+        if node.columns not in (None, (name,)):
+            raise cannot_hold(form, f"the column name {node.columns} of {name!r}")
+    return network
+
+
+def tables_of(model: Any, form: str, names: str, labels: str) -> list[Table]:
+    """The fewest slices that fold back into the model. The patterns say what `form` can spell."""
+    network = tabular(model, form)
+    for name, node in network.nodes.items():
+        if not re.fullmatch(names, name):
+            raise cannot_hold(form, f"the name {name!r}")
+        for word, count in Counter(_words(node)).items():
+            if count > 1 or not re.fullmatch(labels, word):
+                raise cannot_hold(form, f"the label {word!r} of {name!r}")
+    if isinstance(network, DBN):
+        network = network.unroll(network._network.structure.lags + 1)
+        timed = slices_of({name: node.replace(static=False) for name, node in network.nodes.items()})
+        if taken := [name for members in timed for name in members.values() if network.nodes[name].static]:
+            raise cannot_hold(form, f"the static node {taken[0]!r}, whose name would read as a time slice")
+    return [
+        Table(name, _words(node), node.parents, probs_of(node.distribution))
+        for name, node in network.nodes.items()
+    ]
+
+
+def cannot_hold(form: str, what: str) -> UndertowError:
+    return UndertowError(f"{form} cannot hold {what}. Change that, or save the model as .json.")
+
+
+def _words(node: Any) -> list[str]:
+    return [*map(str, node.distribution.labels)]
+
+
+def probs_of(law: Any) -> Floats:
+    return np.asarray(law.probs)
+
+
+def spelled(probs: Floats, separator: str = " ") -> str:
+    """Numbers with all their digits."""
+    return separator.join(map(repr, probs.ravel().tolist()))

@@ -1,0 +1,163 @@
+"""GeNIe's XDSL, with its temporal arcs.
+
+Under <nodes>, a node has its states, same-slice parents and table for row 0; `dynamic="plate"` makes it repeat.
+Under <dynamic>, it may list lagged parents, with a table over the same-slice parents, those, and then itself.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from undertow import checks
+from undertow.discrete.dbn import DBN
+from undertow.discrete.engine.tables import aligned
+from undertow.discrete.network import Node, spell_parent
+from undertow.errors import UndertowError
+from undertow.io.networks import markup, tables
+from undertow.io.networks.markup import add, words
+from undertow.io.networks.tables import Table, cannot_hold, categorical, each_once, probs_of, spelled
+
+_ID = r"[A-Za-z][A-Za-z0-9_]*"
+_LABELS = "undertow_labels"  # a user property, for labels that are not valid ids
+
+
+def read(content: bytes, fold: bool) -> Any:
+    document = markup.parse(content, "smile")
+    entries, later = document.findall("nodes/*"), document.findall("dynamic/*")
+    first = [_table(entry, _states(entry), []) for entry in entries]
+    each_once((table.name for table in first), "definition")
+    plate = {entry.get("id", ""): entry for entry in entries if entry.get("dynamic") == "plate"}
+    for entry in entries:
+        if (place := entry.get("dynamic", "plate")) != "plate":
+            raise UndertowError(
+                f"Node {entry.get('id')!r} is attached to one end of the sequence (dynamic={place!r}), which a "
+                "DBN cannot hold. Move it onto the plate, or make it contemporal."
+            )
+    for entry in later:
+        if entry.get("id") not in plate:
+            raise UndertowError(f"{entry.get('id')!r} has temporal arcs, but is not a node on the plate.")
+        if entry.get("order") != "1":
+            raise UndertowError(
+                f"Node {entry.get('id')!r} has temporal arcs of order {entry.get('order')}. Only order 1 is read, "
+                "as the layout of other tables is unconfirmed. Unroll the network in GeNIe and load that."
+            )
+    if not plate:
+        return tables.model_from(first, fold)
+    each_once((entry.get("id", "") for entry in later), "temporal table")
+    temporal, labels = (
+        {entry.get("id"): entry for entry in later},
+        {table.name: table.labels for table in first},
+    )
+    nodes = {}
+    for table in first:
+        nodes[table.name] = node = Node(
+            categorical(table, labels), table.parents, static=table.name not in plate
+        )
+        if table.name in temporal:
+            main = _table(temporal[table.name], _states(plate[table.name]), table.parents)
+            parents = [*table.parents, *(f"{name}[t-1]" for name in main.parents[len(table.parents) :])]
+            nodes[table.name] = Node(categorical(main, labels), parents, node.distribution)
+    return DBN(nodes)
+
+
+def _states(entry: Element) -> dict[str, Any]:
+    """A node's labels by id. Those that were saved apply only if its states have not been edited since."""
+    ids = [state.get("id", "") for state in entry.findall("state")]
+    each_once(ids, f"state of {entry.get('id')!r} with the id")
+    with suppress(ValueError, TypeError, RecursionError):
+        if _ids(saved := json.loads(entry.findtext(f"property[@id='{_LABELS}']", ""))) == ids:
+            return dict(zip(ids, saved, strict=True))
+    return dict(zip(ids, ids, strict=True))
+
+
+def _table(entry: Element, states: dict[str, Any], same_slice: Sequence[str]) -> Table:
+    name, probs = entry.get("id", ""), words(entry, "probabilities")
+    table = Table(name, [*states.values()], [*same_slice, *words(entry, "parents")], probs)
+    if entry.tag == "cpt":
+        return table
+    if entry.tag != "deterministic":
+        raise UndertowError(f"Node {name!r} is a <{entry.tag}>. In GeNIe, make it a general chance node.")
+    results, positions = words(entry, "resultingstates"), {state: at for at, state in enumerate(states)}
+    for result in set(results) - set(states):
+        raise UndertowError(f"Node {name!r} results in {result!r}, which is not one of its states.")
+    checks.fits_in_memory(f"The table of {name!r}", 4 * len(results) * len(states), "Use fewer states.")
+    return table._replace(probs=np.equal.outer([positions[result] for result in results], range(len(states))))
+
+
+def _ids(labels: Sequence[Any]) -> list[str]:
+    """Ids that GeNIe accepts: the labels themselves, or the nearest thing."""
+    ids = [re.sub(r"\W", "_", str(label), flags=re.ASCII) for label in labels]
+    ids = [each if re.fullmatch(_ID, each) else f"State{each}" for each in ids]
+    return ids if len(set(ids)) == len(ids) else [f"{each}_{at}" for at, each in enumerate(ids)]
+
+
+def encode(model: Any) -> bytes:
+    model = tables.tabular(model, "XDSL")
+    network = (model if isinstance(model, DBN) else model._row)._network
+    structure, root = network.structure, Element("smile", version="1.0", id="network", numsamples="10000")
+    nodes, dynamic = add(root, "nodes"), Element("dynamic", numslices="10")
+    first = {family.node: family for family in structure.slices[0]}
+    static = [family for family in first.values() if family.node in structure.static]
+
+    def add_table(
+        entry: Element, parents: Sequence[Any], key: Any, axes: Sequence[Any], listed: Sequence[Any]
+    ) -> None:
+        scope = (*parents, (key[0], 0))
+        probs = aligned(probs_of(network.laws[key]), (*axes, scope[-1]), scope)
+        if listed:
+            add(entry, "parents", " ".join(name for name, _ in listed))
+        add(
+            entry,
+            "probabilities",
+            spelled(np.broadcast_to(probs, [structure.counts[name] for name, _ in scope])),
+        )
+
+    for key, parents in (*static, *structure.slices[-1]):  # GeNIe wants parents before their children
+        if not re.fullmatch(_ID, name := key[0]):
+            raise cannot_hold("XDSL", f"the name {name!r}")
+        present, lagged = [p for p in parents if not p[1]], [p for p in parents if p[1]]
+        if far := [parent for parent in lagged if parent[1] > 1]:
+            raise cannot_hold(
+                "XDSL", f"the arc from {spell_parent(far[0])} to {name!r}, as only a lag of 1 is written"
+            )
+        if not set(first[name].parents) <= set(present) or (first[name].key != key and not lagged):
+            raise cannot_hold(
+                "XDSL", f"the initial table of {name!r}, which differs by more than its lagged parents"
+            )
+        repeats = isinstance(model, DBN) and name not in structure.static
+        entry, labels = (
+            add(nodes, "cpt", id=name, **{"dynamic": "plate"} if repeats else {}),
+            network.labels[name],
+        )
+        for state in _ids(labels):
+            add(entry, "state", id=state)
+        add_table(entry, present, first[name].key, first[name].parents, present)
+        if tuple(_ids(labels)) != labels:
+            add(entry, "property", json.dumps(labels), id=_LABELS)
+        if lagged:
+            add_table(add(dynamic, "cpt", id=name, order="1"), present + lagged, key, parents, lagged)
+    if isinstance(model, DBN):
+        root.append(dynamic)
+    _draw(add(add(root, "extensions"), "genie", version="1.0", app="Undertow", name="network"), nodes)
+    return markup.encode(root)
+
+
+def _draw(genie: Element, nodes: Element) -> None:
+    """GeNIe's picture of the network: the repeating nodes in rows on the plate, and the others below it."""
+    repeating, top = [entry for entry in nodes if entry.get("dynamic")], 40
+    if repeating:
+        add(genie, "plate", f"20 20 1100 {160 + len(repeating) // 5 * 80}", leftwidth="120", rightwidth="120")
+    for group in (repeating, [entry for entry in nodes if not entry.get("dynamic")]):
+        for at, entry in enumerate(group):
+            x, y = 160 + at % 5 * 160, top + 20 + at // 5 * 80
+            add(node := add(genie, "node", id=entry.attrib["id"]), "name", entry.attrib["id"])
+            add(node, "interior", color="ffffff")
+            add(node, "outline", color="000000")
+            add(node, "font", color="000000", name="Arial", size="8")
+            add(node, "position", f"{x} {y} {x + 120} {y + 50}")
+        top += 160 + len(group) // 5 * 80
