@@ -1,5 +1,7 @@
 from . import matlab as matlab
 from .data import Sequences as Sequences
+from .discrete.builders import coupled_hmm as coupled_hmm
+from .discrete.builders import factorial_hmm as factorial_hmm
 from .discrete.dbn import DBN as DBN
 from .discrete.hmm import HMM as HMM
 from .discrete.network import Node as Node

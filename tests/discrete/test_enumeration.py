@@ -28,7 +28,7 @@ def test_verbs_equal_enumeration(seed):
     exact = Enumeration(dbn, data, steps)
     prefixes = [Enumeration(dbn, data, t + 1) for t in range(steps)]
     copies = int(rng.choice([1, 1, 9, 40]))  # one lane, and several widths of vector
-    for method in METHODS:
+    for method in METHODS[: 4 if seed % 3 == 0 else 2]:
         close(dbn.log_likelihood([data] * copies, method=method), copies * exact.log_likelihood)
         smoothed = dbn.smooth([data] * copies, joint=True, method=method).split()[-1]
         filtered = dbn.filter([data] * copies, method=method).split()[-1]

@@ -22,10 +22,40 @@ DataFile = Annotated[
         allow_leading_hyphen=True,
     ),
 ]
-Method = Annotated[str | None, Parameter(help="The inference method, for a model that has several.")]
+Method = Annotated[
+    str | None,
+    Parameter(
+        help="The inference method, for a model that has several. A DBN has auto, interface, flat, frontier and "
+        "unrolled, and the approximate boyen_koller and particle."
+    ),
+]
 
 ROWS = Group("Sequences and time", sort_key=1)
 SPELLING = Group("If the file is ambiguous", sort_key=2)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Inference:
+    """The choice of a method, and its settings."""
+
+    method: Method = None
+    clusters: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None
+    "For boyen_koller: groups of nodes (a,b c,d), the most states in a group, or factored."
+    particles: int | None = None
+    "For particle: how many."
+    seed: int | None = None
+    "For particle: makes the result repeatable."
+
+    def options(self) -> dict[str, Any]:
+        clusters: Any = self.clusters and [group.split(",") for group in self.clusters]
+        if self.clusters and len(self.clusters) == 1:
+            word = self.clusters[0]
+            clusters = int(word) if word.isdecimal() else word if word == "factored" else clusters
+        return {"method": self.method, "clusters": clusters, "particles": self.particles, "rng": self.seed}
+
+
+USUAL = Inference()
 
 
 @Parameter(name="*", group=SPELLING)

@@ -67,6 +67,10 @@ class Index:
         """The number of rows in each sequence."""
         return self.offsets[1:] - self.offsets[:-1]
 
+    def ages(self) -> Ints:
+        """For each row, how many rows of its sequence come before it."""
+        return _ranges(0, self.lengths)
+
     def inside(self) -> Bools:
         """For each row but the last, whether the next row is in the same sequence."""
         inside = np.ones(len(self) - 1, bool)

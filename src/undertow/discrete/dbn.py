@@ -4,15 +4,18 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Unpack
 
-from undertow import checks
 from undertow.data import Sequences
 from undertow.discrete.engine.factors import Pattern, factorise
-from undertow.discrete.engine.observations import Columns
+from undertow.discrete.engine.observations import Columns, Observations
+from undertow.discrete.flatten import to_hmm
 from undertow.discrete.folding import unroll
 from undertow.discrete.forecast import forecast
+from undertow.discrete.hmm import HMM
+from undertow.discrete.interventions import force, forcing_columns
+from undertow.discrete.methods import choose
 from undertow.discrete.model import DiscreteModel
 from undertow.discrete.network import Network, Node, parse_parent
-from undertow.discrete.planning.tree import METHODS, Cost, plan
+from undertow.discrete.planning.tree import Cost
 from undertow.discrete.sampling import sample
 from undertow.discrete.stream import Stream
 from undertow.distributions.constraints import Constraints
@@ -28,8 +31,11 @@ if TYPE_CHECKING:
 class DBN(DiscreteModel):
     """A template of `Node`s, by name, that repeats on every row. A node without a column is hidden.
 
-    Every verb is exact. `method` is "interface" (junction trees), "flat" (one dense transition matrix) or
-    "auto", which takes the cheaper by `cost`.
+    The exact `method`s are "interface" (junction trees), "flat" (one dense transition matrix), "auto" (the
+    cheaper of those by `cost`), "frontier" and "unrolled". Two are approximate: "boyen_koller", whose `clusters`
+    are lists of nodes, the most states in a cluster, or "factored"; and "particle", with `particles` and `rng`.
+
+    A column such as `do(rain)` forces that node, on the rows where it has a value.
     """
 
     def __init__(self, nodes: Mapping[str, Node]) -> None:
@@ -60,8 +66,15 @@ class DBN(DiscreteModel):
             name: columns for name, columns in wanted.items() if any(data.find(c, names) for c in columns)
         }
         present = [column for columns in found.values() for column in columns]
-        data.check_names(present, [column for column in names if column not in present])
+        hidden = [column for column in names if column not in present]
+        data.check_names([*present, *forcing_columns(self._network, data)], hidden)
         return found
+
+    def _observe(self, data: Any) -> tuple[Sequences, Observations]:
+        (sequences, observations), network = super()._observe(data), self._network
+        for column, name in forcing_columns(network, sequences).items():
+            force(network, observations, name, sequences.codes(column, network.labels[name]))
+        return sequences, observations
 
     def _chosen(self, what: str, names: Any, discrete: bool = True) -> tuple[str, ...]:
         """Validate a list of nodes; None means all."""
@@ -76,11 +89,18 @@ class DBN(DiscreteModel):
                 raise UndertowError(f"{what} takes discrete nodes, but {name!r} is continuous.")
         return tuple(dict.fromkeys(chosen))
 
-    def cost(self, observed: Any = (), *, method: str = "auto") -> Cost:
-        """The price of one row of exact inference when the `observed` nodes have no gaps. Allocates nothing."""
-        given = frozenset(self._chosen("observed", observed, discrete=False))
-        factors = factorise(self._network.structure, Pattern(given & set(self._network.labels), given))
-        return plan(factors.template, checks.choice("method", method, ("auto", *METHODS))).cost
+    def cost(
+        self, observed: Any = (), *, method: str = "auto", clusters: Any = None, particles: int | None = None
+    ) -> Cost:
+        """The price of one row of inference when the `observed` nodes have no gaps. Allocates nothing."""
+        network, given = self._network, frozenset(self._chosen("observed", observed, discrete=False))
+        hidden = tuple(name for name in network.structure.reach if name not in given)
+        pattern = Pattern(given & set(network.labels), given, marginals=hidden)
+        return (
+            choose(network, "cost", method, clusters, particles)
+            .plan(factorise(network.structure, pattern))[1]
+            .cost
+        )
 
     def unroll(self, steps: int) -> "StaticNetwork":
         """The first `steps` rows as one network, in which `rain` on row 0 is `rain_0`."""
@@ -88,32 +108,81 @@ class DBN(DiscreteModel):
 
         return StaticNetwork(unroll(self._network, steps))
 
-    def log_likelihood(self, data: Any, *, per_sequence: bool = False, method: str = "auto") -> Any:
+    def to_hmm(self, observed: Any = None) -> HMM:
+        """The same model with one joint state. It emits the `observed` nodes: by default, those without children."""
+        childless = [name for name in self.nodes if name not in self._network.structure.reach]
+        if not (
+            names := self._chosen("observed", childless if observed is None else observed, discrete=False)
+        ):
+            raise UndertowError(
+                "An HMM must emit something. Name the nodes that have columns with observed=."
+            )
+        return to_hmm(self._network, names)
+
+    def log_likelihood(
+        self,
+        data: Any,
+        *,
+        per_sequence: bool = False,
+        method: str = "auto",
+        clusters: Any = None,
+        particles: int | None = None,
+        rng: Any = None,
+    ) -> Any:
         """The natural log of the probability of the data: a float, or an array with `per_sequence`."""
-        return self._log_likelihood(data, per_sequence, method)
+        way = choose(self._network, "log_likelihood", method, clusters, particles, rng)
+        return self._log_likelihood(data, per_sequence, way)
 
-    def filter(self, data: Any, *, nodes: Any = None, method: str = "auto") -> Posterior:
+    def filter(
+        self,
+        data: Any,
+        *,
+        nodes: Any = None,
+        method: str = "auto",
+        clusters: Any = None,
+        particles: int | None = None,
+        rng: Any = None,
+    ) -> Posterior:
         """Every discrete node, or only `nodes`, on each row, given the rows up to it."""
-        return self._posterior(data, "filter", self._chosen("nodes", nodes), (), method)
+        way = choose(self._network, "filter", method, clusters, particles, rng)
+        return self._posterior(data, "filter", self._chosen("nodes", nodes), (), way)
 
-    def smooth(self, data: Any, *, nodes: Any = None, joint: Any = (), method: str = "auto") -> Posterior:
+    def smooth(
+        self, data: Any, *, nodes: Any = None, joint: Any = (), method: str = "auto", clusters: Any = None
+    ) -> Posterior:
         """Every discrete node, or only `nodes`, on each row, given all rows.
 
         For each node in `joint`, `.joint(node)` is its posterior together with its parents.
         """
         families = self._chosen("joint", None if joint is True else joint or ())
-        return self._posterior(data, "smooth", self._chosen("nodes", nodes), families, method)
+        way = choose(self._network, "smooth", method, clusters)
+        return self._posterior(data, "smooth", self._chosen("nodes", nodes), families, way)
 
     def decode(self, data: Any, *, method: str = "auto") -> Path:
         """The jointly most probable values of the nodes that have children.
 
         Unobserved childless nodes are summed out, then shown at their likeliest value given that path.
         """
-        return self._decode(data, self._chosen("nodes", None), method)
+        return self._decode(data, self._chosen("nodes", None), choose(self._network, "decode", method))
 
-    def forecast(self, data: Any, steps: int, *, method: str = "auto") -> Posterior:
-        """Every node on the `steps` rows after each sequence."""
-        return forecast(self, data, steps, method)
+    def forecast(
+        self,
+        data: Any,
+        steps: int,
+        *,
+        do: Any = None,
+        method: str = "auto",
+        clusters: Any = None,
+        particles: int | None = None,
+        rng: Any = None,
+    ) -> Posterior:
+        """Every node on the `steps` rows after each sequence.
+
+        `do` forces nodes: each to one value, or to a list with one for each step and None where it is free.
+        """
+        return forecast(
+            self, data, steps, choose(self._network, "forecast", method, clusters, particles, rng), do
+        )
 
     def sample(
         self,
@@ -125,16 +194,20 @@ class DBN(DiscreteModel):
         method: str = "auto",
     ) -> Sample:
         """Simulate `draws` sequences of `steps` rows, or draw the discrete nodes' paths `given` data."""
-        values, index = sample(self, steps, rng, given, draws, self._chosen("nodes", None), method)
+        way = choose(self._network, "sample", method)
+        values, index = sample(self, steps, rng, given, draws, self._chosen("nodes", None), way)
         return Sample(values, index, labels=self._network.labels, observed=list(values))
 
-    def stream(self, lag: int = 0, *, nodes: Any = None, soft: Any = (), method: str = "auto") -> Stream:
+    def stream(
+        self, lag: int = 0, *, nodes: Any = None, soft: Any = (), method: str = "auto", clusters: Any = None
+    ) -> Stream:
         """An online filter; with `lag`, each row is answered that many rows later, with that much hindsight.
 
         `soft` names the nodes that may get soft evidence.
         """
+        way = choose(self._network, "stream", method, clusters)
         return Stream(
-            self, lag, self._chosen("nodes", nodes), tuple(self.nodes), self._chosen("soft", soft), method
+            self, lag, self._chosen("nodes", nodes), tuple(self.nodes), self._chosen("soft", soft), way
         )
 
     def fit(
@@ -144,6 +217,8 @@ class DBN(DiscreteModel):
         fixed: Any = (),
         tied: Any = (),
         pseudocounts: Any = None,
+        method: str = "auto",
+        clusters: Any = None,
         **options: Unpack[Options],
     ) -> Fit:
         """Climb from this model's numbers to the nearest maximum of the likelihood. Zeros in tables stay zero.
@@ -154,7 +229,8 @@ class DBN(DiscreteModel):
         """
         from undertow.discrete.learning import dbn
 
-        return dbn.fit(self, data, Constraints(fixed, tied, pseudocounts), checked(options))
+        way = choose(self._network, "fit", method, clusters)
+        return dbn.fit(self, data, Constraints(fixed, tied, pseudocounts), way, checked(options))
 
     @staticmethod
     def learn(

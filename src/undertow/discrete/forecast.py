@@ -1,69 +1,139 @@
 """Forecasts: filter the data, then carry each sequence's last belief through rows with nothing observed."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from undertow import checks
-from undertow.arrays import Floats
+from undertow.arrays import Floats, Ints
 from undertow.data import Index
 from undertow.discrete.engine.answers import Answers
 from undertow.discrete.engine.factors import family_axes
 from undertow.discrete.engine.observations import Observations
 from undertow.discrete.engine.run import Problem, Start, run
 from undertow.discrete.engine.tables import in_ring
+from undertow.discrete.interventions import force, scheduled
 from undertow.discrete.kernels.ring import LOG
+from undertow.discrete.methods import Method, resolved
 from undertow.discrete.model import DiscreteModel
 from undertow.discrete.planning.template import Template
 from undertow.errors import UndertowError
 from undertow.results import Continuous, Discrete, Posterior
 
 
-def forecast(model: DiscreteModel, data: Any, steps: int, method: str) -> Posterior:
+class _Part(NamedTuple):
+    """The future of some sequences."""
+
+    sequences: Ints
+    answers: Answers
+    rows: Any  # those of `answers` that lie ahead
+    log_likelihoods: Floats
+
+
+def forecast(model: DiscreteModel, data: Any, steps: int, method: str | Method, do: Any = None) -> Posterior:
     network, steps = model._network, checks.count("steps", steps, 1)
     for name in network.driven:
         raise UndertowError(
             f"{name!r} depends on inputs or on its own past, so it cannot be forecast. For the future states, add "
             "rows that hold the inputs and leave the observations missing, and call filter."
         )
-    structure, discrete = network.structure, list(network.labels)
-    continuous = [name for name in network.nodes if name not in network.labels]
     sequences, observations = model._observe(data)
-    index = sequences.index
-    blank = model._problem(Observations(Index.of_lengths([1])), method, discrete, continuous)
-    template = blank.plan.template
-    floats = index.count * (template.belief_size + 3 * steps * sum(template.answer_sizes))
+    index, way = sequences.index, resolved(method)
+    width = sum(
+        len(network.labels[n]) if n in network.labels else (x.distribution.dims or 1) ** 2
+        for n, x in network.nodes.items()
+    )
+    _require_room(steps, 3 * index.count * steps * width)
+    ahead = _continued if way.whole_interface else _extended
+    parts: dict[str, list[Floats]] = {}
+    for part in ahead(model, observations, steps, way, scheduled(network, do, steps)):
+        rows = (part.sequences[:, None] * steps + np.arange(steps)).ravel()
+        ages = (index.lengths[part.sequences, None] + np.arange(steps)).ravel()
+        for name in network.nodes:
+            found = (
+                [part.answers.marginal(name)[part.rows]]
+                if name in network.labels
+                else _moments(model, part, name, ages)
+            )
+            if name not in parts:
+                parts[name] = [np.empty((index.count * steps, *each.shape[1:])) for each in found]
+            for whole, each in zip(parts[name], found, strict=True):
+                whole[rows] = each
+    variables: dict[str, Discrete | Continuous] = {
+        name: Discrete(found[0], network.labels[name])
+        if name in network.labels
+        else Continuous(found[0], found[1], names=network.nodes[name].columns)
+        for name, found in parts.items()
+    }
+    diagnostics = {
+        k: x[part.rows] if isinstance(x, np.ndarray) else x for k, x in way.diagnostics(part.answers).items()
+    }
+    return Posterior(
+        variables,
+        index.future(steps),
+        part.log_likelihoods,
+        data=sequences,
+        approximate=way.approximate,
+        diagnostics=diagnostics,
+    )
+
+
+def _require_room(steps: int, floats: int) -> None:
     checks.fits_in_memory(f"A forecast of {steps:,} steps", floats, "Ask for fewer steps or sequences.")
 
-    past = model._problem(observations, method, [name for name in discrete if name in structure.static])
+
+def _asking_all(model: DiscreteModel, observations: Observations, method: Method) -> Problem:
+    network = model._network
+    continuous = [name for name in network.nodes if name not in network.labels]
+    return model._problem(observations, method, list(network.labels), continuous)
+
+
+def _continued(
+    model: DiscreteModel, observations: Observations, steps: int, method: Method, do: dict[str, Ints]
+) -> Iterator[_Part]:
+    """The past has a plan of its own, which is cheaper because observed nodes are sliced out of it."""
+    network, index, structure = model._network, observations.index, model._network.structure
+
+    def future(count: int, schedule: dict[str, Ints], length: int) -> Observations:
+        rows = Observations(Index.of_lengths(np.full(count, length)))
+        for name, states in schedule.items():
+            force(network, rows, name, np.tile(states, count))
+        return rows
+
+    blank = _asking_all(model, future(1, dict.fromkeys(do, np.array([-1])), 1), method)
+    template = blank.plan.template
+    _require_room(steps, index.count * (template.belief_size + 3 * steps * sum(template.answer_sizes)))
+    past = model._problem(observations, method, list(dict(template.interface)))
     outcome = run(past, "score", last=True)
     beliefs = _with_known_nodes(np.exp(outcome.last), past, template)
-    parts: dict[str, list[Floats]] = {}
     ages = np.minimum(index.lengths, structure.lags)
     for age in np.unique(ages).tolist():
         chosen = np.flatnonzero(ages == age)
-        problem = blank._replace(observations=Observations(Index.of_lengths(np.full(len(chosen), steps))))
-        answers = Answers(problem)
+        answers = Answers(problem := blank._replace(observations=future(len(chosen), do, steps)))
         run(problem, "filter", answers.tables.values(), start=Start(in_ring(beliefs[chosen], LOG), age))
-        rows = (chosen[:, None] * steps + np.arange(steps)).ravel()
-        for name in network.nodes:
-            found = (
-                [answers.marginal(name)]
-                if name in network.labels
-                else _moments(model, answers, name, age, steps)
-            )
-            if name not in parts:
-                parts[name] = [np.empty((index.count * steps, *part.shape[1:])) for part in found]
-            for whole, part in zip(parts[name], found, strict=True):
-                whole[rows] = part
-    variables: dict[str, Discrete | Continuous] = {
-        name: Discrete(part[0], network.labels[name])
-        if name in network.labels
-        else Continuous(part[0], part[1], names=network.nodes[name].columns)
-        for name, part in parts.items()
-    }
-    return Posterior(variables, index.future(steps), outcome.log_likelihoods, data=sequences)
+        yield _Part(chosen, answers, slice(None), outcome.log_likelihoods)
+
+
+def _extended(
+    model: DiscreteModel, observations: Observations, steps: int, method: Method, do: dict[str, Ints]
+) -> Iterator[_Part]:
+    """For a method with no whole belief to hand on: one pass over the data and blank rows after them."""
+    past, added = observations.index, steps + 1  # the last gap keeps even a forced node in the plan
+    count, index = past.count, Index.of_lengths(past.lengths + added)
+    ahead = (index.offsets[1:, None] - added + np.arange(steps)).ravel()
+    rows = np.full(len(index), -1)
+    rows[index.ages() < np.repeat(past.lengths, index.lengths)] = np.arange(len(past))
+    longer = observations.padded(index, rows)
+    for name, states in do.items():
+        column = np.full(len(index), -1)
+        column[ahead] = np.tile(states, count)
+        force(model._network, longer, name, column)
+    problem = _asking_all(model, longer, method)
+    _require_room(steps, len(index) * sum(problem.plan.template.queries.values()))
+    answers = Answers(problem)
+    terms = method.run(problem, "filter" if method.approximate else "smooth", tuple(answers.tables.values()))
+    yield _Part(np.arange(count), answers, ahead, terms)
 
 
 def _with_known_nodes(beliefs: Floats, past: Problem, future: Template) -> Floats:
@@ -83,17 +153,18 @@ def _with_known_nodes(beliefs: Floats, past: Problem, future: Template) -> Float
     )
 
 
-def _moments(model: DiscreteModel, answers: Answers, name: str, age: int, steps: int) -> Sequence[Floats]:
+def _moments(model: DiscreteModel, part: _Part, name: str, ages: Ints) -> Sequence[Floats]:
     """The mean and covariance of a continuous node: a mixture over its parents' states."""
     structure = model._network.structure
     dims = model._network.nodes[name].distribution.dims or 1
-    mean, cov = np.empty((answers.rows, dims)), np.empty((answers.rows, dims, dims))
-    phases = np.minimum(age + np.arange(answers.rows) % steps, structure.lags)
-    for phase in range(age, structure.lags + 1):
+    mean, cov = np.empty((len(ages), dims)), np.empty((len(ages), dims, dims))
+    phases = np.minimum(ages, structure.lags)
+    for phase in range(phases.min(), structure.lags + 1):
         key = next(family.key for family in structure.slices[phase] if family.node == name)
         means, covs = model._network.laws[key].moments()
         rows = phases == phase
-        weights = answers.tables[family_axes(structure, phase, name)][rows]
+        scope = part.answers.template.alias(family_axes(structure, phase, name))
+        weights = part.answers.tables[scope][part.rows][rows]
         centred = means - means.mean(axis=0)  # keeps the digits of data far from zero
         shift = weights @ centred
         mean[rows] = shift + means.mean(axis=0)

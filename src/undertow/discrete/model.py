@@ -14,20 +14,16 @@ from undertow.discrete.engine.answers import Answers
 from undertow.discrete.engine.factors import Pattern, factorise, family_axes
 from undertow.discrete.engine.lanes import UNCUT
 from undertow.discrete.engine.observations import Columns, Observations
-from undertow.discrete.engine.run import Problem, run
+from undertow.discrete.engine.run import Problem
 from undertow.discrete.engine.tables import Tables
 from undertow.discrete.kernels.ring import MAX, SUM
+from undertow.discrete.methods import Method, resolved
 from undertow.discrete.network import Network, spell_parent
 from undertow.discrete.planning.program import Goal
 from undertow.discrete.planning.template import Scope
-from undertow.discrete.planning.tree import METHODS, Plan, plan
+from undertow.discrete.planning.tree import Plan
 from undertow.frozen import Model
 from undertow.results import Discrete, Path, Posterior
-
-_TOO_LARGE = (
-    "Observe more of the nodes that link one slice to the next, or remove arcs. Or ask for an approximate "
-    'answer with method="boyen_koller" or method="particle".'
-)
 
 
 class DiscreteModel(Model, ABC):
@@ -42,18 +38,18 @@ class DiscreteModel(Model, ABC):
         return sequences, Observations.read(self._network, sequences, self._columns(sequences))
 
     @cached_property
-    def _prepared(self) -> dict[tuple[Pattern, str], tuple[Tables, Plan]]:
+    def _prepared(self) -> dict[tuple[Pattern, str | Method], tuple[Tables, Plan]]:
         return {}
 
-    def _prepare(self, pattern: Pattern, method: str) -> tuple[Tables, Plan]:
+    def _prepare(self, pattern: Pattern, method: str | Method) -> tuple[Tables, Plan]:
         """The plan and its tables, made once for each set of observed columns."""
-        checks.choice("method", method, ("auto", *METHODS))
         if (prepared := self._prepared.get((pattern, method))) is None:
-            factors = factorise(self._network.structure, pattern)
-            states = factors.template.belief_size
-            checks.fits_in_memory("Exact inference in this network", 8 * states, _TOO_LARGE)
-            chosen = plan(factors.template, method)
-            checks.fits_in_memory(f"The {chosen.cost.method} method", chosen.cost.memory // 8, _TOO_LARGE)
+            factors, way = factorise(self._network.structure, pattern), resolved(method)
+            if way.whole_interface:
+                states = factors.template.belief_size
+                checks.fits_in_memory("Exact inference in this network", 8 * states, way.remedy)
+            factors, chosen = way.plan(factors)
+            checks.fits_in_memory(f"The {chosen.cost.method} method", chosen.cost.memory // 8, way.remedy)
             if len(self._prepared) >= 16:
                 self._prepared.clear()
             prepared = self._prepared[pattern, method] = Tables(factors, self._network.laws), chosen
@@ -62,19 +58,19 @@ class DiscreteModel(Model, ABC):
     def _problem(
         self,
         observations: Observations,
-        method: str,
+        method: str | Method,
         marginals: Sequence[str] = (),
         families: Sequence[str] = (),
     ) -> Problem:
         pattern = observations.pattern(self._network.structure, marginals, families)
         return Problem(*self._prepare(pattern, method), observations)
 
-    def _log_likelihood(self, data: Any, per_sequence: bool, method: str) -> Any:
-        terms = run(self._problem(self._observe(data)[1], method), "score").log_likelihoods
+    def _log_likelihood(self, data: Any, per_sequence: bool, method: str | Method) -> Any:
+        terms = resolved(method).run(self._problem(self._observe(data)[1], method), "score")
         return terms if per_sequence else float(terms.sum())
 
     def _posterior(
-        self, data: Any, goal: Goal, nodes: Sequence[str], joint: Sequence[str], method: str
+        self, data: Any, goal: Goal, nodes: Sequence[str], joint: Sequence[str], method: str | Method
     ) -> Posterior:
         sequences, observations = self._observe(data)
         problem = self._problem(observations, method, nodes, joint)
@@ -85,8 +81,8 @@ class DiscreteModel(Model, ABC):
         checks.fits_in_memory(
             f"A posterior for {rows:,} rows", rows * sum(sizes), "Ask for fewer nodes or rows."
         )
-        answers = Answers(problem)
-        terms = run(problem, goal, answers.tables.values()).log_likelihoods
+        answers, way = Answers(problem), resolved(method)
+        terms = way.run(problem, goal, tuple(answers.tables.values()))
         variables = {name: Discrete(answers.marginal(name), labels[name]) for name in nodes}
         joints = {}
         for name in joint:
@@ -95,14 +91,22 @@ class DiscreteModel(Model, ABC):
             joints[name] = Discrete(
                 probs, tuple(labels[node] for node, _ in axes), tuple(map(spell_parent, axes))
             )
-        return Posterior(variables, sequences.index, terms, data=sequences, joints=joints)
+        return Posterior(
+            variables,
+            sequences.index,
+            terms,
+            data=sequences,
+            joints=joints,
+            approximate=way.approximate,
+            diagnostics=way.diagnostics(answers),
+        )
 
     def _axes(self, name: str) -> Scope:
         structure = self._network.structure
         return family_axes(structure, structure.lags, name)
 
     def _paths(
-        self, observations: Observations, method: str, rng: np.random.Generator | None
+        self, observations: Observations, method: str | Method, rng: np.random.Generator | None
     ) -> tuple[dict[str, Ints], Floats]:
         """The states of the nodes with children: the most probable, or with `rng` a draw."""
         structure, rows = self._network.structure, len(observations.index)
@@ -115,7 +119,7 @@ class DiscreteModel(Model, ABC):
         paths = np.empty((len(hidden), rows), dtype=np.int64)
         seed = 0 if rng is None else int(rng.integers(2**62))
         ring, reach = (MAX, None) if rng is None else (SUM, UNCUT)
-        terms = run(problem, "trace", paths, ring, reach, seed=seed).log_likelihoods
+        terms = resolved(method).run(problem, "trace", tuple(paths), ring, reach=reach, seed=seed)
         found = dict(zip(hidden, paths, strict=True))
         return {
             name: found[name] if name in found else observations.codes[name].copy() for name in nodes
@@ -141,7 +145,7 @@ class DiscreteModel(Model, ABC):
                 codes[name] = np.repeat(values[index.offsets[:-1]], index.lengths) if static else values
         return {name: codes[name] for name in nodes}
 
-    def _decode(self, data: Any, nodes: Sequence[str], method: str) -> Path:
+    def _decode(self, data: Any, nodes: Sequence[str], method: str | Method) -> Path:
         sequences, observations = self._observe(data)
         codes, terms = self._paths(observations, method, None)
         codes = self._fill_leaves(codes, observations, nodes, None)

@@ -9,6 +9,7 @@ from undertow import checks
 from undertow.arrays import Floats, Ints
 from undertow.data import Index, as_sequences
 from undertow.discrete.kernels.simulate import add_lags, simulate
+from undertow.discrete.methods import Method
 from undertow.discrete.model import DiscreteModel
 from undertow.discrete.network import Network
 from undertow.errors import UndertowError
@@ -17,7 +18,13 @@ _CHUNK = 2**18
 
 
 def sample(
-    model: DiscreteModel, steps: Any, rng: Any, given: Any, draws: int, nodes: Sequence[str], method: str
+    model: DiscreteModel,
+    steps: Any,
+    rng: Any,
+    given: Any,
+    draws: int,
+    nodes: Sequence[str],
+    method: str | Method,
 ) -> tuple[dict[str, Any], Index]:
     """Prior draws hold every node; posterior draws hold the discrete `nodes`."""
     generator, draws = checks.generator(rng), checks.count("draws", draws, 1)

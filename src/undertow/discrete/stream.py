@@ -17,6 +17,7 @@ from undertow.discrete.engine.observations import Observations
 from undertow.discrete.engine.run import impossible_at
 from undertow.discrete.kernels.layout import LENGTH, OWN_TO, UNDERFLOW
 from undertow.discrete.kernels.ring import LOG, SUM
+from undertow.discrete.methods import Method, resolved
 from undertow.discrete.model import DiscreteModel
 from undertow.discrete.network import parse_parent
 from undertow.distributions.base import Distribution
@@ -58,11 +59,11 @@ class Stream:
         nodes: Sequence[str],
         inputs: Sequence[str],
         soft: Sequence[str],
-        method: str,
+        method: str | Method,
     ) -> None:
         self.model, self.lag, self._nodes = model, checks.count("lag", lag), tuple(nodes)
         self._arguments = (model, lag, nodes, inputs, soft, method)
-        self.rows, self.log_likelihood = 0, 0.0
+        self.rows, self.log_likelihood, self._approximate = 0, 0.0, resolved(method).approximate
         network, length = model._network, lag + 1
         laws = {name: network.nodes[name].distribution for name in inputs}
         widths = {name: (law.dims or 1) + law.predictors for name, law in laws.items()}
@@ -140,7 +141,7 @@ class Stream:
 
     def _posterior(self, rows: int) -> Posterior:
         variables = {name: Discrete(probs[:rows].copy(), labels) for name, probs, labels in self._answers}
-        return Posterior(variables, _index(rows), self.log_likelihood)
+        return Posterior(variables, _index(rows), self.log_likelihood, approximate=self._approximate)
 
     def _reader(self, name: str) -> Callable[[Any, int], bool]:
         """The quick way in, for exact labels and plain numbers. It declines anything else."""
@@ -198,6 +199,8 @@ class Stream:
                 raise UndertowError(f"Row {self.rows} of the stream: {error}") from None
         if len(found.index) != (len(recent) or 1):
             raise UndertowError(f"update takes one row, not {len(found.index)}. Call it once for each.")
+        if found.switches:
+            raise UndertowError("A stream cannot force a node. Use filter for data with a do(...) column.")
         for kind, blank in (("codes", -1), ("values", np.nan), ("soft", np.nan)):
             cells, given = getattr(self._window, kind), getattr(found, kind)
             if unplanned := given.keys() - cells.keys():

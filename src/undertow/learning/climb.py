@@ -68,6 +68,8 @@ def climb(surface: Surface, point: Point, tol: float) -> Steps:
     size = len(learner.pack(point.parameters))
     if size == 0:
         return point, None
+    if learner.approximate:
+        return (yield from fixed_point(surface, point, tol))
     if type(learner).update is Learner.update:
         return (yield from quasi_newton(surface, point, tol))
     costly = size > _MOST_FOR_NEWTON and learner.complete_update
@@ -122,6 +124,25 @@ def em(surface: Surface, point: Point, tol: float, passes: float) -> Steps:
             else:
                 longest = max(2.0, length / 4)
             yield point
+    return point, None
+
+
+def fixed_point(surface: Surface, point: Point, tol: float) -> Steps:
+    """EM on approximate statistics, which may settle below the top: accelerated while it gains, then plain.
+
+    The run has converged when three steps in a row change the objective by less than `tol`, either way.
+    """
+    point, _ = yield from em(surface, point, tol, math.inf)
+    calm = 0
+    while calm < 3:
+        try:
+            following = surface.at(surface.learner.update(point.parameters, point.statistics))
+        except INVALID:
+            following = NOWHERE
+        if not math.isfinite(following.objective):
+            return point, "an EM step led to numbers that are not valid"
+        calm = calm + 1 if abs(following.objective - point.objective) < max(tol, rounding(point)) else 0
+        yield (point := following)
     return point, None
 
 

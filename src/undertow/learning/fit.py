@@ -35,6 +35,7 @@ class Fit:
         self.log_likelihood = float(log_likelihood)
         self.history: Floats = np.array(history)
         self.converged = problem is None
+        self.approximate = surface.learner.approximate
         self.stop_reason = problem or "converged"
         self.free_parameters = surface.learner.free_parameters
         self.observations = surface.learner.observations
@@ -106,6 +107,8 @@ class Fit:
             f"{type(self.model).__name__} with {self.free_parameters:,} free parameters, fitted to "
             f"{self.observations:,} rows. {ending} after {self.iterations:,} passes.\n"
             f"log-likelihood {self.log_likelihood:.4f}, AIC {self.aic:.3f}, BIC {self.bic:.3f}"
+            + " (approximate)"
+            * self.approximate
         )
 
     def _repr_html_(self) -> str:

@@ -23,6 +23,7 @@ class Learner(ABC, Generic[Parameters]):
     observations: int  # for BIC: the rows that hold any data
     em_steps: float = 20  # with both methods, the passes of EM before quasi-Newton takes over: 0 to inf
     complete_update = True  # False if `update` leaves some of the climb to quasi-Newton steps
+    approximate = False  # True if `statistics` are, so that an EM step need not raise the log-likelihood
 
     @abstractmethod
     def statistics(self, parameters: Parameters, shard: Any) -> tuple[float, Any]:

@@ -101,7 +101,10 @@ class Posterior(Result[Any]):
             indexes=indexes,
             joints={name: joint.take(rows) for name, joint in self.joints.items()},
             approximate=self.approximate,
-            diagnostics=self.diagnostics,
+            diagnostics={
+                name: x[rows] if isinstance(x, np.ndarray) and x.shape == (len(self.index),) else x
+                for name, x in self.diagnostics.items()
+            },
         )
 
     def _summary(self) -> str:

@@ -1,10 +1,20 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 import undertow as ut
-from undertow.cli.inputs import PLAIN, DataFile, Method, ModelFile, Reading, call
+from undertow.cli.inputs import PLAIN, USUAL, DataFile, Inference, ModelFile, Reading, call
 from undertow.cli.output import OutputFile, check_output, emit_result
+from undertow.errors import UndertowError
+
+
+def _schedule(settings: list[str]) -> dict[str, Any]:
+    schedule = {}
+    for name, _, text in (setting.partition("=") for setting in settings):
+        if not text or name in schedule:
+            raise UndertowError(f"--do needs one value or list for {name!r}, as in --do {name}=yes.")
+        schedule[name] = [word or None for word in text.split(",")] if "," in text else text
+    return schedule
 
 
 def forecast(
@@ -13,7 +23,13 @@ def forecast(
     /,
     *,
     steps: Annotated[int, Parameter(alias="-n", help="How far to look ahead.")],
-    method: Method = None,
+    do: Annotated[
+        list[str] | None,
+        Parameter(
+            help="Force a DBN's node: rain=yes on every step, or rain=yes,,no with a value or a gap for each."
+        ),
+    ] = None,
+    inference: Inference = USUAL,
     output: OutputFile = None,
     reading: Reading = PLAIN,
 ) -> None:
@@ -21,10 +37,20 @@ def forecast(
 
     ```
     undertow forecast model.json weather.csv --time date --steps 7
+    undertow forecast model.json weather.csv --time date --steps 7 --do sky=settled
     ```
     """
     check_output(output, model, data)
     loaded = ut.load(model)
     emit_result(
-        call(loaded, "forecast", reading.read(data, loaded), steps, method=method), output, "Forecast"
+        call(
+            loaded,
+            "forecast",
+            reading.read(data, loaded),
+            steps,
+            do=do and _schedule(do),
+            **inference.options(),
+        ),
+        output,
+        "Forecast",
     )

@@ -1,5 +1,5 @@
 import undertow as ut
-from undertow.cli.inputs import PLAIN, DataFile, Method, ModelFile, Reading, call
+from undertow.cli.inputs import PLAIN, USUAL, DataFile, Inference, ModelFile, Reading, call
 from undertow.cli.output import OutputFile, check_output, emit
 
 
@@ -8,7 +8,7 @@ def score(
     data: DataFile,
     /,
     *,
-    method: Method = None,
+    inference: Inference = USUAL,
     output: OutputFile = None,
     reading: Reading = PLAIN,
 ) -> None:
@@ -22,8 +22,9 @@ def score(
     check_output(output, model, data)
     loaded = ut.load(model)
     sequences = reading.read(data, loaded)
-    scores = call(loaded, "log_likelihood", sequences, per_sequence=True, method=method)
+    scores = call(loaded, "log_likelihood", sequences, per_sequence=True, **inference.options())
     index = sequences.index
     ids = {} if index.ids is None else {index.by: index.ids}
     title = f"Log-likelihood {scores.sum():,.3f}: {index}"
+    title += " (approximate)" * (inference.method in ("boyen_koller", "particle"))
     emit(ids | {"log_likelihood": scores}, output, title, keys=len(ids))

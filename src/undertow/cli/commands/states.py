@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import undertow as ut
-from undertow.cli.inputs import PLAIN, DataFile, Method, ModelFile, Reading, call
+from undertow.cli.inputs import PLAIN, USUAL, DataFile, Inference, ModelFile, Reading, call
 from undertow.cli.output import OutputFile, check_output, emit_result
 
 
@@ -13,13 +13,13 @@ def _command(verb: str, title: str, purpose: str) -> Callable[..., None]:
         data: DataFile,
         /,
         *,
-        method: Method = None,
+        inference: Inference = USUAL,
         output: OutputFile = None,
         reading: Reading = PLAIN,
     ) -> None:
         check_output(output, model, data)
         loaded = ut.load(model)
-        emit_result(call(loaded, verb, reading.read(data, loaded), method=method), output, title)
+        emit_result(call(loaded, verb, reading.read(data, loaded), **inference.options()), output, title)
 
     command.__doc__ = f"""{purpose}
 

@@ -33,7 +33,7 @@ class Answers:
         axes = family_axes(structure, structure.lags, name)
         seen = tuple(axis for axis in axes if axis[0] in self.factors.pattern.known)
         hidden: Scope = tuple(axis for axis in axes if axis not in seen)
-        table = self.tables[hidden]
+        table = self.tables[self.template.alias(hidden)]
         if seen:
             full = np.zeros((self.rows, self.template.size(seen), table.shape[1]))
             states = joint_states(self.observations.codes, seen, self.template.shape(seen), self.rows)

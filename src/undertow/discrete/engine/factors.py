@@ -5,6 +5,7 @@ an indicator as evidence, so one plan serves every pattern of gaps. A childless 
 evidence on its parents, and tells nothing where it is missing.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -23,6 +24,12 @@ class Pattern(NamedTuple):
     families: tuple[str, ...] = ()  # nodes whose hidden parents' joint posterior is wanted, with their own
     partial: frozenset[str] = frozenset()  # a vector with missing cells
     statistics: bool = False  # instead: the posterior under each piece of evidence, for learning
+    switches: frozenset[str] = frozenset()  # see `switch_of`
+
+
+def switch_of(name: str) -> str:
+    """An extra parent of a forced node. It has one state, and is missing where the node's table drops out."""
+    return f"{name}[t]"  # no node can have this name
 
 
 class Term(NamedTuple):
@@ -51,7 +58,8 @@ class Factors:
 
 @lru_cache(maxsize=256)
 def factorise(structure: Structure, pattern: Pattern) -> Factors:
-    needed = {*structure.reach, *pattern.marginals, *pattern.families, *pattern.soft}
+    needed = {*pattern.marginals, *pattern.families, *pattern.soft}
+    needed.update(structure.reach if pattern.statistics else _ancestors(structure, needed | pattern.given))
     hidden = [name for name in structure.counts if name in needed and name not in pattern.known]
     interface = tuple(
         (name, lag)
@@ -79,8 +87,21 @@ def factorise(structure: Structure, pattern: Pattern) -> Factors:
         slices.append(
             Slice(tuple(term.axes for term in fixed), scopes, scopes if pattern.statistics else queries)
         )
-    template = Template(structure.sizes, interface, structure.static, tuple(slices))
+    sizes = (*structure.sizes, *((switch, 1) for switch in sorted(pattern.switches)))
+    template = Template(sizes, interface, structure.static, tuple(slices))
     return Factors(structure, pattern, template, tuple(constants), tuple(evidence))
+
+
+def _ancestors(structure: Structure, names: set[str]) -> set[str]:
+    """Any other unobserved node that nobody asks about is barren: it sums to one, with all its descendants."""
+    parents: dict[str, set[str]] = defaultdict(set)
+    for family in (family for families in structure.slices for family in families):
+        parents[family.node].update(name for name, _ in family.parents)
+    found, waiting = set[str](), list(names)
+    while waiting:
+        waiting += (new := parents[waiting.pop()] - found)
+        found |= new
+    return found
 
 
 def family_axes(structure: Structure, phase: int, name: str) -> Scope:
@@ -101,5 +122,7 @@ def _term(structure: Structure, pattern: Pattern, hidden: list[str], family: Fam
     if name not in hidden and name not in pattern.given:
         return None  # it sums to one
     axes = (*family.parents, (name, 0)) if discrete else family.parents
+    if switch_of(name) in pattern.switches:
+        axes = ((switch_of(name), 0), *axes)
     seen = tuple(axis for axis in axes if axis[0] not in hidden)
     return Term("table" if discrete else "density", family.key, axes, seen)

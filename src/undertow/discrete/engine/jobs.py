@@ -8,10 +8,12 @@ from undertow.arrays import Floats
 from undertow.compiled.jit import entry_of
 from undertow.discrete.engine.evidence import Evidence, describe
 from undertow.discrete.engine.tables import Tables
-from undertow.discrete.kernels import blocks, chain, extras, passes, trace
+from undertow.discrete.kernels import blocks, chain, extras, particles, passes, trace
 from undertow.discrete.kernels.layout import Workspace
 from undertow.discrete.kernels.ring import LOG, MAX, SUM
-from undertow.discrete.planning.program import Goal, Program, chain_program, is_chain, program
+from undertow.discrete.planning.clusters import ClusterCompiler, Clustered
+from undertow.discrete.planning.program import Goal, Program, SliceCompiler, chain_program, is_chain, program
+from undertow.discrete.planning.swarm import Swarm, swarm_program
 from undertow.discrete.planning.tree import Plan
 
 BLOCK_FLOATS = 2**15  # a block should stay in the second cache; one that calls Python needs to be larger
@@ -32,14 +34,17 @@ class Setup(NamedTuple):
 def set_up(tables: Tables, plan: Plan, goal: Goal, ring: int, width: int) -> Setup:
     template, tracing, vector = plan.template, goal == "trace", min(width, 16)
     back: Any
-    if is_chain(template) and (ring == MAX or (ring == SUM and not tracing)):
+    if isinstance(template, Swarm):
+        code, forward, back = swarm_program(template), particles.forward, goal != "score" and particles.report
+    elif is_chain(template) and (ring == MAX or (ring == SUM and not tracing)):
         code, forward = chain_program(plan, width), chain.forward(ring, vector)
         stage = chain.trace if tracing else chain.filtered
         back = goal != "score" and (
             stage(vector) if goal in ("trace", "filter") else chain.backward(vector, int(goal == "count"))
         )
     else:
-        code, forward = program(plan, goal, width), passes.forward(ring)
+        compiler = ClusterCompiler if isinstance(template, Clustered) else SliceCompiler
+        code, forward = program(plan, goal, width, compiler), passes.forward(ring)
         back = goal != "score" and (trace.trace if tracing else passes.backward)(ring)
     evidence = tables.once(describe, ring, tracing)
     weighs, returns = evidence.terms["logs"].any(), goal not in ("score", "filter")
@@ -66,6 +71,7 @@ def set_up(tables: Tables, plan: Plan, goal: Goal, ring: int, width: int) -> Set
     entries, answers = evidence.shapes.max(axis=0).tolist()
     spare = max(evidence.spare_rows, code.spare_rows, answers // 16 + 1)
     budget = BLOCK_FLOATS * (8 if evidence.calls_python else 1)
+    budget = 0 if isinstance(template, Swarm) else budget  # its steps are slow, and Ctrl-C waits for a block
     sizes = (
         code.memory,
         width,

@@ -23,6 +23,7 @@ class Observations:
         self.codes: dict[str, Ints] = {}  # discrete nodes; -1 is missing
         self.soft: dict[str, Floats] = {}  # likelihoods of a discrete node's states
         self.values: dict[str, Floats] = {}  # continuous nodes
+        self.switches: dict[str, Ints] = {}  # of forced nodes: -1 where forced, else 0
         self.partial: frozenset[str] = frozenset()  # vectors with missing cells
         self.memo: dict[Any, Any] = {}  # whatever depends on these data but on no parameter
 
@@ -40,7 +41,7 @@ class Observations:
                 self._check_soft(network, name, names)
             else:
                 codes = data.codes(names[0], network.labels[name])
-                self.codes[name] = self._spread(name, codes) if name in network.structure.static else codes
+                self.codes[name] = self.spread(name, codes) if name in network.structure.static else codes
         return self
 
     def _check_values(self, network: Network, name: str, names: Sequence[Any], values: Floats) -> None:
@@ -74,7 +75,7 @@ class Observations:
             f"{values[row, column]:.15g}, but {rule}. Correct it, or leave the cell missing."
         )
 
-    def _spread(self, name: str, codes: Ints) -> Ints:
+    def spread(self, name: str, codes: Ints) -> Ints:
         """A static node's value, given on any row, holds on all of them."""
         offsets = self.index.offsets
         spread = np.repeat(np.maximum.reduceat(codes, offsets[:-1]), np.diff(offsets))
@@ -98,7 +99,21 @@ class Observations:
         copies.codes = {name: codes[rows] for name, codes in self.codes.items()}
         copies.soft = {name: soft[rows] for name, soft in self.soft.items()}
         copies.values = {name: values[rows] for name, values in self.values.items()}
+        copies.switches = {name: switch[rows] for name, switch in self.switches.items()}
         copies.partial = self.partial
+        return copies
+
+    def padded(self, index: Index, rows: Ints) -> "Observations":
+        """As `take`, where -1 is a row with nothing observed or forced."""
+        copies, blank = self.take(index, rows), rows < 0
+        for columns, nothing in (
+            (copies.codes, -1),
+            (copies.switches, 0),
+            (copies.soft, np.nan),
+            (copies.values, np.nan),
+        ):
+            for column in columns.values():
+                column[blank] = nothing
         return copies
 
     def pattern(
@@ -108,7 +123,9 @@ class Observations:
         known = frozenset(
             name
             for name, codes in self.codes.items()
-            if (name in structure.reach or name in marginals or name in families) and codes.min() >= 0
+            if (name in structure.reach or name in marginals or name in families)
+            and codes.min() >= 0
+            and name not in self.soft
         )
         hidden = tuple(name for name in marginals if name not in known)
         return Pattern(
@@ -118,6 +135,7 @@ class Observations:
             hidden,
             tuple(families),
             self.partial,
+            switches=frozenset(self.switches),
         )
 
     def source(self, kind: str, key: Any) -> Any:
@@ -125,8 +143,8 @@ class Observations:
         if kind != "codes":
             return (self.values if kind == "values" else self.soft)[key]
         variables, sizes = key
-        if len(variables) == 1 and variables[0][1] == 0:
+        if len(variables) == 1 and variables[0][1] == 0 and variables[0][0] in self.codes:
             return self.codes[variables[0][0]]
         if key not in self.memo:
-            self.memo[key] = joint_states(self.codes, variables, sizes, len(self.index))
+            self.memo[key] = joint_states(self.codes | self.switches, variables, sizes, len(self.index))
         return self.memo[key]

@@ -45,6 +45,7 @@ def expectations(problem: Problem, reach: int | None = None) -> Expectations:
                 if term.kind == "table":
                     axes = entry.scope + term.seen
                     sums = aligned(sums[:, 1:].reshape(template.shape(axes)), axes, term.axes)
+                    sums = sums.reshape(tables.laws[term.key].probs.shape)  # without any switch
                 add(term.key, sums)
         for key, sums in python.items():
             add(key, sums)

@@ -11,6 +11,7 @@ from undertow.arrays import Floats
 from undertow.discrete.engine.factors import Factors, Term
 from undertow.discrete.kernels.ring import SUM
 from undertow.discrete.network import Key
+from undertow.discrete.planning.clusters import Clustered
 from undertow.discrete.planning.program import Program
 from undertow.discrete.planning.template import Scope
 
@@ -45,7 +46,8 @@ class Tables:
 
     def table(self, term: Term) -> Floats:
         if term.kind == "table":
-            return self.laws[term.key].probs  # type: ignore[no-any-return]
+            probs: Floats = self.laws[term.key].probs
+            return probs if probs.ndim == len(term.axes) else probs[None]  # a forced node's switch
         size = self.template.size(term.axes)
         return np.eye(size) if term.kind == "indicator" else np.eye(1, size)[0]
 
@@ -71,6 +73,8 @@ class Tables:
         """A lower bound on how much less one interface state can make of the future than another."""
         template = self.template
         earlier = set(template.incoming)
+        if isinstance(template, Clustered):
+            return 0.0
         if earlier & set(template.interface) or any(earlier & set(s) for s in template.slices[-1].evidence):
             return 0.0
         return math.prod(

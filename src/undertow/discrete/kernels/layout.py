@@ -21,6 +21,7 @@ PAIRWISE = 0  # out[i] = sum of a[i] * b[i]
 SCALED = 1  # out[i] = sum of a[i] * b[0]
 FAN = 2  # as SCALED, and each four triples share their a
 DOT = 3  # out[0] = sum of a[i] * b[i], over i too
+INVERT = 4  # out[i] = 1 / a[i], where `outs` and its count are simply the places of out and a
 
 # A trace instruction is (pick of out, operands, outs, 0, sums, sum count). Its indexes leave out the lane axis,
 # and `operands` points at (pick, place in memory, whether it has lanes) for a and for b. A read is

@@ -7,8 +7,8 @@ from undertow.compiled import simd
 from undertow.compiled.jit import inline, kernel_family
 from undertow.compiled.simd import item, load, store
 from undertow.discrete.kernels import layout as at
-from undertow.discrete.kernels.products import copy, multiply
-from undertow.discrete.kernels.ring import ONE, SUM, ZERO, plus, reciprocal
+from undertow.discrete.kernels.products import copy, invert, multiply
+from undertow.discrete.kernels.ring import ONE, SUM, ZERO, plus
 
 
 @inline
@@ -16,12 +16,6 @@ def load_evidence(memory: Floats, code: Ints, evidence: Floats, step: int) -> No
     width, start = item(code, at.WIDTH), item(code, at.EVIDENCE)
     for entry in range(len(evidence)):
         copy(memory, start + entry * width, evidence, entry * evidence.shape[1] + step * width, width)
-
-
-@inline
-def _invert(ring: int, memory: Floats, start: int, width: int) -> None:
-    for lane in range(start, start + width, 8):  # tables are padded to whole vectors
-        store(memory, lane, reciprocal(ring, load(memory, lane, 8)))
 
 
 @inline
@@ -65,7 +59,7 @@ def forward(ring: int) -> Callable[..., float]:
             copy(scale, step * width, memory, total, width)
             for lane in range(width if unsafe else 0):
                 risk = min(risk, item(memory, total + lane))
-            _invert(ring, memory, total, width)
+            invert(ring, memory, total, total, width)
             multiply(ring, memory, code, item(code, parts + at.RESCALE), item(code, parts + at.BACK))
             copy(beliefs, (step + 1) * size, memory, belief, size)
         return risk
@@ -100,7 +94,7 @@ def backward(ring: int) -> Callable[..., None]:
             if item(code, parts + at.NEEDS_PREVIOUS):
                 copy(memory, item(code, at.PREVIOUS), beliefs, step * size, size)
             copy(memory, item(code, at.SCALE), scale, step * width, width)
-            _invert(ring, memory, item(code, at.SCALE), width)
+            invert(ring, memory, item(code, at.SCALE), item(code, at.SCALE), width)
             for lane in range(width if counts else 0):
                 counted = item(owned, step * width + lane) > 0
                 simd.put(memory, item(code, at.OWNED) + lane, ONE[ring] if counted else ZERO[ring])

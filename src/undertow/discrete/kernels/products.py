@@ -4,8 +4,8 @@ from undertow.arrays import Floats, Ints
 from undertow.compiled import simd
 from undertow.compiled.jit import inline, subroutine
 from undertow.compiled.simd import item, load, splat, store
-from undertow.discrete.kernels.layout import DOT, FAN, INSTRUCTION_SIZE, PAIRWISE
-from undertow.discrete.kernels.ring import ZERO, plus, times, total
+from undertow.discrete.kernels.layout import DOT, FAN, INSTRUCTION_SIZE, INVERT, PAIRWISE
+from undertow.discrete.kernels.ring import ZERO, plus, reciprocal, times, total
 
 
 @subroutine
@@ -21,6 +21,8 @@ def multiply(ring: int, memory: Floats, code: Ints, start: int, stop: int) -> No
             _fan(ring, memory, code, run, outs, outs_end, sums, sums_end)
         elif mode == DOT:
             _dot(ring, memory, code, run, outs, outs_end, sums, sums_end)
+        elif mode == INVERT:
+            invert(ring, memory, outs, item(code, at + 3), run)
         elif run >= 16:
             _map(ring, memory, code, run, outs, outs_end, sums, sums_end, mode == PAIRWISE, 16)
         elif run >= 8:
@@ -108,6 +110,12 @@ def _dot(
             term += 2
         simd.put(memory, item(code, outs), total(ring, value))
         outs += 3
+
+
+@inline
+def invert(ring: int, memory: Floats, to: int, start: int, count: int) -> None:
+    for i in range(0, count, 8):  # tables are padded to whole vectors
+        store(memory, to + i, reciprocal(ring, load(memory, start + i, 8)))
 
 
 @inline

@@ -17,7 +17,7 @@ from undertow.discrete.kernels.ring import MAX, SUM, ZERO, times
 
 
 @inline
-def _uniform(counter: int) -> float:
+def uniform(counter: int) -> float:
     """SplitMix64: a uniform number in [0, 1) from a counter."""
     z = np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -60,7 +60,7 @@ def _choose(
             reached += value / best if ring == SUM else math.exp(value - best)
             if reached > target:
                 return term
-        target = reached * _uniform(seed)
+        target = reached * uniform(seed)
     return chosen
 
 

@@ -14,6 +14,7 @@ from undertow.discrete.learning.choices import first_law, flat_table, labels_of,
 from undertow.discrete.learning.counts import plain_counts
 from undertow.discrete.learning.learner import Laws, NetworkLearner
 from undertow.discrete.learning.search import from_data, from_model
+from undertow.discrete.methods import Method
 from undertow.discrete.network import MAIN, Key, Node, parse_parent
 from undertow.distributions.base import Distribution, recipe_for, state_labels
 from undertow.distributions.categorical import Categorical
@@ -52,9 +53,9 @@ class DBNLearner(NetworkLearner):
         return DBN(nodes)
 
 
-def fit(model: DBN, data: Any, constraints: Constraints, options: Options) -> Fit:
+def fit(model: DBN, data: Any, constraints: Constraints, method: Method, options: Options) -> Fit:
     observations = model._observe(data)[1]
-    return from_model(DBNLearner(model, observations, constraints), observations, options)
+    return from_model(DBNLearner(model, observations, constraints, method), observations, options)
 
 
 def learn(

@@ -13,6 +13,7 @@ from undertow.discrete.engine.observations import Observations
 from undertow.discrete.engine.run import Problem
 from undertow.discrete.engine.statistics import expectations
 from undertow.discrete.engine.tables import Tables
+from undertow.discrete.methods import EXACT, Method
 from undertow.discrete.network import MAIN, Key
 from undertow.distributions.base import Distribution
 from undertow.distributions.constraints import Constraints, Path
@@ -31,8 +32,11 @@ _FEW_SEQUENCES = 10  # for each state of a continuous initial law, which sees on
 class NetworkLearner(Learner[Laws]):
     """Fits the laws of `template` that `data` inform. `sortable` names the nodes whose states may be reordered."""
 
-    def __init__(self, template: Any, data: Observations, constraints: Constraints) -> None:
-        self.template, self.sortable = template, list[str]()
+    def __init__(
+        self, template: Any, data: Observations, constraints: Constraints, method: Method = EXACT["auto"]
+    ) -> None:
+        self.template, self.sortable, self.method = template, list[str](), method
+        self.approximate = method.approximate
         network, structure = template._network, template._network.structure
         self.parents = {key: parents for families in structure.slices for key, parents in families}
         informed = {*data.codes, *data.values, *data.soft}
@@ -60,6 +64,10 @@ class NetworkLearner(Learner[Laws]):
         self.observations = _rows_with_data(data)
         self.complete_update = all(each.complete for each in self._moving.values())
         self.em_steps = math.inf if self.complete_update else 20
+        if self.approximate and not self.complete_update:
+            raise UndertowError(
+                "These distributions or constraints need exact gradients. Fit with an exact method."
+            )
 
     @abstractmethod
     def path(self, key: Key) -> Path | None:
@@ -82,7 +90,7 @@ class NetworkLearner(Learner[Laws]):
         structure = self.template._network.structure
         if (known := shard.memo.get(structure)) is None:
             pattern = shard.pattern(structure)._replace(statistics=True)
-            known = shard.memo[structure] = [*self.template._prepare(pattern, "auto"), None]
+            known = shard.memo[structure] = [*self.template._prepare(pattern, self.method), None]
         tables, plan, reach = known
         found = expectations(Problem(Tables(tables.factors, parameters), plan, shard), reach)
         known[2] = found.reach

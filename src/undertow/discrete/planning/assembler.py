@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from undertow.arrays import Ints
-from undertow.discrete.kernels.layout import DOT, FAN, PAIRWISE, SCALED
+from undertow.discrete.kernels.layout import DOT, FAN, INVERT, PAIRWISE, SCALED
 from undertow.discrete.planning.template import Scope, Template, Variable
 
 LANE: Variable = ("", -1)
@@ -35,6 +35,11 @@ class Product(NamedTuple):
     out: Slot
     a: Slot
     b: Slot
+
+
+class Reciprocal(NamedTuple):
+    out: Slot
+    a: Slot
 
 
 class Assembler:
@@ -89,8 +94,10 @@ class Assembler:
     def indexes(self) -> Ints:
         return np.concatenate(self._indexes)
 
-    def instruction(self, product: Product) -> list[int]:
+    def instruction(self, product: Product | Reciprocal) -> list[int]:
         """A row of the program; `kernels.layout` names its fields."""
+        if isinstance(product, Reciprocal):
+            return [INVERT, self.entries(product.a.axes), product.out.at, product.a.at, 0, 0]
         out, *operands = product
         loops = [(*self._inner_loop(out, a, b), a, b) for a, b in (operands, operands[::-1])]
         mode, run, a, b = max(loops, key=lambda loop: self.entries(loop[1]))

@@ -1,5 +1,7 @@
 """Compiles a plan's trees into the instructions that the kernels run on every row."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -8,8 +10,8 @@ import numpy as np
 
 from undertow.arrays import Ints
 from undertow.discrete.kernels.layout import PHASE_SIZE, PLACES_SIZE, Places
-from undertow.discrete.planning.assembler import LANE, Assembler, Constant, Product, Slot
-from undertow.discrete.planning.template import Scope, Template
+from undertow.discrete.planning.assembler import LANE, Assembler, Constant, Product, Reciprocal, Slot
+from undertow.discrete.planning.template import Scope, Template, Variable
 from undertow.discrete.planning.tree import Plan, Table, walk
 
 # What follows the forward pass: nothing, posteriors given the past or given everything, those and the
@@ -61,18 +63,17 @@ def chain_program(plan: Plan, width: int) -> Program:
 
 
 @lru_cache(maxsize=64)
-def program(plan: Plan, goal: Goal, width: int) -> Program:
+def program(plan: Plan, goal: Goal, width: int, kind: type["SliceCompiler"]) -> Program:
     """The program of any plan, for `width` lanes."""
     template = plan.template
     memory = Assembler(template, width)
-    belief = template.interface + memory.lane
-
+    belief = template.belief_size * width
     places = Places(
         width=width,
-        belief_size=memory.entries(belief),
-        previous=memory.allocate(belief).at,
-        current=memory.allocate(belief).at,
-        future=memory.allocate(belief).at,
+        belief_size=belief,
+        previous=memory.reserve(belief),
+        current=memory.reserve(belief),
+        future=memory.reserve(belief),
         scale=memory.reserve(width),
         owned=memory.reserve(width),
         evidence=memory.reserve(width * max(template.evidence_sizes)),
@@ -82,15 +83,15 @@ def program(plan: Plan, goal: Goal, width: int) -> Program:
     header, picks = list(places), 0
     counts: dict[Constant, Slot] = {}
     for phase in range(len(plan.roots)):
-        compiler = _SliceCompiler(plan, phase, memory, places)
-        trace, reads, back = compiler.trace() if goal == "trace" else ([], [], [])
-        if goal not in ("score", "trace"):
-            back = compiler.backward(goal)
-            back = _needed(compiler.forward, back) + back
-        products = (compiler.forward, *compiler.normalise(), back)
+        compiler = kind(plan, phase, memory, places)
+        trace, reads, redone = compiler.trace() if goal == "trace" else ([], [], [])
+        back = redone if goal in ("score", "trace") else compiler.backward(goal)
+        products = (compiler.advance(), *compiler.normalise(), back)
         parts = [[memory.instruction(product) for product in part] for part in products] + [trace, reads, []]
         starts = [memory.index(np.array(part, dtype=np.int64)) for part in parts]
-        needs_previous = goal == "trace" or any(compiler.incoming in product[1:] for product in back)
+        needs_previous = goal == "trace" or any(
+            0 <= slot.at - places.previous < belief for product in back for slot in product[1:]
+        )
         header += [*starts, *compiler.tallies, needs_previous]
         counts |= compiler.counts
         picks = max(picks, 3 + 2 * len(trace))
@@ -120,17 +121,28 @@ class _Step(NamedTuple):
     b: Slot | Constant
 
 
-class _SliceCompiler:
+class SliceCompiler:
+    """Turns the tree of one slice into products."""
+
     def __init__(self, plan: Plan, phase: int, memory: Assembler, places: Places) -> None:
         self.template, self.phase, self.memory, self.places = plan.template, phase, memory, places
         self.factors = plan.template.slices[phase]
-        self.root = Slot(places.current, plan.template.interface + memory.lane)
-        self.incoming = Slot(places.previous, plan.template.incoming + memory.lane)
         self.counts: dict[Constant, Slot] = {}
         self.tallies = (0, 0, 0)
         self.steps: list[_Step] = []
-        self._order(plan.roots[phase])
+        self.root, beliefs = self._ends(plan.roots[phase])
+        self._order(plan.roots[phase], beliefs)
         self.forward = [memory.product(*step) for step in self.steps]
+        self.readers = {x: (out, other) for out, a, b in self.steps for x, other in ((a, b), (b, a))}
+        self.products: list[Product] = []  # what `_emit` has gathered
+        self.derivatives: dict[Slot | Constant, Slot] = {}
+
+    def _ends(self, root: Table) -> tuple[Slot, dict[Table, Slot]]:
+        """The places of the root, and of the leaves that are beliefs."""
+        lane, places = self.memory.lane, self.places
+        self.incoming = Slot(places.previous, self.template.incoming + lane)
+        beliefs = {table: self.incoming for table in walk(root) if table.kind == "incoming"}
+        return Slot(places.current, self.template.interface + lane), beliefs
 
     def _packed(self, at: int, scopes: tuple[Scope, ...]) -> list[Slot]:
         slots = []
@@ -139,22 +151,22 @@ class _SliceCompiler:
             at += self.memory.entries(slots[-1].axes)
         return slots
 
-    def _order(self, root: Table) -> None:
+    def _order(self, root: Table, beliefs: dict[Table, Slot]) -> None:
         """List the products, choosing each result's order of axes."""
         memory = self.memory
         evidence = self._packed(self.places.evidence, self.factors.evidence)
         tables = walk(root)
         products = [table for table in tables if table.operands]
-        placed: dict[Table, Slot | Constant] = {}
+        placed: dict[Table, Slot | Constant] = {**beliefs}
         for table in tables:
             if table.kind == "constant":
                 placed[table] = Constant(table.scope, self.phase, table.sources)
-            elif not table.operands:
-                placed[table] = evidence[table.sources[0]] if table.sources else self.incoming
+            elif table.kind == "evidence":
+                placed[table] = evidence[table.sources[0]]
         for position, table in enumerate(products):
             small, big = sorted((placed[t] for t in table.operands), key=lambda t: memory.entries(t.axes))
             if isinstance(big, Slot) and not memory.lane:
-                big = self._rotated(big, products[position:])
+                big = self._rotated(big, products[position : position + 16])
             if isinstance(small, Constant) and isinstance(big, Constant):
                 small = self._copy(small, small.axes + memory.lane)
             first, last = small.axes, big.axes
@@ -179,13 +191,17 @@ class _SliceCompiler:
             small = min(product.operands, key=lambda operand: self.memory.entries(operand.scope))
             return set(small.scope) | (set(product.clique) - set(product.scope))
 
-        upcoming = [touched(product) for product in products[:16]]
+        upcoming = [touched(product) for product in products]
 
         def run(axes: Scope) -> int:
             return self.memory.entries(axes[max(map(axes.index, upcoming[0] & set(axes)), default=-1) + 1 :])
 
         axes = tuple(sorted(table.axes, key=lambda axis: [axis not in used for used in upcoming]))
         return self._copy(table, axes) if run(table.axes) < 8 <= run(axes) else table
+
+    def advance(self) -> list[Product]:
+        """From the `previous` belief to the `current` one, which sums to the row's likelihood."""
+        return self.forward
 
     def normalise(self) -> tuple[list[Product], list[Product]]:
         """Sum the root into `scale`; then, once that is inverted, rescale the root into `previous`."""
@@ -195,37 +211,48 @@ class _SliceCompiler:
         belief = Slot(self.places.previous, self.root.axes)
         return [memory.product(scale, self.root, ones)], [memory.product(belief, self.root, scale)]
 
-    def backward(self, goal: Goal) -> list[Product]:
+    def backward(self, goal: Goal) -> Sequence[Product | Reciprocal]:
         """Differentiate the tree, as far down as the queries, counts and the earlier row need."""
-        memory, products = self.memory, []
         future = Slot(self.places.future, self.root.axes)
-        readers = {operand: (out, other) for out, a, b in self.steps for operand, other in ((a, b), (b, a))}
-        derivatives: dict[Slot | Constant, Slot] = {}
+        self._answer(goal, future)
+        if goal != "filter" and self.phase > 0:  # last, because it overwrites `future`
+            earlier = Slot(self.places.future, self.incoming.axes)
+            if self._derivative(self.incoming, earlier) != earlier:
+                self._emit(earlier, self.derivatives[self.incoming], Constant(()))
+        return _needed(self.forward, self.products) + self.products
 
-        def emit(out: Slot, a: Slot | Constant, b: Slot | Constant) -> Slot:
-            products.append(memory.product(out, a, b))
-            return out
+    def _emit(self, out: Slot, a: Slot | Constant, b: Slot | Constant) -> Slot:
+        self.products.append(self.memory.product(out, a, b))
+        return out
 
-        def derivative(table: Slot | Constant, into: Slot | None = None) -> Slot:
-            path = [table]
-            while path[-1] not in derivatives and path[-1] != self.root:
-                path.append(readers[path[-1]][0])
-            for step in path[::-1]:
-                if step in derivatives:
-                    continue
-                axes = step.axes + memory.lane if isinstance(step, Constant) else step.axes
-                out = into if into and step == table else memory.allocate(axes)
-                if step == self.root:
-                    derivatives[step] = emit(out, future, Slot(self.places.scale, memory.lane))
-                else:
-                    derivatives[step] = emit(out, derivatives[readers[step][0]], readers[step][1])
-            return derivatives[table]
+    def _derivative(self, table: Slot | Constant, into: Slot | None = None) -> Slot:
+        memory, derivatives, readers, path = self.memory, self.derivatives, self.readers, [table]
+        while path[-1] not in derivatives and path[-1] != self.root:
+            path.append(readers[path[-1]][0])
+        for step in path[::-1]:
+            if step in derivatives:
+                continue
+            axes = step.axes + memory.lane if isinstance(step, Constant) else step.axes
+            out = into if into and step == table else memory.allocate(axes)
+            if step == self.root:
+                future = Slot(self.places.future, self.root.axes)
+                derivatives[step] = self._emit(out, future, Slot(self.places.scale, memory.lane))
+            else:
+                derivatives[step] = self._emit(out, derivatives[readers[step][0]], readers[step][1])
+        return derivatives[table]
 
+    def _answer(self, goal: Goal, weight: Slot) -> None:
+        """The queries and counts. The root times `weight` is its posterior."""
+        memory, readers, emit, derivative = self.memory, self.readers, self._emit, self._derivative
+        holding: dict[Variable, list[Slot | Constant]] = defaultdict(list)
+        for table in readers:
+            for axis in table.axes:
+                holding[axis].append(table)
         for answer in self._packed(self.places.answers, self.factors.queries):
             if set(answer.axes) <= set(self.root.axes):
-                emit(answer, self.root, future)
+                emit(answer, self.root, weight)
             else:
-                holders = (table for table in readers if set(answer.axes) <= {*table.axes, LANE})
+                holders = (t for t in holding[answer.axes[0]] if set(answer.axes) <= {*t.axes, LANE})
                 table = min(holders, key=lambda t: (isinstance(t, Constant), memory.entries(t.axes)))
                 emit(answer, table, derivative(table))
         if goal == "count":
@@ -242,11 +269,6 @@ class _SliceCompiler:
                 owned = emit(memory.allocate(small.axes), small, Slot(self.places.owned, memory.lane))
                 emit(slot, owned, big)
                 self.counts[constant] = Slot(slot.at + size, slot.axes)
-        if goal != "filter" and self.phase > 0:  # last, because it overwrites `future`
-            earlier = Slot(self.places.future, self.incoming.axes)
-            if derivative(self.incoming, earlier) != earlier:
-                emit(earlier, derivatives[self.incoming], Constant(()))
-        return products
 
     def trace(self) -> tuple[list[list[int]], list[list[int]], list[Product]]:
         """Instructions that pick one entry of each table, from the root down, and read the queries off them.

@@ -57,6 +57,10 @@ class Template:
         """Every scope that some slice asks for, and its size."""
         return {scope: self.size(scope) for factors in self.slices for scope in factors.queries}
 
+    def alias(self, scope: Scope) -> Scope:
+        """What the slices call a scope of the network."""
+        return scope
+
     def shape(self, scope: Iterable[Variable]) -> tuple[int, ...]:
         return tuple(self.counts[name] for name, _ in scope)
 

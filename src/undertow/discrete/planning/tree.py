@@ -4,16 +4,16 @@ Evaluating it from the leaves collects evidence towards the outgoing interface. 
 root distributes evidence back, because a table times its derivative is the posterior of its variables.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Literal, NamedTuple
 
 from undertow.discrete.planning.template import Scope, Template, Variable
 from undertow.discrete.planning.triangulate import elimination_orders
 
-METHODS = ("interface", "flat")
+METHODS = ("interface", "flat", "frontier", "unrolled")  # the exact ones
 _PRODUCT_OVERHEAD = 12  # what starting a product costs, in multiply-adds
 
 
@@ -21,9 +21,9 @@ _PRODUCT_OVERHEAD = 12  # what starting a product costs, in multiply-adds
 class Table:
     """A leaf, or the product of two tables with some variables summed out."""
 
-    kind: Literal["incoming", "evidence", "constant", "product"]
+    kind: Literal["incoming", "future", "evidence", "constant", "product"]
     scope: Scope
-    sources: tuple[int, ...] = ()  # which of the slice's evidence; or which constants, multiplied together
+    sources: tuple[int, ...] = ()  # which evidence or cluster; or which constants, multiplied together
     operands: tuple["Table", ...] = ()
 
     @property
@@ -63,23 +63,26 @@ class Plan:
 def plan(template: Template, method: str) -> Plan:
     """The trees of `method`; for "auto", of whichever method is cheapest."""
     if method == "auto":
-        plans = [plan(template, option) for option in METHODS]
+        plans = [plan(template, option) for option in ("interface", "flat")]
         return min(plans, key=lambda option: (option.cost.operations, option.cost.memory))
-    roots = tuple(
-        min(_trees(template, phase, method), key=lambda root: _operations(template, root))
-        for phase in range(len(template.slices))
+    return priced(
+        template, tuple(_tree(template, phase, method) for phase in range(len(template.slices))), method
     )
+
+
+def priced(template: Template, roots: tuple[Table, ...], method: str, passes: int = 1) -> Plan:
+    """`passes` is how many times a forward step goes over its tree."""
     tables = [table for root in roots for table in walk(root)]
     cost = Cost(
         method,
-        operations=_operations(template, roots[-1]),
+        operations=passes * _operations(template, roots[-1]),
         memory=8 * 8 * sum(template.size(table.scope) for table in tables),  # with derivatives and indexes
         interface_states=template.belief_size,
         largest_clique=max(template.size(table.clique) for table in tables),
     )
     steady = walk(roots[-1])
     entries = sum(template.size(table.scope) for table in steady if table.kind != "constant")
-    return Plan(template, roots, cost, sum(bool(table.operands) for table in steady), entries)
+    return Plan(template, roots, cost, passes * sum(bool(table.operands) for table in steady), entries)
 
 
 def _operations(template: Template, root: Table) -> int:
@@ -90,30 +93,71 @@ def _operations(template: Template, root: Table) -> int:
     )
 
 
-def _trees(template: Template, phase: int, method: str) -> Iterator[Table]:
+def _tree(template: Template, phase: int, method: str) -> Table:
+    leaves = leaves_of(
+        template, phase, [Table("incoming", template.incoming)] if phase else [], template.interface
+    )
+    if method == "frontier":
+        return _frontier(template, leaves)
+    if method == "flat":
+        constants = _merged([leaf for leaf in leaves if leaf.kind == "constant"])
+        leaves = [leaf for leaf in leaves if leaf.kind != "constant"] + constants
+    return cheapest_tree(template, leaves, template.interface)
+
+
+def leaves_of(template: Template, phase: int, beliefs: list[Table], keep: Scope) -> list[Table]:
+    """A slice's evidence, `beliefs` and constants, for a tree whose root is over `keep`."""
     factors = template.slices[phase]
-    constants = [Table("constant", scope, (at,)) for at, scope in enumerate(factors.constants)]
-    leaves = [Table("evidence", scope, (at,)) for at, scope in enumerate(factors.evidence)]
-    if phase > 0:
-        leaves.append(Table("incoming", template.incoming))
-    covered = [template.interface, *(leaf.scope for leaf in constants + leaves)]
+    leaves = [Table("evidence", scope, (at,)) for at, scope in enumerate(factors.evidence)] + beliefs
+    leaves += [Table("constant", scope, (at,)) for at, scope in enumerate(factors.constants)]
+    covers = defaultdict(list)
+    for scope in (keep, *(leaf.scope for leaf in leaves)):
+        for variable in scope:
+            covers[variable].append(set(scope))
     for query in factors.queries:  # a table of ones keeps these variables together in some clique
-        if not any(set(query) <= set(scope) for scope in covered):
-            constants.append(Table("constant", query))
-    leaves += _merged(constants) if method == "flat" else constants
-    for order in elimination_orders([leaf.scope for leaf in leaves], template.interface, template.counts):
-        yield eliminate(template, leaves, order)
+        if query and not any(cover.issuperset(query) for cover in covers[query[0]]):
+            leaves.append(Table("constant", query))
+    return leaves
 
 
-def eliminate(template: Template, leaves: Sequence[Table], order: Sequence[Variable]) -> Table:
-    """The tree that sums variables out in `order`, leaving the interface."""
-    uses = Counter(template.interface) + Counter(variable for leaf in leaves for variable in leaf.scope)
+def cheapest_tree(template: Template, leaves: Sequence[Table], keep: Scope) -> Table:
+    orders = elimination_orders([leaf.scope for leaf in leaves], keep, template.counts)
+    trees = (_eliminate(template, leaves, keep, order) for order in orders)
+    return min(trees, key=lambda root: _operations(template, root))
 
-    def multiply(a: Table, b: Table) -> Table:
-        uses.subtract(a.scope + b.scope)
-        scope = tuple(variable for variable in _union((a, b)) if uses[variable])
-        uses.update(scope)
-        return Table("product", scope, operands=(a, b))
+
+def _uses(leaves: Sequence[Table], keep: Scope) -> Counter[Variable]:
+    return Counter(keep) + Counter(variable for leaf in leaves for variable in leaf.scope)
+
+
+def _multiply(uses: Counter[Variable], a: Table, b: Table) -> Table:
+    """The product, without the variables that no other table `uses`."""
+    uses.subtract(a.scope + b.scope)
+    scope = tuple(variable for variable in _union((a, b)) if uses[variable])
+    uses.update(scope)
+    return Table("product", scope, operands=(a, b))
+
+
+def _frontier(template: Template, leaves: Sequence[Table]) -> Table:
+    """Zweig's frontier algorithm: one table crosses the slice, taking in factors and dropping spent variables."""
+    uses, waiting = _uses(leaves, template.interface), [leaf for leaf in leaves if leaf.kind != "incoming"]
+    frontier = next((leaf for leaf in leaves if leaf.kind == "incoming"), Table("constant", ()))
+
+    def growth(leaf: Table) -> tuple[int, int]:
+        added = set(leaf.scope).difference(frontier.scope)
+        spent = [variable for variable in leaf.scope if uses[variable] == 1 + (variable not in added)]
+        return template.size(added), -template.size(spent)
+
+    while waiting:
+        waiting.remove(leaf := min(waiting, key=growth))
+        frontier = _multiply(uses, frontier, leaf)
+    return frontier if frontier.operands else _multiply(uses, frontier, Table("constant", ()))
+
+
+def _eliminate(template: Template, leaves: Sequence[Table], keep: Scope, order: Sequence[Variable]) -> Table:
+    """The tree that sums variables out in `order`, leaving `keep`."""
+    uses, turns = _uses(leaves, keep), {variable: turn for turn, variable in enumerate(order)}
+    multiply = partial(_multiply, uses)
 
     def combine(bucket: list[Table]) -> Table:
         constants = [table for table in bucket if table.kind == "constant"]
@@ -127,13 +171,20 @@ def eliminate(template: Template, leaves: Sequence[Table], order: Sequence[Varia
             product = multiply(product, table)
         return product
 
-    live = list(leaves)
-    for variable in order:
-        if bucket := [table for table in live if variable in table.scope]:
-            live = [table for table in live if variable not in table.scope]
+    buckets: list[list[Table]] = [[] for _ in range(len(order) + 1)]
+
+    def file(table: Table) -> None:
+        buckets[min((turns[variable] for variable in table.scope if variable in turns), default=-1)].append(
+            table
+        )
+
+    for leaf in leaves:
+        file(leaf)
+    for variable, bucket in zip(order, buckets, strict=False):
+        if bucket:
             product = combine(bucket)
-            live.append(multiply(product, Table("constant", ())) if variable in product.scope else product)
-    root = combine(live)
+            file(multiply(product, Table("constant", ())) if variable in product.scope else product)
+    root = combine(buckets[-1])
     return root if root.operands else multiply(root, Table("constant", ()))
 
 
