@@ -64,7 +64,7 @@ def test_gains_are_differences_of_textbook_scores(prior, rows, lags, gaps):
         np.tile(sizes, lags + 1),
         Gains(codes, sizes, offsets, lags, prior),
     )
-    for parents in ([], [0], [2, 0]):
+    for parents in ([], [2, 0], [0], [2]):
         found = gains.of(child, parents)
         for other in set(range(child)) - set(parents):
             family = [other, *parents, child]
@@ -191,3 +191,11 @@ def test_wide_panels(shared, name, steps, static):
     states = wide[wide[static[0]] == group].loc[:, steps].to_numpy()
     stays = (states[:, 1:] == law.labels[0])[states[:, :-1] == law.labels[0]].mean()
     assert law.probs[0, 0, 0] == pytest.approx(stays, abs=1e-6)
+
+
+@pytest.mark.parametrize("starts", [None, 2])
+def test_a_rare_event_in_long_complete_data_keeps_its_probability(starts):
+    x = np.arange(200_000) % 2
+    x[151_500] = 1
+    fit = ut.DBN.learn({"x": x}, starts=starts)
+    assert fit.model.nodes["x"].distribution.probs[1, 1] == pytest.approx(2 / 100_000, rel=1e-3)

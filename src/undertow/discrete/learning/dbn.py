@@ -31,11 +31,14 @@ class DBNLearner(NetworkLearner):
         several = len(self.template.nodes[name].initials) > 1
         return (name,) if row == MAIN else (name, "initial", str(row))[: 2 + several]
 
-    def statistics(self, parameters: Laws, shard: Observations) -> tuple[float, dict[Key, Floats]]:
+    def counts(self, shard: Observations) -> Any:
         network = self.template._network
         if (memo := ("counts", network.structure)) not in shard.memo:
             shard.memo[memo] = plain_counts(network, shard)
-        if counts := shard.memo[memo]:
+        return shard.memo[memo]
+
+    def statistics(self, parameters: Laws, shard: Observations) -> tuple[float, dict[Key, Floats]]:
+        if counts := self.counts(shard):
             seen = np.concatenate([each.ravel() for each in counts.values()])
             probs = np.concatenate([parameters[key].probs.ravel() for key in counts])[seen > 0]
             if probs.min() > 0:  # otherwise the engine finds the row that is impossible
@@ -121,9 +124,10 @@ def learn(
         )
     template = DBN(nodes)
     observations = template._observe(data)[1]
-    return from_data(
-        DBNLearner(template, observations, constraints), observations, recipes, starts, rng, options
-    )
+    learner = DBNLearner(template, observations, constraints)
+    if starts is None and learner.counts(observations):  # the first step lands on the maximum from anywhere
+        return from_model(learner, observations, options)
+    return from_data(learner, observations, recipes, starts, rng, options)
 
 
 def _by_node(what: str, value: Any) -> Mapping[str, Any]:

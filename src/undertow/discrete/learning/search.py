@@ -32,7 +32,8 @@ def from_data(
     options: Options,
 ) -> Fit:
     _require_data(learner)
-    sample = _sample(data, max(_SAMPLE_ROWS, 50 * learner.free_parameters))
+    # With nothing hidden, a fit to a sample would rule out whatever the sample lacks.
+    sample = _sample(data, max(_SAMPLE_ROWS, 50 * learner.free_parameters)) if learner.latent else data
     maker = Starts(learner, sample, recipes, checks.generator(rng))
     if learner.symmetric:
         learner.sortable = [name for name in maker.hidden if name not in data.codes]

@@ -7,7 +7,8 @@ missing value has no flag, so each candidate is judged on just the rows where it
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, reduce
+from itertools import pairwise
 from typing import Annotated, Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from undertow import checks
 from undertow.arrays import Floats, In1, Ints, IntsIn1, IntsIn2, IntsOut2, Layout, Out1
-from undertow.compiled.jit import inline, kernel
+from undertow.compiled.jit import inline, kernel, subroutine
 from undertow.compiled.simd import _address, instruction, item
 from undertow.compiled.threads import parallel_map
 
@@ -26,8 +27,8 @@ BytesOut = Annotated[NDArray[np.int8], Layout("int8", 1, False)]
 
 MAX_STATES = 127  # codes are bytes
 MAX_COUNTS = 2**22  # of one pass: a family whose table needs more takes no further parent
-_BLOCK = 2**16 - 1  # rows whose totals fit in 16 bits
-_LANES = 32
+_BLOCK = 2**16  # rows
+_LANES = 64
 
 
 class Gains:
@@ -50,29 +51,44 @@ class Gains:
         self.skipped = np.zeros(self.rows, np.int8)
         for row in range(lags):
             self.skipped[np.minimum(offsets[:-1] + row, offsets[1:] - 1)] = -1
-        self.blocks = [(start, min(start + _BLOCK, self.rows)) for start in range(0, self.rows, _BLOCK)]
+        parts = -(-self.rows // _BLOCK)
+        self.blocks = list(pairwise(self.rows * part // parts for part in range(parts + 1)))
         starts = self.starts[: len(sizes) + 1]
         parallel_map(
             lambda block: _raise_flags(self.codes, self.rows, starts, *block, self.flags), self.blocks
         )
+        self.gappy = (self.codes.reshape(len(sizes), -1).min(axis=1) < 0).tolist() * (lags + 1)
+        self._latest: tuple[list[int], Ints] = [], np.empty(0, np.int64)
 
     def of(self, child: int, parents: Sequence[int]) -> Floats:
         """The gain of each variable as one more parent. It means nothing for the family's own members."""
-        family, gains = np.array([*parents, child]), np.zeros(len(self.sizes))
-        cells = math.prod(self.sizes[member] for member in (*parents, child))
-        if cells * self.width > MAX_COUNTS:
-            return gains
+        family, gains = [*parents, child], np.zeros(len(self.sizes))
+        if (cells := math.prod(self.sizes[member] for member in family)) * self.width <= MAX_COUNTS:
+            counts = self._counts(family, cells).reshape(cells, self.width)
+            _score(counts, self.starts, self.sizes[child], self.prior, _entropies(), gains)
+        return gains
+
+    def _counts(self, family: list[int], cells: int) -> Ints:
+        """Summed from the latest pass, if that saw the same rows in more detail; else from a new pass."""
+        wider, counts = self._latest
+        if [member for member in wider if member in family or self.gappy[member]] == family:
+            others = tuple(axis for axis, member in enumerate(wider) if member not in family)
+            return np.add.reduce(counts.reshape(*(self.sizes[member] for member in wider), -1), others)
 
         def count(block: tuple[int, int]) -> Ints:
-            counts = np.empty((cells, self.width), np.int64)
-            _count(self.codes, self.flags, self.skipped, self.starts, family, self.lags, *block, counts)
-            return counts
+            part = np.empty((cells, self.width), np.int64)
+            _count(
+                self.codes, self.flags, self.skipped, self.starts, np.array(family), self.lags, *block, part
+            )
+            return part
 
-        counts = count(self.blocks[-1])
-        for at in range(0, len(self.blocks) - 1, 8):  # a few at a time, which bounds the memory
-            counts += sum(parallel_map(count, self.blocks[:-1][at : at + 8]))
-        _score(counts, self.starts, self.sizes[child], self.prior, _entropies(), gains)
-        return gains
+        if len(self.blocks) == 1:
+            counts = count(self.blocks[0])
+        else:  # a few at a time, which bounds the memory
+            batches = (self.blocks[at : at + 8] for at in range(0, len(self.blocks), 8))
+            counts = reduce(np.add, (part for batch in batches for part in parallel_map(count, batch)))
+        self._latest = family, counts
+        return counts
 
 
 @cache
@@ -95,14 +111,15 @@ def _raise_flags(codes: Bytes, rows: int, starts: IntsIn1, start: int, stop: int
 
 @instruction
 def _add_flags(_: Any, totals: Any, at: Any, flags: Any, start: Any) -> Any:
-    """Add `_LANES` bytes of `flags` from `start` to as many 16-bit `totals` from `at`."""
+    """Add `_LANES` bytes of `flags` from `start` to as many bytes of `totals` from `at`."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        wide, narrow = (ir.VectorType(ir.IntType(bits), _LANES) for bits in (16, 8))
-        target = builder.bitcast(_address(context, builder, totals, values, _LANES), wide.as_pointer())
-        source = builder.bitcast(_address(context, builder, flags, values[2:], _LANES), narrow.as_pointer())
-        added = builder.zext(builder.load(source, align=1), wide)
-        builder.store(builder.add(builder.load(target, align=2), added), target, align=2)
+        vector = ir.VectorType(ir.IntType(8), _LANES).as_pointer()
+        target = builder.bitcast(_address(context, builder, totals, values, _LANES), vector)
+        source = builder.bitcast(_address(context, builder, flags, values[2:], _LANES), vector)
+        builder.store(
+            builder.add(builder.load(target, align=1), builder.load(source, align=1)), target, align=1
+        )
 
     return types.void(totals, types.int64, flags, types.int64), emit
 
@@ -128,17 +145,28 @@ def _count(
         column = codes[member % nodes * rows + start - lags + member // nodes :]
         for i in range(len(cells)):
             cells[i] = -1 if (cells[i] | column[i]) < 0 else np.int32(cells[i] * size + column[i])
-    totals = np.zeros(counts.size + _LANES, np.uint16)
-    first = (
-        -np.int64(totals.ctypes.data) // 2 % _LANES
-    )  # a vector that straddles cache lines is slow to store
-    for lane in range(0, width, _LANES):
-        for i in range(len(cells)):
-            if cells[i] >= 0:
-                _add_flags(totals, first + cells[i] * width + lane, flags, (start + i - lags) * stride + lane)
-    flat = counts.ravel()
-    for i in range(len(flat)):
-        flat[i] = item(totals, first + i)
+    # A vector that straddles cache lines is slow to store.
+    spare, pending = np.zeros(counts.size + _LANES, np.uint8), np.zeros(len(counts), np.int64)
+    totals = spare[-np.int64(spare.ctypes.data) % _LANES :]
+    counts[:] = 0
+    for i in range(len(cells)):
+        cell = np.int64(cells[i])
+        if cell >= 0:
+            for lane in range(0, width, _LANES):
+                _add_flags(totals, cell * width + lane, flags, (start + i - lags) * stride + lane)
+            pending[np.uint64(cell)] += 1
+            if pending[np.uint64(cell)] == 255:
+                _carry(totals[cell * width :], counts[cell])
+                pending[cell] = 0
+    _carry(totals, counts.ravel())
+
+
+@subroutine
+def _carry(totals: Any, counts: Ints) -> None:
+    """Empty bytes into counts, before they can overflow."""
+    for at in range(len(counts)):
+        counts[at] += totals[at]
+        totals[at] = 0
 
 
 @inline
