@@ -20,6 +20,7 @@ COMMANDS = {
     "score": "score",
     "forecast": "forecast",
     "sample": "sample",
+    "stream": "stream",
     "plot": "plot",
     "info": "files",
     "convert": "files",

@@ -95,7 +95,7 @@ class Reading:
         for number in (float, int):
             with suppress(TypeError, ValueError):
                 options["step"] = number(self.step or "")
-        if self.missing is None and (taken := set(_labels(model)).intersection(MISSING)):
+        if self.missing is None and (taken := set(words_of(model)).intersection(MISSING)):
             options["missing"] = [word for word in MISSING if word not in taken]  # "NA" may be a continent
         return as_sequences(ut.read_table(sys.stdin.buffer if str(data) == "-" else data, **options))
 
@@ -103,7 +103,7 @@ class Reading:
 PLAIN = Reading()
 
 
-def _labels(value: object) -> Iterator[str]:
+def words_of(value: object) -> Iterator[str]:
     """Every word among the arguments of a model."""
     if isinstance(value, Frozen):
         value = value.arguments()
@@ -111,7 +111,7 @@ def _labels(value: object) -> Iterator[str]:
         yield value
     elif isinstance(value, Mapping | tuple | list):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _labels(item)
+            yield from words_of(item)
 
 
 def call(model: object, verb: str, *arguments: Any, **options: Any) -> Any:

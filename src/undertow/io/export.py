@@ -33,13 +33,13 @@ def write_table(columns: Mapping[str, NDArray[Any]], stream: BinaryIO, suffix: s
         db.execute(f"COPY (SELECT {', '.join(selection)} FROM result) TO {literal(file)} ({options})")
         if not parquet:  # DuckDB would rename "state=A" after "state=a"
             header = StringIO()
-            csv.writer(header, delimiter=separator).writerow(map(_as_text, columns))
+            csv.writer(header, delimiter=separator).writerow(map(as_text, columns))
             stream.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
         with file.open("rb") as body:
             shutil.copyfileobj(body, stream, 1 << 20)
 
 
-def _as_text(label: object) -> str:
+def as_text(label: object) -> str:
     text = str(label)
     return "'" + text if FORMULA.match(text) else text
 
@@ -53,6 +53,6 @@ def _storable(column: NDArray[Any], *, guard: bool) -> tuple[NDArray[Any], str]:
     if column.dtype.kind in "biuf":
         return np.ascontiguousarray(column), ""
     values = column.tolist()
-    spell = _as_text if guard else str
+    spell = as_text if guard else str
     spelled = {value: None if value is None else spell(value) for value in set(values)}
     return np.fromiter(map(spelled.get, values), object, len(values)), "::VARCHAR"
