@@ -73,7 +73,7 @@ class Gains:
         wider, counts = self._latest
         if [member for member in wider if member in family or self.gappy[member]] == family:
             others = tuple(axis for axis, member in enumerate(wider) if member not in family)
-            return np.add.reduce(counts.reshape(*(self.sizes[member] for member in wider), -1), others)
+            return np.asarray(counts.reshape(*(self.sizes[member] for member in wider), -1).sum(others))
 
         def count(block: tuple[int, int]) -> Ints:
             part = np.empty((cells, self.width), np.int64)

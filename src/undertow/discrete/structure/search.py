@@ -32,48 +32,65 @@ class Search:
         self.gains, self.required, self.permitted, self.max_parents = gains, required, permitted, max_parents
         self.rounding = 1e-11 * gains.rows
         self._ranks: dict[tuple[int, int], list[tuple[float, int]]] = {}
+        self._outside = before = ~sum(1 << child for child in required)  # these precede every order
+        needs = {child: [*members(given & ~self._outside)] for child, given in required.items()}
+        self.order, self.allowed = list(TopologicalSorter(needs).static_order()), dict[int, int]()
+        for child in self.order:
+            self.allowed[child], before = before, before | 1 << child
+        self.choices = {child: self._choose(child, self.allowed[child]) for child in self.order}
 
     def best(self) -> dict[int, int]:
-        """Each variable's parents, once no variable has a better place in the order."""
-        needs = {
-            child: [p for p in members(given) if p in self.required] for child, given in self.required.items()
-        }
-        order = list(TopologicalSorter(needs).static_order())
-        allowed, before = {}, ~sum(1 << child for child in order)
-        for child in order:
-            allowed[child], before = before, before | 1 << child
-        choices = {child: self._choose(child, allowed[child]) for child in order}
-        while sum(self._move(child, order, allowed, choices) for child in order.copy()):
+        """Each variable's parents, once neither sliding a variable nor turning an arc helps."""
+        while sum(map(self._slide, self.order.copy())) or sum(map(self._turn, self.order.copy())):
             pass
-        return {child: choice.parents for child, choice in choices.items()}
+        return {child: choice.parents for child, choice in self.choices.items()}
 
-    def _move(
-        self, child: int, order: list[int], allowed: dict[int, int], choices: dict[int, Choice]
-    ) -> bool:
-        """Slide a variable to its best place in the order, and say whether that is a new one."""
-        at, bit, most, best = order.index(child), 1 << child, self.rounding, None
-        for others in (order[:at][::-1], order[at + 1 :]):
-            gain, mine, choice, passed = 0.0, allowed[child], choices[child], []
+    def _slide(self, child: int) -> bool:
+        """Move a variable to its best place in the order, and say whether that is a new one."""
+        at, bit, most, best = self.order.index(child), 1 << child, self.rounding, None
+        for others in (self.order[:at][::-1], self.order[at + 1 :]):
+            gain, allowed, choice = 0.0, self.allowed[child], self.choices[child]
             for other in others:
                 if self.required[other] & bit or self.required[child] >> other & 1:
                     break
-                mine, theirs = mine ^ 1 << other, choices[other]
+                allowed ^= 1 << other
                 if choice.considered >> other & 1:
-                    choice = self._choose(child, mine)
-                if theirs.considered & bit:
-                    theirs = self._choose(other, allowed[other] ^ bit)
-                passed.append((other, theirs))
-                gain += theirs.score - choices[other].score
-                if (total := gain + choice.score - choices[child].score) > most:
-                    most, best = total + self.rounding, (mine, choice, passed.copy())
+                    choice = self._choose(child, allowed)
+                if self.choices[other].considered & bit:
+                    gain += self._choose(other, self.allowed[other] ^ bit).score - self.choices[other].score
+                if (total := gain + choice.score - self.choices[child].score) > most:
+                    most, best = total + self.rounding, other
         if best is None:
             return False
-        allowed[child], choices[child], passed = best
-        for other, choices[other] in passed:
-            allowed[other] ^= bit
-        place = order.index(passed[-1][0])
-        order.insert(place, order.pop(at))
-        return True
+        order = self.order.copy()
+        order.insert(self.order.index(best), order.pop(at))
+        return self._adopt(order)
+
+    def _turn(self, child: int) -> bool:
+        """Try a variable ahead of each of its parents, taking along its ancestors from between them."""
+        for parent in members(self.choices[child].parents & ~self._outside):
+            start, stop, moving = self.order.index(parent), self.order.index(child) + 1, 1 << child
+            for other in self.order[start + 1 : stop][::-1]:
+                if moving >> other & 1:
+                    moving |= self.choices[other].parents & ~(1 << parent)
+            span = sorted(self.order[start:stop], key=lambda other: not moving >> other & 1)
+            if self._adopt(self.order[:start] + span + self.order[stop:]):
+                return True
+        return False
+
+    def _adopt(self, order: list[int]) -> bool:
+        """Change to another order, if it is better and has room for the required arcs."""
+        allowed, choices, before, gain = {}, self.choices.copy(), self._outside, 0.0
+        for child in order:
+            if self.required[child] & ~before:
+                return False
+            if choices[child].considered & (before ^ self.allowed[child]):
+                choices[child] = self._choose(child, before)
+                gain += choices[child].score - self.choices[child].score
+            allowed[child], before = before, before | 1 << child
+        if gain > self.rounding:
+            self.order, self.allowed, self.choices = order, allowed, choices
+        return gain > self.rounding
 
     def _choose(self, child: int, allowed: int) -> Choice:
         """Add parents while they help; then drop any that the others make needless, and add again."""
