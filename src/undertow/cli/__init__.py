@@ -87,7 +87,7 @@ def _version() -> str:
 
 def _reworded(message: str) -> str:
     message = message.replace("give Sequences ", "give ").replace("Pass only ", "Use --columns to pass only ")
-    return ARGUMENT.sub(_as_option, message)
+    return ARGUMENT.sub(_as_option, message.replace("use fold=False", "give info or convert --unfolded"))
 
 
 def _as_option(match: re.Match[str]) -> str:

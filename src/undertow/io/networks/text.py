@@ -80,7 +80,8 @@ def _ask_pyagrum(method: str, text: str) -> Any:
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=seconds,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+                env=os.environ
+                | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
             )
         except subprocess.TimeoutExpired:
             raise TooLarge(

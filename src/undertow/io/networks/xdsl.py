@@ -13,12 +13,12 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from undertow import checks
 from undertow.discrete.dbn import DBN
 from undertow.discrete.engine.tables import aligned
 from undertow.discrete.network import Node, spell_parent
-from undertow.errors import UndertowError
+from undertow.errors import TooLarge, UndertowError
 from undertow.io.networks import markup, tables
+from undertow.io.networks.agrum import MAX_ENTRIES
 from undertow.io.networks.markup import add, words
 from undertow.io.networks.tables import Table, cannot_hold, categorical, each_once, probs_of, spelled
 
@@ -29,6 +29,11 @@ _LABELS = "undertow_labels"  # a user property, for labels that are not valid id
 def read(content: bytes, fold: bool) -> Any:
     document = markup.parse(content, "smile")
     entries, later = document.findall("nodes/*"), document.findall("dynamic/*")
+    if (
+        sum(len(words(each, "resultingstates")) * len(each.findall("state")) for each in entries)
+        > MAX_ENTRIES
+    ):
+        raise TooLarge(f"Its deterministic nodes need more than {MAX_ENTRIES:,} entries, which is the limit.")
     first = [_table(entry, _states(entry), []) for entry in entries]
     each_once((table.name for table in first), "definition")
     plate = {entry.get("id", ""): entry for entry in entries if entry.get("dynamic") == "plate"}
@@ -39,6 +44,10 @@ def read(content: bytes, fold: bool) -> Any:
                 "DBN cannot hold. Move it onto the plate, or make it contemporal."
             )
     for entry in later:
+        if entry.tag != "cpt":
+            raise UndertowError(
+                f"The temporal table of {entry.get('id')!r} is a <{entry.tag}>. In GeNIe, make it a general chance node."
+            )
         if entry.get("id") not in plate:
             raise UndertowError(f"{entry.get('id')!r} has temporal arcs, but is not a node on the plate.")
         if entry.get("order") != "1":
@@ -85,7 +94,6 @@ def _table(entry: Element, states: dict[str, Any], same_slice: Sequence[str]) ->
     results, positions = words(entry, "resultingstates"), {state: at for at, state in enumerate(states)}
     for result in set(results) - set(states):
         raise UndertowError(f"Node {name!r} results in {result!r}, which is not one of its states.")
-    checks.fits_in_memory(f"The table of {name!r}", 4 * len(results) * len(states), "Use fewer states.")
     return table._replace(probs=np.equal.outer([positions[result] for result in results], range(len(states))))
 
 
