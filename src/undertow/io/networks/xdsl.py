@@ -46,7 +46,7 @@ def read(content: bytes, fold: bool) -> Any:
     for entry in later:
         if entry.tag != "cpt":
             raise UndertowError(
-                f"The temporal table of {entry.get('id')!r} is a <{entry.tag}>. In GeNIe, make it a general chance node."
+                f"Node {entry.get('id')!r} is a temporal <{entry.tag}>. In GeNIe, make it a general chance node."
             )
         if entry.get("id") not in plate:
             raise UndertowError(f"{entry.get('id')!r} has temporal arcs, but is not a node on the plate.")
