@@ -156,6 +156,18 @@ def test_fifty_chains_are_refused_exactly_and_served_approximately():
     assert worst(dbn.smooth(short, method="boyen_koller"), dbn.smooth(short, method="unrolled")) < 0.1
 
 
+def test_a_hopeless_triangulation_is_abandoned():
+    dbn, data = chains(30, 40)
+    with pytest.raises(ut.TooLarge, match="unrolled method needs"):
+        dbn.smooth(data, method="unrolled")
+
+
+def test_barren_nodes_cost_nothing():
+    dbn, data = chains(50, 5, parents={f"x{i}": [f"x{i}"] for i in range(50)})
+    alone = ut.DBN({name: dbn.nodes[name] for name in ("x7", "y7")})
+    same(dbn.smooth({"y7": data["y7"]}, nodes="x7"), alone.smooth({"y7": data["y7"]}, nodes="x7"))
+
+
 def test_densely_linked_chains_fall_back_to_the_factored_frontier():
     dbn, data = chains(
         40, 5, parents={f"x{i}": [f"x{(i - j * j) % 40}" for j in range(6)] for i in range(40)}

@@ -303,9 +303,10 @@ class SliceCompiler:
             )
             at = [memory.index(table) for table in tables]
             instructions.append([picks[out], at[0], at[1], 0, at[2], len(tables[2])])
-        reads = []
+        reads, largest_first = [], sorted(picks, key=lambda slot: -len(variables(slot)))
+        holders = {variable: slot for slot in largest_first for variable in slot.axes}
         for (variable,) in self.factors.queries:
-            slot = min((slot for slot in picks if variable in slot.axes), key=lambda s: len(variables(s)))
+            slot = holders[variable]
             values = memory.offsets(variables(slot), (variable,))
             reads.append([picks[slot], 0, memory.index(values), 0, 0, 0])
         return instructions, reads, _needed(self.forward, choices)

@@ -11,7 +11,7 @@ from functools import lru_cache, partial
 from typing import Literal, NamedTuple
 
 from undertow.discrete.planning.template import Scope, Template, Variable
-from undertow.discrete.planning.triangulate import elimination_orders
+from undertow.discrete.planning.triangulate import Hopeless, elimination_orders
 
 METHODS = ("interface", "flat", "frontier", "unrolled")  # the exact ones
 _PRODUCT_OVERHEAD = 12  # what starting a product costs, in multiply-adds
@@ -123,7 +123,10 @@ def leaves_of(template: Template, phase: int, beliefs: list[Table], keep: Scope)
 def cheapest_tree(template: Template, leaves: Sequence[Table], keep: Scope) -> Table:
     orders = elimination_orders([leaf.scope for leaf in leaves], keep, template.counts)
     trees = (_eliminate(template, leaves, keep, order) for order in orders)
-    return min(trees, key=lambda root: _operations(template, root))
+    try:
+        return min(trees, key=lambda root: _operations(template, root))
+    except Hopeless as stop:  # no real tree, but its price is enough to have the plan refused
+        return Table("product", keep, operands=(Table("constant", stop.clique), Table("constant", keep)))
 
 
 def _uses(leaves: Sequence[Table], keep: Scope) -> Counter[Variable]:

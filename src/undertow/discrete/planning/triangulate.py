@@ -8,6 +8,15 @@ from undertow.discrete.planning.template import Scope, Variable
 
 Graph = dict[Variable, set[Variable]]
 Score = Callable[[Graph, Variable], tuple[float, ...]]
+_HOPELESS = 2**44  # entries of one table
+_MANY, _TOO_MANY = 200, 1000  # variables
+
+
+class Hopeless(Exception):
+    """The search met a clique that no machine can hold, with many variables still to go."""
+
+    def __init__(self, clique: Scope) -> None:
+        self.clique = clique
 
 
 def elimination_orders(
@@ -38,10 +47,12 @@ def elimination_orders(
         lambda g, v: (fill(g, v), weight(g, v)),
         lambda g, v: (weighted_fill(g, v), weight(g, v)),
     ]
-    yield from dict.fromkeys(_greedy(graph, keep, score) for score in scores)
+    if len(graph) > _TOO_MANY:  # counting fill would take minutes
+        scores = scores[1:2]
+    yield from dict.fromkeys(_greedy(graph, keep, score, weight) for score in scores)
 
 
-def _greedy(original: Graph, keep: Scope, score: Score) -> tuple[Variable, ...]:
+def _greedy(original: Graph, keep: Scope, score: Score, weight: Callable[[Graph, Variable], int]) -> tuple[Variable, ...]:
     graph = {variable: set(around) for variable, around in original.items()}
     current = {variable: score(graph, variable) for variable in graph if variable not in keep}
     heap = sorted((value, variable) for variable, value in current.items())
@@ -50,6 +61,8 @@ def _greedy(original: Graph, keep: Scope, score: Score) -> tuple[Variable, ...]:
         value, chosen = heapq.heappop(heap)
         if current.get(chosen) != value:
             continue  # superseded by a later entry
+        if len(current) > _MANY and weight(graph, chosen) > _HOPELESS:
+            raise Hopeless((chosen, *graph[chosen]))
         order.append(chosen)
         del current[chosen]
         around = graph.pop(chosen)
