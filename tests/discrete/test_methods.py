@@ -270,7 +270,9 @@ def test_forced_rows_teach_a_node_nothing_and_its_children_as_usual():
     coin = ut.Categorical([0.5, 0.5])
     dbn = ut.DBN({"a": ut.Node(coin), "b": ut.Node(ut.Categorical([[0.5, 0.5]] * 2), "a")})
     data = {"a": [0, 0, 0, 1, None, 1], "do(a)": [None] * 4 + [1, 1], "b": [0, 0, 1, 1, 1, 0]}
-    fitted = dbn.fit(data).model.nodes
+    for fit in (dbn.fit(data), ut.DBN.learn(data, dbn.parents, **ONE_CLUSTER)):
+        close(fit.log_likelihood, np.log(0.75**3 * 0.25 * (4 / 27) ** 2))
+    fitted = fit.model.nodes
     close(fitted["a"].distribution.probs, [0.75, 0.25])
     close(fitted["b"].distribution.probs, [[2 / 3, 1 / 3], [1 / 3, 2 / 3]])
 
@@ -308,6 +310,7 @@ def test_a_factorial_hmm_flattens_to_the_kronecker_product():
         (lambda m, d: m.smooth({"x0": [0, 1], "do(x0)": [0, 0]}), "row 1.*forced to one value"),
         (lambda m, d: m.forecast(d, 3, do={"x0": [0, 1]}), "list of 3"),
         (lambda m, d: m.forecast(d, 3, do={"x0": 5}), "one of the labels"),
+        (lambda m, d: ut.learn_parents(d | {"do(y0)": [0, 1]}), "interventions"),
         (lambda m, d: m.stream().update({"do(x0)": 1}), "cannot force"),
         (lambda m, d: ut.coupled_hmm([[1.0]], [[[1.0]]], []), "each of the 1 chains"),
     ],

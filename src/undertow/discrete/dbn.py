@@ -250,6 +250,8 @@ class DBN(DiscreteModel):
         required: Any = None,
         forbidden: Any = None,
         prior_rows: float | None = None,
+        method: str = "auto",
+        clusters: Any = None,
         **options: Unpack[Options],
     ) -> Fit:
         """Search for the best network in which each node has the `parents` listed for it.
@@ -266,4 +268,15 @@ class DBN(DiscreteModel):
         search = (score, max_lag, max_parents, required, forbidden, prior_rows)
         data, parents, static, distributions = settled(data, parents, hidden, static, distributions, search)
         limits = Constraints((), tied, pseudocounts)
-        return dbn.learn(data, parents, hidden, static, distributions, limits, starts, rng, checked(options))
+        return dbn.learn(
+            data,
+            parents,
+            hidden,
+            static,
+            distributions,
+            limits,
+            starts,
+            rng,
+            (method, clusters),
+            checked(options),
+        )

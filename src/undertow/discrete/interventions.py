@@ -14,6 +14,8 @@ from undertow.discrete.engine.observations import Observations
 from undertow.discrete.network import Network
 from undertow.errors import UndertowError
 
+FORCING = re.compile(r"\s*do\s*\((.*)\)\s*", re.IGNORECASE | re.DOTALL)  # a column's name
+
 
 def _node(network: Network, what: str, name: Any) -> str:
     node = find(name, tuple(network.nodes)) if isinstance(name, str) else None
@@ -28,7 +30,7 @@ def _node(network: Network, what: str, name: Any) -> str:
 
 def forcing_columns(network: Network, data: Sequences) -> dict[str, str]:
     """The columns named like `do(rain)`, and the node that each forces."""
-    matches = (re.fullmatch(r"\s*do\s*\((.*)\)\s*", column, re.I | re.DOTALL) for column in data.names or ())
+    matches = map(FORCING.fullmatch, data.names or ())
     return {
         match[0]: _node(network, f"The column {match[0]!r}", match[1].strip())
         for match in matches

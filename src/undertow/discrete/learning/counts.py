@@ -9,8 +9,10 @@ from undertow.distributions.categorical import Categorical
 
 
 def plain_counts(network: Network, data: Observations) -> dict[Key, Floats] | None:
-    """The counts for each table, or None unless all laws are tables and every cell is there."""
+    """The counts for each table, or None unless all laws are tables and every cell is there, unforced."""
     structure, codes, index = network.structure, data.codes, data.index
+    if data.switches:
+        return None
     if any(type(law) is not Categorical for law in network.laws.values()) or any(
         name not in codes or codes[name].min() < 0 for name in network.nodes
     ):

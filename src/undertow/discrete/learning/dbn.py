@@ -14,7 +14,7 @@ from undertow.discrete.learning.choices import first_law, flat_table, labels_of,
 from undertow.discrete.learning.counts import plain_counts
 from undertow.discrete.learning.learner import Laws, NetworkLearner
 from undertow.discrete.learning.search import from_data, from_model
-from undertow.discrete.methods import Method
+from undertow.discrete.methods import Method, choose
 from undertow.discrete.network import MAIN, Key, Node, parse_parent
 from undertow.distributions.base import Distribution, recipe_for, state_labels
 from undertow.distributions.categorical import Categorical
@@ -70,6 +70,7 @@ def learn(
     constraints: Constraints,
     starts: Any,
     rng: Any,
+    method: tuple[str, Any],  # its name and clusters
     options: Options,
 ) -> Fit:
     data, static = as_sequences(data).in_steps(), checks.names("static", static)
@@ -124,7 +125,7 @@ def learn(
         )
     template = DBN(nodes)
     observations = template._observe(data)[1]
-    learner = DBNLearner(template, observations, constraints)
+    learner = DBNLearner(template, observations, constraints, choose(template._network, "fit", *method))
     if starts is None and learner.counts(observations):  # the first step lands on the maximum from anywhere
         return from_model(learner, observations, options)
     return from_data(learner, observations, recipes, starts, rng, options)

@@ -52,7 +52,9 @@ def elimination_orders(
     yield from dict.fromkeys(_greedy(graph, keep, score, weight) for score in scores)
 
 
-def _greedy(original: Graph, keep: Scope, score: Score, weight: Callable[[Graph, Variable], int]) -> tuple[Variable, ...]:
+def _greedy(
+    original: Graph, keep: Scope, score: Score, weight: Callable[[Graph, Variable], int]
+) -> tuple[Variable, ...]:
     graph = {variable: set(around) for variable, around in original.items()}
     current = {variable: score(graph, variable) for variable in graph if variable not in keep}
     heap = sorted((value, variable) for variable, value in current.items())

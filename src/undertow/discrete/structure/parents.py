@@ -9,6 +9,7 @@ import numpy as np
 from undertow import checks
 from undertow.arrays import Ints
 from undertow.data import Sequences, as_sequences, close_match
+from undertow.discrete.interventions import FORCING
 from undertow.discrete.network import MAX_LAG, MAX_PARENTS, parse_parent, spell_parent
 from undertow.discrete.planning.template import Variable
 from undertow.discrete.structure.gains import MAX_STATES, Gains
@@ -70,6 +71,10 @@ class Columns:
             raise UndertowError("Learning the arcs needs named columns. Pass a data frame or a dict.")
         self.offsets, self.codes, self.sizes = data.index.offsets, dict[str, Ints](), dict[str, int]()
         for name in data.names:
+            if FORCING.fullmatch(name):
+                raise UndertowError(
+                    f"Arcs are not learned from interventions. Give the parents, or drop {name!r}."
+                )
             labels = data.labels(name)
             if not labels or len(labels) > min(MAX_STATES, max(20, len(data.index) // 2)):
                 raise UndertowError(
