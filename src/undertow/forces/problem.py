@@ -1,0 +1,188 @@
+"""What every method works on: the system's numbers, and all sequences on one grid of times."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from undertow import checks
+from undertow.arrays import Floats, Ints
+from undertow.gaussian.processes import Process
+
+START_SPREAD = 3.0  # the prior sd of a starting state, over the size of the data
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """The numbers of a model, already validated."""
+
+    basis: Floats
+    beta: Floats
+    kernels: tuple[Process, ...]
+    noise: float
+
+    @cached_property
+    def generators(self) -> Floats:
+        """A_0, A_1, ... A_R."""
+        return (self.beta @ self.basis.reshape(len(self.basis), -1)).reshape(-1, *self.basis.shape[1:])
+
+    @cached_property
+    def units(self) -> Floats:
+        """The relative sizes of the coordinates: a velocity differs from its position by the unit of time."""
+        from scipy.linalg.lapack import dgebal
+
+        links = np.abs(self.generators).sum(axis=0)
+        np.fill_diagonal(links, 0)
+        return np.asarray(dgebal(links, scale=1)[3])
+
+    @cached_property
+    def balanced(self) -> Floats:
+        """The generators in those units, where their norms are rates."""
+        return self.generators * (self.units / self.units[:, None])
+
+    @cached_property
+    def rates(self) -> Floats:
+        """The norm of each generator."""
+        return np.linalg.svd(self.balanced, compute_uv=False)[:, 0]
+
+    @cached_property
+    def force_rate(self) -> float:
+        """How fast forces of typical size move the state."""
+        return math.hypot(*self.rates[1:])
+
+    @property
+    def rate(self) -> float:
+        """A bound on ‖A(t)‖ that holds most of the time."""
+        return float(self.rates[0]) + 2 * self.force_rate
+
+    @property
+    def frequency(self) -> float:
+        """How fast anything changes, the state or a force."""
+        return max(self.rate, *(1 / kernel.length_scale for kernel in self.kernels))
+
+    def longest_step(self, longest: float, tolerance: float) -> float:
+        """The Magnus step whose relative error over a gap of `longest` should stay within `tolerance`.
+
+        The error comes from commutators alone, times the part of a force that three numbers cannot describe.
+        """
+        products = self.balanced[1:, None] @ self.balanced - self.balanced @ self.balanced[1:, None]
+        twists = np.sqrt((products**2).sum(axis=(1, 2, 3)) / 2)
+        steps = longest * _SHRINKING
+        error = twists.sum() * (steps * self.frequency) ** 2 * np.minimum(steps * self.rate, 1e3) / 100
+        for twist, kernel in zip(twists, self.kernels, strict=True):
+            error += twist * np.minimum(steps / kernel.length_scale, 1) ** min(kernel.states - 0.5, 3) / 20
+        within = error * steps**2 <= tolerance * np.sqrt(_SHRINKING)
+        return float(steps[within.argmax() if within.any() else -1])
+
+
+_SHRINKING = 2 ** (-np.arange(80) / 2)
+
+
+class Path(NamedTuple):
+    """A trajectory and the forces behind it."""
+
+    states: Floats  # (N, S, K)
+    forces: Floats  # (N, R)
+    integrals: Floats  # (N - 1, R): of each force, over each step
+
+
+class Estimate(NamedTuple):
+    """What a method finds, on its own grid."""
+
+    problem: "Problem"
+    path: Path
+    state_cov: Floats  # (N, S, K, K)
+    force_cov: Floats  # (N, R, R)
+    diagnostics: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Observations on the union of all sequences' times, and on any nodes between them."""
+
+    times: Floats  # (N,), increasing
+    values: Floats  # (N, S, K), NaN where nothing was seen
+    spans: Floats  # (S, 2): the first and last time at which each sequence's state is wanted
+
+    @classmethod
+    def merge(cls, times: Floats, values: Floats, offsets: Ints, extra: Floats | None = None) -> "Problem":
+        """From rows end to end. `extra` holds more times, at which all states are wanted."""
+        spans = np.stack([times[offsets[:-1]], times[offsets[1:] - 1]], axis=1)
+        if extra is not None and len(extra):
+            spans = np.stack([spans[:, 0].clip(max=extra.min()), spans[:, 1].clip(min=extra.max())], axis=1)
+        nodes = np.unique(times if extra is None else np.concatenate([times, extra]))
+        shape = len(nodes), len(spans), values.shape[1]
+        checks.fits_in_memory("Merging the sequences' times", math.prod(shape), "Use fewer sequences at once.")
+        merged = np.full(shape, np.nan)
+        merged[nodes.searchsorted(times), np.repeat(np.arange(len(spans)), np.diff(offsets))] = values
+        return cls(nodes, merged, spans)
+
+    @cached_property
+    def gaps(self) -> Floats:
+        return np.diff(self.times)
+
+    @cached_property
+    def seen(self) -> Any:
+        return ~np.isnan(self.values)
+
+    @cached_property
+    def alive(self) -> Any:
+        """For each node and sequence, whether the node lies in the sequence's span."""
+        return (self.times[:, None] >= self.spans[:, 0]) & (self.times[:, None] <= self.spans[:, 1])
+
+    @cached_property
+    def size(self) -> float:
+        """The largest value seen."""
+        return float(np.abs(self.values[self.seen]).max(initial=0)) or 1.0
+
+    def sizes(self, system: System) -> Floats:
+        """The size of each coordinate. One that is never seen takes it from those that it is tied to."""
+        seen = self.seen.any(axis=(0, 1))
+        if seen.all() or not seen.any():
+            return np.full(len(seen), self.size)
+        return self.size * np.where(seen, 1.0, system.units / system.units[seen].min())
+
+    def pieces(self, step: float) -> Floats:
+        """Into how many parts each gap must be cut so that none exceeds `step`."""
+        return np.maximum(np.ceil(self.gaps / step * (1 - 1e-9)), 1)
+
+    def subdivided(self, step: float) -> "Problem":
+        """The same data on a grid with no gap above `step`. Callers check `pieces` against their limits."""
+        pieces = self.pieces(step).astype(np.int64)
+        if pieces.sum() == len(pieces):
+            return self
+        nodes = np.concatenate([[0], pieces.cumsum()])
+        # Rounding can merge nodes when the times are large and the step is small.
+        times = np.unique(np.interp(np.arange(nodes[-1] + 1), nodes, self.times))
+        values = np.full((len(times), *self.values.shape[1:]), np.nan)
+        values[times.searchsorted(self.times)] = self.values
+        return replace(self, times=times, values=values)
+
+    def interpolated(self) -> Floats:
+        """The values joined by straight lines; 0 for a coordinate that a sequence never shows."""
+        filled = np.zeros_like(self.values)
+        for s, k in zip(*np.nonzero(self.seen.any(axis=0)), strict=True):
+            seen = self.seen[:, s, k]
+            filled[:, s, k] = np.interp(self.times, self.times[seen], self.values[seen, s, k])
+        return filled
+
+    def path(self, states: Floats, forces: Floats) -> Path:
+        """The path whose forces run straight between the nodes."""
+        return Path(states, forces, self.gaps[:, None] * (forces[1:] + forces[:-1]) / 2)
+
+    def misfit(self, states: Floats, noise: float) -> tuple[float, bool]:
+        """The residuals' RMS over `noise`, and whether it is more than chance allows.
+
+        A false optimum may spoil only a few rows of a long series, so short stretches are tested too.
+        """
+        squares = np.where(self.seen, (self.values - states) / noise, 0.0).reshape(len(states), -1) ** 2
+        totals = np.zeros((2, len(states) + 1))
+        np.cumsum([squares.sum(axis=1), self.seen.sum(axis=(1, 2))], axis=1, out=totals[:, 1:])
+        totals = totals[:, np.unique(totals[1], return_index=True)[1]]
+        sums, counts = np.column_stack([totals[:, 4:] - totals[:, :-4], totals[:, -1]])
+        # The 1.3 leaves room for a noise that is a little understated; the rest is a chi-square's far tail.
+        rare = math.log(1e4 * len(sums))
+        poor = not (sums <= 1.3 * (counts + 2 * np.sqrt(counts * rare) + 2 * rare)).all()
+        return math.sqrt(sums[-1] / max(counts[-1], 1)), poor
