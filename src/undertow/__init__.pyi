@@ -29,6 +29,8 @@ from .gaussian.components import local_level as local_level
 from .gaussian.components import local_trend as local_trend
 from .gaussian.components import seasonal as seasonal
 from .gaussian.model import LinearGaussian as LinearGaussian
+from .forces.model import LatentForce as LatentForce
+from .forces.model import so as so
 from .gaussian.processes import RBF as RBF
 from .gaussian.processes import Matern as Matern
 from .io.converters import from_hmmlearn as from_hmmlearn

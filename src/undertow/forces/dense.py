@@ -6,17 +6,18 @@ a vector v for each sequence. So v is solved exactly and projected out, and the 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag, cho_factor, cho_solve, solve_triangular
+from scipy.linalg import block_diag, cho_solve, solve_triangular
 from scipy.linalg.lapack import dpstrf
 
 from undertow import checks
 from undertow.arrays import Floats
 from undertow.errors import TooLarge
-from undertow.forces.problem import Estimate, Problem, System
+from undertow.forces.problem import Moments, Problem, System
 
+Estimate = tuple[Problem, Moments, dict[str, Any]]  # a grid, the posterior on it, and diagnostics
 REMEDY = 'Leave method= out: the default, "smoother", takes time in proportion to the length.'
 _MOST_FORCES = 2000  # values on the grid
 _MOST_WORK = 1.5e10  # multiply-adds in one matrix product, which Ctrl-C has to wait for
@@ -80,9 +81,9 @@ class LeastSquares(ABC):
         """For each sequence: v, the residual, its derivative in u, how v follows u, and v's Cholesky factor."""
         for target, (design, slope) in self.residuals(self.factor @ u, slack):
             root = np.linalg.cholesky(design.T @ design)
-            v = cho_solve((root, True), design.T @ target)
+            v = cho_solve((root, True), design.T @ target, check_finite=False)
             moved = slope(v)
-            follows = -cho_solve((root, True), design.T @ moved)
+            follows = -cho_solve((root, True), design.T @ moved, check_finite=False)
             yield v, target - design @ v, moved + design @ follows, follows, root
 
     def at(self, u: Floats, slack: float) -> Point:
@@ -97,17 +98,17 @@ class LeastSquares(ABC):
     def minimise(self, u: Floats, slack: float, tolerance: float) -> tuple[Point, bool]:
         """The nearest optimum, and whether a step would gain less than `tolerance` there."""
         point, length = self.at(u, slack), 1.0
-        step = cho_solve(cho_factor(point.curvature), point.gradient)
+        step = np.linalg.solve(point.curvature, point.gradient)
         for _ in range(60):
             if step @ point.gradient < tolerance:
                 return point, True
             try:
                 trial = self.at(point.u + length * step, slack)
-            except ValueError:  # so far out that the numbers overflow
+            except np.linalg.LinAlgError:  # so far out that the numbers overflow
                 trial = point
             if trial.cost < point.cost:
                 point, length = trial, min(1.0, 2 * length)
-                step = cho_solve(cho_factor(point.curvature), point.gradient)
+                step = np.linalg.solve(point.curvature, point.gradient)
             elif (length := length / 3) < 1e-4:
                 break
         return point, False
@@ -124,7 +125,7 @@ class LeastSquares(ABC):
         flat = np.array(point.v) @ self.states(self.factor @ point.u).design.T
         return np.ascontiguousarray(flat.reshape(len(flat), len(self.factor), -1).swapaxes(0, 1))
 
-    def estimate(self, point: Point, slack: float, settled: bool) -> Estimate:
+    def moments(self, point: Point, slack: float) -> Moments:
         """The optimum with its Laplace covariances."""
         nodes, root_u = len(self.factor), np.linalg.cholesky(point.curvature)
 
@@ -139,5 +140,4 @@ class LeastSquares(ABC):
             for v, _, _, follows, root_v in self._solved(point.u, slack)
         ]
         force_cov = covariance(root_u, self.factor.reshape(-1, len(root_u)))
-        path = self.problem.path(self.trajectory(point), forces)
-        return Estimate(self.problem, path, np.stack(state_cov, axis=1), force_cov, {"converged": settled})
+        return Moments(self.trajectory(point), np.stack(state_cov, axis=1), forces, force_cov)

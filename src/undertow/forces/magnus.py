@@ -6,53 +6,34 @@ A step sees each force through its values at the two ends and its integral betwe
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from undertow.arrays import Floats, In1, In2, In3, Out3
 from undertow.compiled.jit import kernel, subroutine
 
-_WORK = 2**22  # multiply-adds in one call of the kernel, over those in one matrix product
-
 
 def exponentials(
-    generators: Floats, gaps: Floats, forces: Floats, integrals: Floats, *, slopes: bool = False
+    generators: Floats, gaps: Floats, integrals: Floats, changes: Floats, *, slopes: bool = False
 ) -> Floats:
-    """The matrix of each step, as (steps, 1, K, K); `forces` has a row for each end of a step.
+    """The matrix of each step, as (steps, 1, K, K).
 
     With `slopes`, its derivatives in each integral and then in each change follow along the second axis.
     """
     count, size = len(generators) - 1, generators.shape[1]
-    result = np.empty((len(gaps), 1 + 2 * count * slopes, size * size))
-    changes, integrals = np.ascontiguousarray(np.diff(forces, axis=0)), np.ascontiguousarray(integrals)
     assert changes.shape == integrals.shape == (len(gaps), count)
-    chunk = max(1, _WORK // (result.shape[1] * size**3))
-    for start in range(0, len(gaps), chunk):
-        part = slice(start, start + chunk)
+    changes, integrals = np.ascontiguousarray(changes), np.ascontiguousarray(integrals)
+    result = np.empty((len(gaps), 1 + 2 * count * slopes, size * size))
+    for part in chunks(len(gaps), 16 * result.shape[1] * size**3):
         _exponentials(generators, gaps[part], integrals[part], changes[part], result[part])
     return result.reshape(len(gaps), result.shape[1], size, size)
 
 
-def trajectories(steps: Floats, starts: Floats) -> Floats:
-    """The states, (steps + 1, S, K), that the matrices of `exponentials` make of `starts`."""
-    assert steps.shape[1:] == (1, starts.shape[1], starts.shape[1])
-    states = np.empty((len(steps) + 1, *starts.shape))
-    states[0] = starts
-    chunk = max(1, 16 * _WORK // (starts.size * starts.shape[1]))
-    for start in range(0, len(steps), chunk):
-        _advance(steps[start : start + chunk, 0], states[start : start + chunk + 1])
-    return states
-
-
-@kernel
-def _advance(steps: In3, states: Out3) -> None:
-    for n in range(len(steps)):
-        for s in range(states.shape[1]):
-            for i in range(states.shape[2]):
-                total = 0.0
-                for j in range(states.shape[2]):
-                    total += steps[n, i, j] * states[n, s, j]
-                states[n + 1, s, i] = total
+def chunks(steps: int, cost: int) -> Iterator[slice]:
+    """Runs of steps, each of `cost` multiply-adds, that are short enough for Ctrl-C to wait for."""
+    length = max(1, 2**26 // cost)
+    return (slice(start, start + length) for start in range(0, steps, length))
 
 
 @subroutine

@@ -7,8 +7,8 @@ from scipy.linalg import solve_triangular
 
 from undertow.arrays import Floats
 from undertow.forces import dense
-from undertow.forces.dense import LeastSquares, Linear
-from undertow.forces.problem import START_SPREAD, Estimate, Problem, System
+from undertow.forces.dense import Estimate, LeastSquares, Linear
+from undertow.forces.problem import START_SPREAD, Problem, System
 from undertow.gaussian.processes import RBF
 
 _NUGGET = 1e-12
@@ -63,4 +63,4 @@ def solve(problem: Problem, system: System) -> Estimate:
     method = Matching(problem, system, length_scale)
     tightest = 0.1 * system.noise / problem.size
     point, settled = method.anneal(np.zeros(method.factor.shape[2]), max(0.5, tightest), tightest)
-    return method.estimate(point, tightest, settled)
+    return problem, method.moments(point, tightest), {"converged": settled}

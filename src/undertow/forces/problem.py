@@ -11,6 +11,8 @@ from undertow import checks
 from undertow.arrays import Floats, Ints
 from undertow.gaussian.processes import Process
 
+LEAST_NOISE = 1e-6  # that learning may reach, over the size of the data: rounding swamps the evidence below
+MOST_ORDER = 60  # Picard steps
 START_SPREAD = 3.0  # the prior sd of a starting state, over the size of the data
 
 
@@ -62,6 +64,11 @@ class System:
         """How fast anything changes, the state or a force."""
         return max(self.rate, *(1 / kernel.length_scale for kernel in self.kernels))
 
+    def beta_unit(self) -> Floats:
+        """For each basis matrix, a coefficient that moves the state about as fast as anything does."""
+        balanced = self.basis * (self.units / self.units[:, None])
+        return np.asarray(self.frequency / np.linalg.norm(balanced, 2, axis=(1, 2)))
+
     def longest_step(self, longest: float, tolerance: float) -> float:
         """The Magnus step whose relative error over a gap of `longest` should stay within `tolerance`.
 
@@ -88,14 +95,13 @@ class Path(NamedTuple):
     integrals: Floats  # (N - 1, R): of each force, over each step
 
 
-class Estimate(NamedTuple):
-    """What a method finds, on its own grid."""
+class Moments(NamedTuple):
+    """A posterior on a grid."""
 
-    problem: "Problem"
-    path: Path
+    states: Floats  # (N, S, K)
     state_cov: Floats  # (N, S, K, K)
+    forces: Floats  # (N, R)
     force_cov: Floats  # (N, R, R)
-    diagnostics: dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +120,9 @@ class Problem:
             spans = np.stack([spans[:, 0].clip(max=extra.min()), spans[:, 1].clip(min=extra.max())], axis=1)
         nodes = np.unique(times if extra is None else np.concatenate([times, extra]))
         shape = len(nodes), len(spans), values.shape[1]
-        checks.fits_in_memory("Merging the sequences' times", math.prod(shape), "Use fewer sequences at once.")
+        checks.fits_in_memory(
+            "Merging the sequences' times", math.prod(shape), "Use fewer sequences at once."
+        )
         merged = np.full(shape, np.nan)
         merged[nodes.searchsorted(times), np.repeat(np.arange(len(spans)), np.diff(offsets))] = values
         return cls(nodes, merged, spans)
@@ -143,6 +151,10 @@ class Problem:
         if seen.all() or not seen.any():
             return np.full(len(seen), self.size)
         return self.size * np.where(seen, 1.0, system.units / system.units[seen].min())
+
+    def tolerance(self, system: System) -> float:
+        """The relative error of integration that is lost in the noise."""
+        return min(0.01, 0.1 * system.noise / self.size)
 
     def pieces(self, step: float) -> Floats:
         """Into how many parts each gap must be cut so that none exceeds `step`."""
@@ -186,3 +198,9 @@ class Problem:
         rare = math.log(1e4 * len(sums))
         poor = not (sums <= 1.3 * (counts + 2 * np.sqrt(counts * rare) + 2 * rare)).all()
         return math.sqrt(sums[-1] / max(counts[-1], 1)), poor
+
+    def patterned(self, states: Floats) -> bool:
+        """Whether each residual resembles the next in its column more than chance allows."""
+        residuals = np.moveaxis(self.values - states, 0, -1)[np.moveaxis(self.seen, 0, -1)] / self.size
+        likeness = residuals[1:] @ residuals[:-1] / max(residuals @ residuals, 1e-300)
+        return bool(likeness > 0.25 + 3 / math.sqrt(len(residuals)))

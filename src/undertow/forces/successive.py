@@ -6,6 +6,7 @@ the anchor. That bound and the noise decide the windows, the order and how far �
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -16,11 +17,10 @@ from undertow.arrays import Bools, Floats
 from undertow.errors import TooLarge
 from undertow.forces import dense
 from undertow.forces.chain import Chain, Guess, Window
-from undertow.forces.dense import LeastSquares, Linear, Point
-from undertow.forces.problem import START_SPREAD, Estimate, Problem, System
+from undertow.forces.dense import Estimate, LeastSquares, Linear, Point
+from undertow.forces.problem import MOST_ORDER, START_SPREAD, Problem, System
 from undertow.learning import maximise
 
-MOST_ORDER = 60
 _REACH = 1.5  # θ in a window, unless the order cannot bear that much
 _WIDEST_FOR_EM = 4.0  # θ across a gap in the data that EM still tries to bridge
 _NODES = 24  # in a window, where the data leave a choice: its cost is cubic
@@ -37,14 +37,9 @@ def _order_for(theta: float, tolerance: float) -> int:
     return next((m for m in range(1, MOST_ORDER) if truncation(theta, m) <= tolerance), MOST_ORDER)
 
 
-def _tolerance(problem: Problem, system: System) -> float:
-    """The relative error that is lost in the noise."""
-    return min(0.01, 0.1 * system.noise / problem.size)
-
-
 def _grid(problem: Problem, system: System) -> Problem:
     """A grid on which the trapezoid rule is as good as the data."""
-    step = min(0.4, math.sqrt(48 * _tolerance(problem, system))) / system.frequency
+    step = min(0.4, math.sqrt(48 * problem.tolerance(system))) / system.frequency
     return dense.grid(problem, system, step, "successive")
 
 
@@ -96,10 +91,11 @@ def annealed_em(
     return guess
 
 
-def em_start(problem: Problem, system: System, order: int | None, free: Bools, floor: float | None) -> Guess:
+def em_start(problem: Problem, system: System, order: int | None, free: Bools, floor: float | None) -> System:
     """Beta and the noise by their closed-form M-steps."""
     problem = _grid(problem, system)
-    return annealed_em(problem, system, dense.force_factor(system, problem.times), order, free, floor)
+    guess = annealed_em(problem, system, dense.force_factor(system, problem.times), order, free, floor)
+    return replace(system, beta=guess.beta, noise=guess.noise)
 
 
 class Expansions(LeastSquares):
@@ -110,7 +106,14 @@ class Expansions(LeastSquares):
     """
 
     def __init__(
-        self, problem: Problem, system: System, factor: Floats, turned: Floats, cuts: Any, order: int, soft: bool
+        self,
+        problem: Problem,
+        system: System,
+        factor: Floats,
+        turned: Floats,
+        cuts: Any,
+        order: int,
+        soft: bool,
     ) -> None:
         nodes, _, size = problem.values.shape
         anchors = [_middle(turned, first, last) for first, last in pairwise(cuts)]
@@ -146,7 +149,9 @@ class Expansions(LeastSquares):
                 pushed = (local @ slope.reshape(count, len(identity), -1)).reshape(slope.shape)
                 pushed[diagonal, :, :, diagonal] += (generators[1:, None] @ layers[-1]).transpose(1, 2, 3, 0)
                 slope = (integral @ pushed.reshape(count, -1)).reshape(slope.shape)
-                layers.append(identity + (integral @ (local @ layers[-1]).reshape(count, -1)).reshape(local.shape))
+                layers.append(
+                    identity + (integral @ (local @ layers[-1]).reshape(count, -1)).reshape(local.shape)
+                )
             yield np.array(layers), slope.reshape(*local.shape, -1)
 
     def _copies(self, forces: Floats) -> Linear:
@@ -198,7 +203,9 @@ class Expansions(LeastSquares):
 
     def diagnostics(self, point: Point) -> dict[str, Any]:
         """The layers, (M + 1, N, S, K), and each node's window, with whatever else describes the expansion."""
-        matrices = np.concatenate([each for each, _ in self.layers(self.factor @ point.u)], axis=1)[:, self.own]
+        matrices = np.concatenate([each for each, _ in self.layers(self.factor @ point.u)], axis=1)[
+            :, self.own
+        ]
         anchored = np.array(point.v).reshape(len(point.v), len(self.windows), -1)[:, self.owner]
         weights = np.zeros((len(self.owner), len(point.v), len(self.windows)))
         weights[self.node, :, self.window] = self.weights
@@ -212,7 +219,7 @@ class Expansions(LeastSquares):
 
 def solve(problem: Problem, system: System, order: int | None, windows: int | None, soft: bool) -> Estimate:
     """The forces by annealed EM, finished by Gauss–Newton. An `order` or a count of `windows` is kept to."""
-    tolerance = _tolerance(problem, system)
+    tolerance = problem.tolerance(system)
     reach = _REACH
     if order is not None and windows is None:  # the windows' errors add up, so halve the tolerance
         reach = min(reach, (tolerance / 2 * math.factorial(order + 1)) ** (1 / (order + 1)))
@@ -227,7 +234,9 @@ def solve(problem: Problem, system: System, order: int | None, windows: int | No
         if windows is not None and len(nodes) > 1:
             cuts = np.unique(problem.times.searchsorted(np.linspace(*problem.times[[0, -1]], windows + 1)))
         theta = float(np.diff(turned[cuts]).max()) * (1 if soft else 0.5)
-        return Expansions(problem, system, factor, turned, cuts, order or _order_for(theta, tolerance / 4), soft)
+        return Expansions(
+            problem, system, factor, turned, cuts, order or _order_for(theta, tolerance / 4), soft
+        )
 
     def speeds(u: Floats) -> Floats:
         field = system.balanced[0] + np.tensordot(factor @ u, system.balanced[1:], 1)
@@ -248,5 +257,4 @@ def solve(problem: Problem, system: System, order: int | None, windows: int | No
         point, settled = method.minimise(before, tightest, 1e-4)
         if point.u is before:
             break
-    estimate = method.estimate(point, tightest, settled)
-    return estimate._replace(diagnostics=estimate.diagnostics | method.diagnostics(point))
+    return problem, method.moments(point, tightest), {"converged": settled} | method.diagnostics(point)

@@ -1,0 +1,155 @@
+"""From a method's grid back to the caller's rows: posteriors, the evidence, and draws given data."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from undertow import checks
+from undertow.arrays import Floats
+from undertow.data import Index
+from undertow.errors import UndertowError
+from undertow.forces import simulation, smoother
+from undertow.forces.problem import Moments, Problem, System
+from undertow.forces.rows import Rows
+from undertow.forces.smoother import Found, Smoother
+from undertow.results import Continuous, Posterior, Sample
+from undertow.results.marginals import headings
+
+_BY_ROW = {"layers": 1, "weights": 0, "window": 0}  # diagnostics, and the first of their axes (N, S)
+
+
+def _verdict(problem: Problem, system: System, states: Floats, found: dict[str, Any]) -> dict[str, Any]:
+    """The diagnostics, after a warning if the answer is not to be trusted."""
+    ratio, poor = problem.misfit(states, system.noise)
+    advice = None if found["converged"] else "The search for the forces did not settle."
+    if found.get("truncation", 0) > system.noise:
+        advice = f"The expansion may be off by {found['truncation']:.2g}. Raise order= or windows=."
+    elif poor:
+        advice = (
+            f"No start explains all of the data (the residuals' RMS is {ratio:.3g} times the noise). Check the "
+            "noise, beta and the units of time, look for outliers, or sample more often."
+        )
+    if advice:
+        warnings.warn(advice, RuntimeWarning, stacklevel=2)
+    return found | {"misfit": ratio, "converged": advice is None}
+
+
+def _search(problem: Problem, system: System) -> tuple[Smoother, Found, dict[str, Any]]:
+    engine = Smoother(smoother.grid(problem, system), system)
+    found = engine.search()
+    return engine, found, _verdict(engine.problem, system, found.path.states, {"converged": found.settled})
+
+
+@np.errstate(all="ignore")
+def evidence(rows: Rows, system: System, per_sequence: bool) -> Any:
+    engine, found, _ = _search(rows.problem(), system)
+    return engine.evidence_by_sequence(found) if per_sequence else found.evidence
+
+
+def _by_smoother(rows: Rows, wanted: Floats, system: System) -> tuple[Floats, Moments, float, dict[str, Any]]:
+    """The nodes, the moments on them, the evidence and the diagnostics."""
+    first, last = rows.times.min(), rows.times.max()
+    problem = rows.problem(None if wanted is rows.times else wanted.clip(first, last))
+    engine, found, diagnostics = _search(problem, system)
+    log_likelihood, means, covs = engine.run(found.path, width=engine.size**2)
+    covs = covs.reshape(len(means), engine.size, engine.size)
+    parts = [(engine.problem.times, *engine.moments(means, covs))]
+    for end, away, outside in [(0, -1, wanted < first), (-1, 1, wanted > last)]:
+        if outside.any():
+            times = np.unique(wanted[outside])[::away]
+            lags, tolerance = times - problem.times[end], problem.tolerance(system)
+            beyond = simulation.extrapolate(system, means[end], covs[end], lags, tolerance)
+            parts.insert(len(parts) * (away > 0), tuple(part[::away] for part in (times, *beyond)))
+    nodes, *moments = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    return nodes, Moments(*moments), log_likelihood, diagnostics
+
+
+def _by_classical(
+    rows: Rows, wanted: Floats, system: System, method: str, order: int | None, windows: int | None
+) -> tuple[Floats, Moments, float, dict[str, Any]]:
+    from undertow.forces import matching, successive  # they load SciPy
+
+    if wanted.min() < rows.times.min() or wanted.max() > rows.times.max():
+        raise UndertowError(
+            f'method="{method}" answers only within the times of the data. Leave method= out.'
+        )
+    problem = rows.problem(None if wanted is rows.times else wanted)
+    smoother.grid(problem, system)  # its limits hold here too
+    try:
+        if method == "gradient_matching":
+            problem, moments, diagnostics = matching.solve(problem, system)
+        else:
+            problem, moments, diagnostics = successive.solve(
+                problem, system, order, windows, method == "mixture"
+            )
+        # The same Laplace evidence as the default method's, but taken at this method's answer.
+        log_likelihood = Smoother(problem, system).run(problem.path(moments.states, moments.forces))[0]
+    except (np.linalg.LinAlgError, FloatingPointError):
+        raise UndertowError(
+            f'method="{method}" lost all precision on these data. Leave out order= and windows=, or method=.'
+        ) from None
+    return problem.times, moments, log_likelihood, _verdict(problem, system, moments.states, diagnostics)
+
+
+@np.errstate(all="ignore")
+def posterior(
+    rows: Rows, index: Index, system: System, method: str = "smoother", *options: Any, observe: bool = False
+) -> Posterior:
+    """The posterior on the rows of `index`; with `observe`, that of their observations too."""
+    wanted = rows.elapsed(index)
+    nodes, moments, log_likelihood, diagnostics = (
+        _by_smoother(rows, wanted, system)
+        if method == "smoother"
+        else _by_classical(rows, wanted, system, method, *options)
+    )
+    place = nodes.searchsorted(wanted), np.repeat(np.arange(index.count), index.lengths)
+    distinct, first = np.unique(place[0], return_index=True)
+    mean, cov, names = (
+        moments.states[place],
+        moments.state_cov[place],
+        headings("state", system.basis.shape[1]),
+    )
+    variables = {
+        "force": Continuous(moments.forces[distinct], moments.force_cov[distinct]),
+        "state": Continuous(
+            mean, cov, names=rows.names and [a or b for a, b in zip(rows.names, names, strict=True)]
+        ),
+    }
+    if observe:
+        variables["observation"] = Continuous(mean, cov + system.noise**2 * np.eye(len(names)))
+    for name in _BY_ROW.keys() & diagnostics.keys():
+        diagnostics[name] = diagnostics[name][(*[slice(None)] * _BY_ROW[name], *place)]
+    indexes = {}
+    if index.count > 1:  # a frame lines the shared forces up with each sequence by time
+        index = index if index.times is not None else replace(index, times=rows.clock(index))
+        offsets = np.array([0, len(first)])
+        indexes["force"] = replace(
+            index, offsets=offsets, times=rows.clock(index)[first], ids=None, by=None, row_labels=None
+        )
+    return Posterior(
+        variables,
+        index,
+        log_likelihood,
+        data=rows.data,
+        indexes=indexes,
+        approximate=True,
+        diagnostics=diagnostics,
+    )
+
+
+@np.errstate(all="ignore")
+def draws(rows: Rows, system: System, count: int, rng: np.random.Generator) -> Sample:
+    """Draws from the Laplace posterior: the mean, plus the smoother's error on a simulation (Durbin and Koopman)."""
+    index = rows.data.index
+    checks.fits_in_memory("These draws", 4 * count * rows.values.size, "Ask for fewer draws.")
+    engine, found, _ = _search(rows.problem(), system)
+    place = engine.problem.times.searchsorted(rows.times), np.repeat(np.arange(index.count), index.lengths)
+    paths = (engine.draw(found.path, rng) for _ in range(count))
+    drawn = np.array([np.hstack([path.forces[place[0]], path.states[place]]) for path in paths])
+    table = np.concatenate(
+        [part.reshape(-1, drawn.shape[2]) for part in np.split(drawn, index.offsets[1:-1], axis=1)]
+    )
+    forces = len(system.kernels)
+    return Sample({"force": table[:, :forces], "state": table[:, forces:]}, index.repeat(count), observed=())
