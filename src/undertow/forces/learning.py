@@ -16,11 +16,13 @@ from undertow.forces import smoother
 from undertow.forces.problem import LEAST_NOISE, Path, Problem, System
 from undertow.forces.smoother import Smoother
 from undertow.gaussian.processes import Process
-from undertow.learning import Fit, Learner, maximise
+from undertow.learning import MAX_ITER, Fit, Learner, Options, maximise
 
-_NUDGE = 1e-5  # in the packed vector, for the gradient
-_SETTLED = 1e-7  # posterior standard deviations
-_STARTS, _REGRIDS = 2, 3
+_FOLLOW = 2  # passes in which the path follows a nudge
+_PASSES = 40
+_NUDGE = 1e-4  # in the packed vector, for the gradient
+_SETTLED = 1e-6  # posterior standard deviations
+_STARTS, _ROUNDS = 2, 4
 
 
 @dataclass(eq=False)
@@ -36,39 +38,60 @@ class Evidence(Learner[Candidate]):
 
     def __init__(self, problem: Problem, like: System, free: Bools, build: Callable[[System], Any]) -> None:
         self.free, self.build, self.floor = free, build, LEAST_NOISE * problem.size
-        self.sizes = problem.sizes(like)
-        self.time = 1 / like.frequency
-        self.beta_unit = like.beta_unit()
+        self.sizes, self.time, self.beta_unit = problem.sizes(like), 1 / like.frequency, like.beta_unit()
         self.free_parameters = int(free.sum())
         self.observations = int(problem.seen.any(axis=2).sum())
+        self.scales = np.ones(self.free_parameters)
+
+    def calibrate(self, problem: Problem, start: Candidate) -> None:
+        """Scale the vector by the curvature: precise data fix beta a million times better than a length scale."""
+        evidence, (_, found) = self.statistics(start, problem)
+        ends = self._nudged(start, problem, 1e-3, lambda engine: engine.run(found.path)[0])
+        curvatures = np.abs(ends.sum(axis=0) - 2 * evidence) / 1e-6
+        self.scales = np.where(curvatures < math.inf, np.maximum(np.sqrt(curvatures) / 10, 1), 1)
 
     def statistics(self, parameters: Candidate, shard: Problem) -> tuple[float, Any]:
         engine = Smoother(shard, parameters.system, self.sizes)
-        found = engine.settle(parameters.path or engine.search().path, _SETTLED)
+        found = engine.settle(parameters.path or engine.search().path, _SETTLED, passes=_PASSES)
         parameters.path = found.path
-        return found.evidence if found.settled else -math.inf, (shard, found)
+        return engine.run(found.path)[0] if found.settled else -math.inf, (shard, found)
 
     def gradient(self, parameters: Candidate, statistics: Any) -> Floats:
         """By differences, since the evidence also moves with the path about which it is linearised."""
-        (problem, found), vector = statistics, self.pack(parameters)
+        problem, found = statistics
 
-        def slope(nudge: Floats) -> float:
-            engine = Smoother(problem, self.unpack(vector + nudge, parameters).system, self.sizes)
-            return (engine.settle(found.path, _SETTLED).evidence - found.evidence) / _NUDGE
+        def evidence(engine: Smoother) -> float:
+            path = found.path
+            for _ in range(_FOLLOW):
+                path = engine.path(engine.run(path, width=engine.size)[1])
+            return float(engine.run(path)[0])
 
-        nudges = list(_NUDGE * np.eye(len(vector)))
-        return np.array(parallel_map(slope, nudges) if len(problem.times) > 200 else list(map(slope, nudges)))
+        below, above = self._nudged(parameters, problem, _NUDGE, evidence)
+        return np.asarray((above - below) / (2 * _NUDGE))
+
+    def _nudged(
+        self, at: Candidate, problem: Problem, nudge: float, score: Callable[[Smoother], float]
+    ) -> Floats:
+        """The score below and above each entry of the vector."""
+
+        def one(vector: Floats) -> float:
+            return score(Smoother(problem, self.unpack(vector, at).system, self.sizes))
+
+        vectors = list(self.pack(at) + nudge * np.kron([[-1], [1]], np.eye(self.free_parameters)))
+        scores = parallel_map(one, vectors) if problem.values.size > 2000 else list(map(one, vectors))
+        return np.reshape(scores, (2, -1))
 
     def pack(self, parameters: Candidate) -> Floats:
         system = parameters.system
-        scales = [math.log(kernel.length_scale / self.time) for kernel in system.kernels]
+        logs = [math.log(kernel.length_scale / self.time) for kernel in system.kernels]
         # As a hyperbolic cosine the noise has a floor, and a smooth optimum on it.
         noise = math.acosh(max(system.noise / self.floor, 1.0))
-        return np.concatenate([(system.beta / self.beta_unit).ravel(), scales, [noise]])[self.free]
+        whole = np.concatenate([(system.beta / self.beta_unit).ravel(), logs, [noise]])
+        return np.asarray(whole[self.free] * self.scales)
 
     def unpack(self, vector: Floats, like: Candidate) -> Candidate:
         system, whole = like.system, np.zeros(len(self.free))
-        whole[self.free], size = vector, system.beta.size
+        whole[self.free], size = vector / self.scales, system.beta.size
         moved = whole[:size].reshape(system.beta.shape) * self.beta_unit
         beta = np.where(self.free[:size].reshape(moved.shape), moved, system.beta)
         kernels = tuple(
@@ -123,9 +146,7 @@ class Search:
     problem: Problem
     free: Bools
     build: Callable[[System], Any]
-    max_iter: int
-    tol: float
-    progress: bool | None
+    options: Options
 
     def __post_init__(self) -> None:
         values, free = self.problem.values, int(self.free.sum())
@@ -177,32 +198,32 @@ class Search:
         return sorted((pair for pair in ranked if pair[0] > -math.inf), key=itemgetter(0), reverse=True)
 
     def _climb(self, starts: list[System]) -> Fit:
-        """The best fit from `starts`. If its numbers call for another grid, it goes on from there on that."""
+        """The best fit from `starts`. It goes on afresh if it stalls, or if its numbers call for another grid."""
         grid = max((smoother.grid(self.problem, start) for start in starts), key=lambda each: len(each.times))
         history: list[float] = []
-        for _ in range(_REGRIDS):
-            learner, left = Evidence(grid, starts[0], self.free, self.build), self.max_iter
-            fit = maximise(
-                learner, [grid], map(Candidate, starts), tol=self.tol, progress=self.progress, finalists=1,
-                max_iter=left - len(history) + 1 if history else left,
-            )  # fmt: skip
+        options = self.options.copy()
+        self.options.pop("checkpoint", None)  # it serves the first climb, which is the long one
+        for _ in range(_ROUNDS):
+            learner, candidates = Evidence(grid, starts[0], self.free, self.build), [*map(Candidate, starts)]
+            learner.calibrate(grid, candidates[0])
+            fit = maximise(learner, [grid], candidates, finalists=1, **options)
             history = [*history[:-1], *fit.history]
             if not _finished(fit):
                 break
+            options = self.options | {"max_iter": self.options.get("max_iter", MAX_ITER) + 1 - len(history)}
             starts, used = [fit.model._system], grid
             grid = smoother.grid(self.problem, starts[0])
-            # Afresh, the smoother may find a better path than the one that was carried along.
-            if (
-                np.array_equal(grid.times, used.times)
-                and _evidence(grid, starts[0]) < fit.log_likelihood + 0.1
-            ):
+            stalled = not fit.converged and fit.history[-1] > fit.history[0] + 0.01
+            # From scratch, the smoother may also find a better path than the one that was carried along.
+            same = np.array_equal(grid.times, used.times)
+            if same and not stalled and _evidence(grid, starts[0]) < fit.log_likelihood + 0.1:
                 break
         fit.history = np.array(history)
         return fit
 
 
 def _finished(fit: Fit) -> bool:
-    return not fit.stop_reason.startswith(("interrupted", "reached"))
+    return not fit.interrupted and "max_iter" not in fit.stop_reason
 
 
 def _better(first: Fit, second: Fit) -> Fit:

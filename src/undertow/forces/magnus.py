@@ -12,6 +12,9 @@ import numpy as np
 
 from undertow.arrays import Floats, In1, In2, In3, Out3
 from undertow.compiled.jit import kernel, subroutine
+from undertow.compiled.simd import largest, load, splat, store
+
+_LANES = 8  # steps that are worked out together
 
 
 def exponentials(
@@ -38,67 +41,74 @@ def chunks(steps: int, cost: int) -> Iterator[slice]:
 
 @subroutine
 def _dual_product(left: Floats, right: Floats, factor: float, out: Floats) -> None:
-    """Add `factor` times a product to `out`. Each holds a matrix and then its derivatives."""
-    size = left.shape[1]
-    for i in range(size):
-        for j in range(size):
-            total = 0.0
-            for k in range(size):
-                total += left[0, i, k] * right[0, k, j]
-            out[0, i, j] += factor * total
-            for d in range(1, len(out)):
-                total = 0.0
-                for k in range(size):
-                    total += left[0, i, k] * right[d, k, j] + left[d, i, k] * right[0, k, j]
-                out[d, i, j] += factor * total
+    """Add `factor` times a product to `out`. Each is (duals, K, K, lanes): a matrix, then its derivatives."""
+    row = left.shape[1] * _LANES
+    area = left.shape[1] * row
+    for d in range(0, len(out) * area, area):
+        for i in range(0, area, row):
+            for j in range(0, row, _LANES):
+                total = other = splat(0.0, _LANES)
+                for k in range(left.shape[1]):
+                    a, b = i + k * _LANES, k * row + j
+                    total = total + load(left, a, _LANES) * load(right, d + b, _LANES)
+                    other = other + load(left, d + a, _LANES) * load(right, b, _LANES)
+                total = total + other if d else total
+                store(out, d + i + j, load(out, d + i + j, _LANES) + factor * total)
+
+
+@subroutine
+def _reset(out: Floats, diagonal: float) -> None:
+    for at in range(0, out.size, _LANES):
+        store(out, at, splat(0.0, _LANES))
+    for i in range(out.shape[1]):
+        store(out, i * (out.shape[1] + 1) * _LANES, splat(diagonal, _LANES))
 
 
 @kernel
 def _exponentials(generators: In3, gaps: In1, integrals: In2, changes: In2, result: Out3) -> None:
     count, size, duals = len(generators) - 1, generators.shape[1], result.shape[1]
-    shape = (duals, size, size)
-    mean, change, omega = np.zeros(shape), np.zeros(shape), np.zeros(shape)
-    power, spare = np.zeros(shape), np.zeros(shape)
-    for r in range(count if duals > 1 else 0):
-        for i in range(size):
-            for j in range(size):
-                mean[1 + r, i, j] = change[1 + count + r, i, j] = generators[1 + r, i, j]
-    for n in range(len(gaps)):
-        for i in range(size):
-            for j in range(size):
-                mean[0, i, j], change[0, i, j] = gaps[n] * generators[0, i, j], 0.0
-                for r in range(count):
-                    mean[0, i, j] += integrals[n, r] * generators[1 + r, i, j]
-                    change[0, i, j] += changes[n, r] * generators[1 + r, i, j]
-                for d in range(duals):
-                    omega[d, i, j] = mean[d, i, j]
-        _dual_product(change, mean, gaps[n] / 12, omega)
-        _dual_product(mean, change, -gaps[n] / 12, omega)
-
-        # Halve until the Taylor series is short, sum it by Horner's rule, and square back.
-        norm, halvings = 0.0, 0
-        for i in range(size):
-            for j in range(size):
-                norm += omega[0, i, j] ** 2
-        norm = math.sqrt(norm)
-        while norm > 1 and halvings < 200:
-            norm, halvings = norm / 2, halvings + 1
-        terms, rest = 1, norm
-        while rest > 1e-16 and terms < 19:
-            terms += 1
-            rest *= norm / terms
-        scale = math.ldexp(1.0, -halvings)
-        for stage in range(terms + 1, -halvings, -1):
-            spare.fill(0.0)
-            if stage > 0:
-                for i in range(size):
-                    spare[0, i, i] = 1.0
-            if stage <= 0:
-                _dual_product(power, power, 1.0, spare)
-            elif stage <= terms:
-                _dual_product(omega, power, scale / stage, spare)
-            power, spare = spare, power
-        for d in range(duals):
+    shape = (duals, size, size, _LANES)
+    mean, change, omega = np.empty(shape), np.empty(shape), np.empty(shape)
+    power, spare = np.empty(shape), np.empty(shape)
+    for first in range(0, len(gaps), _LANES):
+        lanes = min(_LANES, len(gaps) - first)
+        _reset(mean, 0.0)
+        _reset(change, 0.0)
+        for lane in range(lanes):
+            n = first + lane
             for i in range(size):
                 for j in range(size):
-                    result[n, d, i * size + j] = power[d, i, j]
+                    mean[0, i, j, lane] = gaps[n] * generators[0, i, j]
+                    for r in range(count):
+                        entry = generators[1 + r, i, j]
+                        mean[0, i, j, lane] += integrals[n, r] * entry
+                        change[0, i, j, lane] += gaps[n] / 12 * changes[n, r] * entry
+                        if duals > 1:
+                            mean[1 + r, i, j, lane] = entry
+                            change[1 + count + r, i, j, lane] = gaps[n] / 12 * entry
+        for at in range(0, mean.size, _LANES):
+            store(omega, at, load(mean, at, _LANES))
+        _dual_product(change, mean, 1.0, omega)
+        _dual_product(mean, change, -1.0, omega)
+
+        # Halve until the Taylor series is short, sum it by Horner's rule, and square back.
+        squares = splat(0.0, _LANES)
+        for at in range(0, size * size * _LANES, _LANES):
+            squares = squares + load(omega, at, _LANES) * load(omega, at, _LANES)
+        norm, scale, halvings = math.sqrt(largest(squares)), 1.0, 0
+        while norm * scale > 0.5 and halvings < 200:
+            scale, halvings = scale / 2, halvings + 1
+        terms, rest = 1, norm * scale
+        while rest > 1e-16 and terms < 16:
+            terms += 1
+            rest *= norm * scale / terms
+        _reset(power, 1.0)
+        for stage in range(terms, -halvings, -1):
+            _reset(spare, 1.0 if stage > 0 else 0.0)
+            _dual_product(omega if stage > 0 else power, power, scale / stage if stage > 0 else 1.0, spare)
+            power, spare = spare, power
+        for lane in range(lanes):
+            for d in range(duals):
+                for i in range(size):
+                    for j in range(size):
+                        result[first + lane, d, i * size + j] = power[d, i, j, lane]

@@ -1,7 +1,7 @@
 """The multiplicative latent force model, and its verbs."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from undertow.forces.problem import MOST_ORDER, System
 from undertow.forces.rows import Columns, Rows, timed
 from undertow.frozen import Model
 from undertow.gaussian.processes import RBF, as_processes
-from undertow.learning import MAX_ITER, TOL, Fit
+from undertow.learning import Fit, Options, checked
 from undertow.results import Posterior, Sample
 
 METHODS = ("smoother", "successive", "mixture", "gradient_matching")
@@ -189,9 +189,7 @@ class LatentForce(Model):
         fixed: Any = (),
         method: str = "smoother",
         order: int | None = None,
-        max_iter: int = MAX_ITER,
-        tol: float = TOL,
-        progress: bool | None = None,
+        **options: Unpack[Options],
     ) -> Fit:
         """Maximise the evidence from this model's numbers; a false optimum is retried from the data's own.
 
@@ -206,7 +204,7 @@ class LatentForce(Model):
         paths = [("kernels", name) if name == "length_scale" else (name,) for name in shapes]
         free = np.concatenate([constraints.free(path, shapes[path[-1]]).ravel() for path in paths])
         constraints.check()
-        search = learning.Search(self._read(data).problem(), free, self._like, max_iter, tol, progress)
+        search = learning.Search(self._read(data).problem(), free, self._like, checked(options))
         return search.fit(self._system, method == "successive", _order(order))
 
     @classmethod
@@ -218,9 +216,7 @@ class LatentForce(Model):
         *,
         kernels: Any = None,
         columns: Any = None,
-        max_iter: int = MAX_ITER,
-        tol: float = TOL,
-        progress: bool | None = None,
+        **options: Unpack[Options],
     ) -> Fit:
         """Beta, length scales and noise from data alone, for one force or for `forces` of them.
 
@@ -237,9 +233,7 @@ class LatentForce(Model):
         rows = Rows.read(data, basis.shape[1], _columns(columns, basis.shape[1]))
         blank = cls(basis, np.zeros((count + 1, len(basis))), kinds * (count // len(kinds)), 1.0, rows.names)
         free = np.ones(blank.beta.size + count + 1, bool)
-        return learning.Search(rows.problem(), free, blank._like, max_iter, tol, progress).learn(
-            blank._system
-        )
+        return learning.Search(rows.problem(), free, blank._like, checked(options)).learn(blank._system)
 
     def _like(self, system: System) -> "LatentForce":
         return self.replace(beta=system.beta, kernels=system.kernels, noise=system.noise)

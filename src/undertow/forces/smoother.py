@@ -26,7 +26,7 @@ from undertow.gaussian.engine import Run
 from undertow.gaussian.kernels.layout import SCORE, SMOOTH, WIDE
 
 _MOST_STATES = 1000  # in the joint state: a row costs their cube
-_SETTLED = 0.01  # the last step, in posterior standard deviations
+_SETTLED = 0.01  # the distance from the optimum, in posterior standard deviations
 _PASSES = 60
 
 
@@ -64,7 +64,7 @@ class _Linearised(linear.System):
     make: Any = None
 
     def on(self, clock: Ints) -> tuple[Floats, Ints]:
-        return self.make(int(clock[0]), int(clock[-1]) + 1)[0], np.maximum(clock - max(clock[0], 1), 0)
+        return self.make(int(clock[0]), int(clock[-1]) + 1)[0], clock - max(clock[0] - 1, 0)
 
 
 class Found(NamedTuple):
@@ -169,7 +169,7 @@ class Smoother:
         return Moments(states, np.einsum("nsksl->nskl", square), forces, covs[:, at[:, None], at])
 
     def settle(self, path: Path, until: float = _SETTLED, slack: float = 0.0, passes: int = _PASSES) -> Found:
-        """Iterate from `path` until a step is below `until`. Steps that stop shrinking are damped."""
+        """Iterate from `path` to within `until` of an optimum. Steps that stop shrinking are damped."""
         length, before, evidence = 1.0, math.inf, -math.inf
         for _ in range(passes):
             try:
@@ -178,8 +178,9 @@ class Smoother:
                 return Found(path, -math.inf, False)
             new, sd = self.path(means), self.path(np.sqrt(variances) + 1e-150)
             step = max(np.abs((a - b) / c).max() for a, b, c in zip(new[:2], path, sd, strict=False))
-            # A step that is small and yet no smaller than the last is rounding.
-            if step < until or before <= step < 1e-3:
+            # Steps shrink geometrically, which tells how far there is to go. If small ones do not, it is rounding.
+            ratio = min(max(step / before, 0.1), 0.99)
+            if step * ratio / (1 - ratio) < until or before <= step < 1e-3:
                 return Found(new, evidence, True)
             length = min(1.0, 1.5 * length) if step < 0.9 * before else max(0.1, 0.6 * length)
             path = (
@@ -233,10 +234,10 @@ class Smoother:
         seen = joint[:, :split] + self.system.noise * rng.standard_normal(self.rows.values.shape)
         return self.path(joint + self.run(path, 0.0, self.size, self.rows.values - seen)[1])
 
-    def evidence_by_sequence(self, found: Found) -> Floats:
+    def evidence_by_sequence(self, path: Path) -> Floats:
         """Each sequence's log-likelihood given those before it."""
-        totals, values = [found.evidence], self.problem.values.copy()
+        totals, values = [self.run(path)[0]], self.problem.values.copy()
         for last in range(values.shape[1] - 1, 0, -1):
             values[:, last] = np.nan
-            totals.append(self.run(found.path, values=values.reshape(len(values), -1))[0])
+            totals.append(self.run(path, values=values.reshape(len(values), -1))[0])
         return np.diff([0, *totals[::-1]])

@@ -85,7 +85,7 @@ def annealed_em(
     for jolt in np.geomspace(0.1, least, 1 + math.ceil(math.log(0.1 / least, 4))):
         guess = guess._replace(precision=order / (jolt * chain.spread) ** 2)
         fit = maximise(chain, [chain.values], [guess], max_iter=_EM_PASSES, tol=0.01, progress=False)
-        if fit.stop_reason.startswith("interrupted"):
+        if fit.interrupted:
             raise KeyboardInterrupt
         guess = fit.model
     return guess
