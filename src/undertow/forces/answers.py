@@ -11,8 +11,9 @@ from undertow.arrays import Floats
 from undertow.data import Index
 from undertow.errors import UndertowError
 from undertow.forces import simulation, smoother
-from undertow.forces.problem import Moments, Problem, System
+from undertow.forces.problem import MOST_STRAIN, Moments, Problem, System
 from undertow.forces.rows import Rows
+from undertow.forces.search import search
 from undertow.forces.smoother import Found, Smoother
 from undertow.results import Continuous, Posterior, Sample
 from undertow.results.marginals import headings
@@ -31,15 +32,35 @@ def _verdict(problem: Problem, system: System, states: Floats, found: dict[str, 
             f"No start explains all of the data (the residuals' RMS is {ratio:.3g} times the noise). Check the "
             "noise, beta and the units of time, look for outliers, or sample more often."
         )
+    elif found.get("strain", 0) > MOST_STRAIN:
+        advice = (
+            f"The forces are {found['strain']:.0f} standard deviations larger or rougher than their kernels "
+            "allow. Raise beta, shorten the length scales, or sample more often."
+        )
+    sound = advice is None
+    if sound and (times := found.get("ambiguous")):
+        advice = (
+            f"The data do not show how many turns the state made in the gap after time {times[0]:g}. The bands "
+            "there describe only the likeliest number."
+        )
     if advice:
         warnings.warn(advice, RuntimeWarning, stacklevel=2)
-    return found | {"misfit": ratio, "converged": advice is None}
+    return found | {"misfit": ratio, "converged": sound}
 
 
 def _search(problem: Problem, system: System) -> tuple[Smoother, Found, dict[str, Any]]:
     engine = Smoother(smoother.grid(problem, system), system)
-    found = engine.search()
-    return engine, found, _verdict(engine.problem, system, found.path.states, {"converged": found.settled})
+    found = search(engine)
+    return (
+        engine,
+        found,
+        _verdict(
+            engine.problem,
+            system,
+            found.path.states,
+            {"converged": found.settled, "strain": float(found.strain.max()), "ambiguous": found.ambiguous},
+        ),
+    )
 
 
 @np.errstate(all="ignore")

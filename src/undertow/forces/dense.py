@@ -16,11 +16,21 @@ from undertow import checks
 from undertow.arrays import Floats
 from undertow.errors import TooLarge
 from undertow.forces.problem import Moments, Problem, System
+from undertow.forces.search import search
+from undertow.forces.smoother import Smoother
 
 Estimate = tuple[Problem, Moments, dict[str, Any]]  # a grid, the posterior on it, and diagnostics
 REMEDY = 'Leave method= out: the default, "smoother", takes time in proportion to the length.'
 _MOST_FORCES = 2000  # values on the grid
 _MOST_WORK = 1.5e10  # multiply-adds in one matrix product, which Ctrl-C has to wait for
+
+
+def resolution(problem: Problem, system: System, step: float) -> float:
+    """`step`, or less: what a force does between the nodes must be lost in the noise."""
+    for kernel, rate in zip(system.kernels, system.rates[1:], strict=True):
+        turn, power = rate * kernel.length_scale + 1e-9, 1 + min(kernel.states - 0.5, 3)
+        step = min(step, kernel.length_scale * (15 * problem.tolerance(system) / turn) ** (1 / power))
+    return step
 
 
 def grid(problem: Problem, system: System, step: float, method: str) -> Problem:
@@ -118,7 +128,15 @@ class LeastSquares(ABC):
         stages = max(1, int(np.ceil(np.log(loosest / tightest) / np.log(5))))
         for slack in np.geomspace(loosest, tightest, stages + 1)[:-1]:
             u = self.minimise(u, slack, 0.1)[0].u
-        return self.minimise(u, tightest, 1e-4)
+        return self.challenged(*self.minimise(u, tightest, 1e-4), tightest)
+
+    def challenged(self, point: Point, settled: bool, slack: float) -> tuple[Point, bool]:
+        """This optimum, unless it is a false one: the default method's cheap search then leads to a better."""
+        forces = search(Smoother(self.problem, self.system)).path.forces.ravel()
+        factor = self.factor.reshape(len(forces), -1)
+        u = np.linalg.solve(factor.T @ factor + 1e-8 * np.eye(factor.shape[1]), factor.T @ forces)
+        other = self.minimise(u, slack, 1e-4)
+        return other if other[0].cost < point.cost - settled else (point, settled)
 
     def trajectory(self, point: Point) -> Floats:
         """The states, (N, S, K)."""

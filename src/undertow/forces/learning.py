@@ -13,7 +13,8 @@ from undertow.arrays import Bools, Floats
 from undertow.compiled.threads import parallel_map
 from undertow.errors import UndertowError
 from undertow.forces import smoother
-from undertow.forces.problem import LEAST_NOISE, Path, Problem, System
+from undertow.forces.problem import LEAST_NOISE, MOST_STRAIN, Path, Problem, System
+from undertow.forces.search import first_guess, search
 from undertow.forces.smoother import Smoother
 from undertow.gaussian.processes import Process
 from undertow.learning import MAX_ITER, Fit, Learner, Options, maximise
@@ -52,7 +53,7 @@ class Evidence(Learner[Candidate]):
 
     def statistics(self, parameters: Candidate, shard: Problem) -> tuple[float, Any]:
         engine = Smoother(shard, parameters.system, self.sizes)
-        found = engine.settle(parameters.path or engine.search().path, _SETTLED, passes=_PASSES)
+        found = engine.settle(parameters.path or search(engine).path, _SETTLED, passes=_PASSES)
         parameters.path = found.path
         return engine.run(found.path)[0] if found.settled else -math.inf, (shard, found)
 
@@ -105,10 +106,10 @@ class Evidence(Learner[Candidate]):
         """Whether the residuals are too large, or follow a pattern: a learned noise grows to hide the first."""
         problem, found = statistics
         ratio, poor = problem.misfit(found.path.states, parameters.system.noise)
-        if poor or problem.patterned(found.path.states):
+        if poor or found.strain.max() > MOST_STRAIN or problem.patterned(found.path.states):
             return (
-                f"the residuals, {ratio:.2f} times the noise, do not look like noise: this is a false optimum, "
-                "or the model needs other forces or another basis"
+                f"the residuals ({ratio:.2f} times the noise) or the forces are not what the model expects: "
+                "this is a false optimum, or the data need more forces, rougher kernels or another basis"
             )
         return None
 
@@ -232,7 +233,7 @@ def _better(first: Fit, second: Fit) -> Fit:
 
 def _evidence(problem: Problem, system: System) -> float:
     try:
-        found = Smoother(smoother.grid(problem, system), system).search(patient=False)
+        found = first_guess(Smoother(smoother.grid(problem, system), system))
     except UndertowError:
         return -math.inf
     return found.evidence if found.settled else -math.inf
@@ -244,7 +245,7 @@ def _guesses(problem: Problem, basis: Floats, kernels: tuple[Process, ...]) -> I
     Close rows differ mostly by noise, so this is done over longer and longer strides.
     """
     filled, norms = problem.interpolated(), np.linalg.norm(basis, axis=(1, 2))
-    nodes, stride = np.flatnonzero(problem.seen.any(axis=(1, 2))), 1
+    nodes, stride = problem.rows, 1
     while stride == 1 or (len(nodes) > 8 * stride and stride < 1000):
         at = nodes[::stride]
         alive, gaps = problem.alive[at[1:]] & problem.alive[at[:-1]], np.diff(problem.times[at])
@@ -256,6 +257,9 @@ def _guesses(problem: Problem, basis: Floats, kernels: tuple[Process, ...]) -> I
         gram = design.swapaxes(1, 2) @ design
         ridge = (1e-2 * np.einsum("ndd->n", gram) / len(basis) + 1e-12)[:, None, None] * np.eye(len(basis))
         turns = np.linalg.solve(gram + ridge, design.swapaxes(1, 2) @ moves)[..., 0]
+        # A chord overstates the angle of a large turn: it is 2 tan(angle / 2).
+        chords = np.abs(np.linalg.eigvals(np.tensordot(turns / norms, basis, 1)).imag).max(axis=1) + 1e-9
+        turns *= (2 * np.arctan(chords / 2) / chords)[:, None]
         gap, drift = float(np.median(gaps)), turns.sum(axis=0) / gaps.sum()
         spread = (turns - gaps[:, None] * drift).T / np.maximum(gaps, gap)
         variances, axes = np.linalg.eigh(spread @ spread.T / len(gaps))

@@ -58,9 +58,8 @@ class Matching(LeastSquares):
 
 def solve(problem: Problem, system: System) -> Estimate:
     """The joint MAP of states and forces. Nodes between the observations remove the bias of sparse data."""
-    length_scale = 1 / system.frequency
-    problem = dense.grid(problem, system, 0.5 * length_scale, "gradient_matching")
-    method = Matching(problem, system, length_scale)
-    tightest = 0.1 * system.noise / problem.size
-    point, settled = method.anneal(np.zeros(method.factor.shape[2]), max(0.5, tightest), tightest)
+    step = dense.resolution(problem, system, 0.5 / system.frequency)
+    problem = dense.grid(problem, system, step, "gradient_matching")
+    method, tightest = Matching(problem, system, 2 * step), problem.tolerance(system)
+    point, settled = method.anneal(np.zeros(method.factor.shape[2]), 0.5, tightest)
     return problem, method.moments(point, tightest), {"converged": settled}

@@ -12,6 +12,7 @@ from undertow.arrays import Floats, Ints
 from undertow.gaussian.processes import Process
 
 LEAST_NOISE = 1e-6  # that learning may reach, over the size of the data: rounding swamps the evidence below
+MOST_STRAIN = 8.0  # prior standard deviations, past which a force is not believed
 MOST_ORDER = 60  # Picard steps
 START_SPREAD = 3.0  # the prior sd of a starting state, over the size of the data
 
@@ -136,6 +137,11 @@ class Problem:
         return ~np.isnan(self.values)
 
     @cached_property
+    def rows(self) -> Ints:
+        """The nodes at which anything was seen."""
+        return np.flatnonzero(self.seen.any(axis=(1, 2)))
+
+    @cached_property
     def alive(self) -> Any:
         """For each node and sequence, whether the node lies in the sequence's span."""
         return (self.times[:, None] >= self.spans[:, 0]) & (self.times[:, None] <= self.spans[:, 1])
@@ -184,23 +190,35 @@ class Problem:
         """The path whose forces run straight between the nodes."""
         return Path(states, forces, self.gaps[:, None] * (forces[1:] + forces[:-1]) / 2)
 
-    def misfit(self, states: Floats, noise: float) -> tuple[float, bool]:
-        """The residuals' RMS over `noise`, and whether it is more than chance allows.
+    def part(self, nodes: slice) -> "Problem":
+        return replace(self, times=self.times[nodes], values=self.values[nodes])
 
-        A false optimum may spoil only a few rows of a long series, so short stretches are tested too.
-        """
-        squares = np.where(self.seen, (self.values - states) / noise, 0.0).reshape(len(states), -1) ** 2
-        totals = np.zeros((2, len(states) + 1))
-        np.cumsum([squares.sum(axis=1), self.seen.sum(axis=(1, 2))], axis=1, out=totals[:, 1:])
-        totals = totals[:, np.unique(totals[1], return_index=True)[1]]
-        sums, counts = np.column_stack([totals[:, 4:] - totals[:, :-4], totals[:, -1]])
-        # The 1.3 leaves room for a noise that is a little understated; the rest is a chi-square's far tail.
-        rare = math.log(1e4 * len(sums))
-        poor = not (sums <= 1.3 * (counts + 2 * np.sqrt(counts * rare) + 2 * rare)).all()
-        return math.sqrt(sums[-1] / max(counts[-1], 1)), poor
+    def _squares(self, states: Floats, noise: float) -> Floats:
+        """The sum of squared residuals, over the noise's variance, and their count, on each of `rows`."""
+        residuals = np.where(self.seen, (self.values - states) / noise, 0.0)
+        return np.array([np.einsum("nsk,nsk->n", residuals, residuals), self.seen.sum(axis=(1, 2))])[
+            :, self.rows
+        ]
+
+    def excess(self, states: Floats, noise: float) -> Floats:
+        """Around each of `rows`, the squared residuals over what chance would rarely exceed."""
+        sums, counts = (np.convolve(each, np.ones(4))[1:-2] for each in self._squares(states, noise))
+        return sums / _chance(counts, 10 * len(counts))
+
+    def misfit(self, states: Floats, noise: float) -> tuple[float, bool]:
+        """The residuals' RMS over `noise`, and whether it is too large, overall or in any few rows."""
+        total, count = self._squares(states, noise).sum(axis=1)
+        # The factors leave room for a noise that is a little understated.
+        sound = not count or (total <= 1.3 * _chance(count, 1e4) and self.excess(states, noise).max() <= 1.8)
+        return math.sqrt(total / max(count, 1)), not sound
 
     def patterned(self, states: Floats) -> bool:
         """Whether each residual resembles the next in its column more than chance allows."""
         residuals = np.moveaxis(self.values - states, 0, -1)[np.moveaxis(self.seen, 0, -1)] / self.size
         likeness = residuals[1:] @ residuals[:-1] / max(residuals @ residuals, 1e-300)
         return bool(likeness > 0.25 + 3 / math.sqrt(len(residuals)))
+
+
+def _chance(counts: Any, odds: float) -> Any:
+    """A value that a chi-square exceeds less than once in `odds` times (Laurent and Massart)."""
+    return counts + 2 * np.sqrt(counts * math.log(odds)) + 2 * math.log(odds)

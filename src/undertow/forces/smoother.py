@@ -71,6 +71,10 @@ class Found(NamedTuple):
     path: Path
     evidence: float
     settled: bool
+    strain: (
+        Floats  # at each node, the largest of the forces and their derivatives, in prior standard deviations
+    )
+    ambiguous: tuple[float, ...] = ()  # the starts of gaps that the state may have crossed in another way
 
 
 class Smoother:
@@ -170,55 +174,26 @@ class Smoother:
 
     def settle(self, path: Path, until: float = _SETTLED, slack: float = 0.0, passes: int = _PASSES) -> Found:
         """Iterate from `path` to within `until` of an optimum. Steps that stop shrinking are damped."""
-        length, before, evidence = 1.0, math.inf, -math.inf
+        length, before, settled = 1.0, math.inf, False
         for _ in range(passes):
             try:
                 evidence, means, variances = self.run(path, slack, self.size)
             except FloatingPointError:
-                return Found(path, -math.inf, False)
+                return Found(path, -math.inf, False, np.zeros(len(path.states)))
             new, sd = self.path(means), self.path(np.sqrt(variances) + 1e-150)
             step = max(np.abs((a - b) / c).max() for a, b, c in zip(new[:2], path, sd, strict=False))
             # Steps shrink geometrically, which tells how far there is to go. If small ones do not, it is rounding.
             ratio = min(max(step / before, 0.1), 0.99)
             if step * ratio / (1 - ratio) < until or before <= step < 1e-3:
-                return Found(new, evidence, True)
+                path, settled = new, True
+                break
             length = min(1.0, 1.5 * length) if step < 0.9 * before else max(0.1, 0.6 * length)
             path = (
                 new if length == 1 else Path(*(b + length * (a - b) for a, b in zip(new, path, strict=True)))
             )
             before = step
-        return Found(path, evidence, False)
-
-    def _attempts(self) -> Iterator[Found]:
-        """Searches from the data, each slower and more careful than the last."""
-        nothing = self.problem.path(
-            np.zeros_like(self.problem.values), np.zeros((len(self.rows.values), len(self.system.kernels)))
-        )
-        # About zero the forces have no effect, so this pass joins the data up by the drift alone.
-        joined = self.settle(nothing, slack=0.5, passes=1).path
-        yield self.settle(joined)
-        for slack, ratio in [(0.3, 3.0), (1.0, 1.6)]:
-            path = joined
-            while slack > 3 * self.problem.tolerance(self.system):
-                path, slack = self.settle(path, 0.1, slack, 10).path, slack / ratio
-            yield self.settle(path)
-
-    def search(self, patient: bool = True) -> Found:
-        """The best optimum found. The search ends at the first that explains the data, if `patient`."""
-        best = None
-        for found in self._attempts():
-            if best is None or (found.settled, found.evidence) > (best.settled, best.evidence):
-                best = found
-            if not patient or (
-                best.settled and not self.problem.misfit(best.path.states, self.system.noise)[1]
-            ):
-                break
-        assert best is not None
-        if not best.evidence > -math.inf:
-            raise UndertowError(
-                "The state overflows between rows. Check that beta is in the units of the times (seconds, for dates)."
-            )
-        return best
+        strain = np.abs(means[:, self.split :] * self.forcing.stationary).max(axis=1)
+        return Found(path, evidence, settled, strain)
 
     def draw(self, path: Path, rng: np.random.Generator) -> Path:
         """From the posterior of the model linearised about `path`."""

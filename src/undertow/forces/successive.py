@@ -39,8 +39,13 @@ def _order_for(theta: float, tolerance: float) -> int:
 
 def _grid(problem: Problem, system: System) -> Problem:
     """A grid on which the trapezoid rule is as good as the data."""
-    step = min(0.4, math.sqrt(48 * problem.tolerance(system))) / system.frequency
-    return dense.grid(problem, system, step, "successive")
+    # The drift's error adds up for as long as a force could be mistaken for it.
+    memory = min(max(kernel.length_scale for kernel in system.kernels), problem.gaps.sum())
+    step = (
+        math.sqrt(min(0.16, 48 * problem.tolerance(system)) / max(1, system.rates[0] * memory))
+        / system.frequency
+    )
+    return dense.grid(problem, system, dense.resolution(problem, system, step), "successive")
 
 
 def _cuts(turned: Floats, allowed: Any, reach: float) -> list[int]:
@@ -66,7 +71,7 @@ def annealed_em(
 ) -> Guess:
     """EM on the chain of layers, with λ raised in stages, in windows that begin and end at observations."""
     turned = system.rate * (problem.times - problem.times[0])
-    observed, size = np.flatnonzero(problem.seen.any(axis=(1, 2))), problem.values.shape[2]
+    observed, size = problem.rows, problem.values.shape[2]
     spans = [
         (first, last, (turned[last] - turned[first]) / 2)
         for first, last in pairwise(_cuts(turned, observed, _REACH) if len(observed) > 1 else [])
@@ -244,10 +249,7 @@ def solve(problem: Problem, system: System, order: int | None, windows: int | No
 
     method = expansions(np.full(len(nodes), system.rate))
     start = annealed_em(problem, system, factor, order).u
-    point, settled = method.anneal(start, max(0.05, tightest), tightest)
-    if not settled or problem.misfit(method.trajectory(point), system.noise)[1]:
-        again = method.anneal(np.zeros_like(start), 1.0, tightest)
-        point, settled = min((point, settled), again, key=lambda found: found[0].cost)
+    point, settled = method.anneal(start, 0.05, tightest)
     # The forces are now known, so the bound can be too: cut the windows by it and settle again.
     method = expansions(speeds(point.u))
     point, settled = method.minimise(point.u, tightest, 1e-4)

@@ -1,0 +1,113 @@
+"""The smoother's best optimum: from the data, then with annealed slack, then by retrying each doubtful place.
+
+A turn of nearly π between rows can be read the wrong way round. That leaves large residuals, or a force with
+a jerk that strains its prior, and both are local: a long series is mended piece by piece.
+"""
+
+import math
+
+import numpy as np
+
+from undertow.arrays import Floats
+from undertow.errors import UndertowError
+from undertow.forces.problem import Path, Problem, System
+from undertow.forces.smoother import Found, Smoother
+
+_LEVELS = np.linspace(-3.3, 3.3, 12)  # of a force, to retry a place from
+_CONTEXT = 6  # rows on each side of it
+
+
+def _joined(engine: Smoother, forces: Floats) -> Path:
+    """States that join the data up under these forces: about x = 0 the smoother leaves the forces out."""
+    path = engine.problem.path(np.zeros_like(engine.problem.values), forces)
+    return path._replace(states=engine.settle(path, slack=2.0, passes=1).path.states)
+
+
+def _anneal(engine: Smoother, path: Path, slack: float) -> Found:
+    while slack > 3 * engine.problem.tolerance(engine.system):
+        path, slack = engine.settle(path, 0.3, slack, 8).path, slack / 3
+    return engine.settle(path)
+
+
+def _beats(new: Found, old: Found) -> bool:
+    return (new.settled, new.evidence) > (old.settled, old.evidence + 0.1)
+
+
+def first_guess(engine: Smoother) -> Found:
+    """The optimum nearest to the data with no force."""
+    return engine.settle(_joined(engine, np.zeros((len(engine.problem.times), len(engine.system.kernels)))))
+
+
+def search(engine: Smoother) -> Found:
+    problem, system = engine.problem, engine.system
+    best = first_guess(engine)
+    if not best.settled or problem.misfit(best.path.states, system.noise)[1]:
+        again = _anneal(engine, _joined(engine, np.zeros_like(best.path.forces)), 0.3)
+        best = again if _beats(again, best) else best
+    if not best.evidence > -math.inf:
+        raise UndertowError(
+            "The state overflows between rows. Check that beta is in the units of the times (seconds, for dates)."
+        )
+    path, ambiguous = _mend(engine, best)
+    if path is not best.path and _beats(again := engine.settle(path), best):
+        best = again
+    return best._replace(ambiguous=tuple(sorted(ambiguous)))
+
+
+def _doubts(problem: Problem, system: System, found: Found) -> Floats:
+    """For each gap between rows, a score that is above 1 if it is worth a retry."""
+    rows = problem.rows
+    gaps = np.diff(problem.times[rows])
+    strains = np.maximum(np.maximum.reduceat(found.strain[: rows[-1]], rows[:-1]), found.strain[rows[1:]])
+    doubts = [
+        problem.excess(found.path.states, system.noise)[1:],
+        strains / math.sqrt(2 * math.log(50 * len(rows))),
+    ]
+    # Across a long gap, the prior leaves the number of whole turns open.
+    for kernel, rate in zip(system.kernels, system.rates[1:], strict=True):
+        doubts.append(rate * np.minimum(gaps, np.sqrt(2.5 * gaps * kernel.length_scale)) / 2)
+    return np.asarray(np.max(doubts, axis=0))
+
+
+def _mend(engine: Smoother, whole: Found) -> tuple[Path, list[float]]:
+    """The path with better optima spliced in, and the times after which another turn fits about as well."""
+    problem, system, ambiguous = engine.problem, engine.system, []
+    rows, path = problem.rows, whole.path
+    if len(rows) < 2 or not system.force_rate:
+        return path, []
+    doubts, rng = _doubts(problem, system, whole), np.random.default_rng(0)
+    patience = min(20, 3 + len(rows) // 100)  # places that may fail to improve
+    for _ in range(len(rows)):
+        if not patience or doubts[gap := int(doubts.argmax())] <= 1:
+            break
+        low, high = max(gap - _CONTEXT, 0), min(gap + 1 + _CONTEXT, len(rows) - 1)
+        nodes, steps = slice(rows[low], rows[high] + 1), slice(rows[low], rows[high])
+        piece = Smoother(problem.part(nodes), system, engine.sizes[: problem.values.shape[2]])
+        best = before = piece.settle(Path(path.states[nodes], path.forces[nodes], path.integrals[steps]))
+        optima = [before]
+        for trial in range(len(_LEVELS) * 2):
+            # First the gap alone is tried at each level, and then with some of its neighbours.
+            left, right = rng.integers(0, 3, 2) * (trial >= len(_LEVELS))
+            stretch = slice(
+                rows[max(gap - left, low)] - rows[low], rows[min(gap + 1 + right, high)] - rows[low] + 1
+            )
+            forces = before.path.forces.copy()
+            forces[stretch] = rng.choice(_LEVELS, forces.shape[1])
+            forces[stretch, trial % forces.shape[1]] = _LEVELS[trial % len(_LEVELS)]
+            found = piece.settle(piece.settle(_joined(piece, forces), 0.3, 0.1, 3).path, passes=15)
+            optima += [found] * found.settled
+            best = found if found.settled and _beats(found, best) else best
+        inside = slice(rows[gap] - rows[low], rows[gap + 1] - rows[low])
+        for other in optima:
+            turn = np.abs((other.path.integrals - best.path.integrals)[inside].sum(axis=0)) @ system.rates[1:]
+            if turn > 2 and other.evidence > best.evidence - 3:
+                ambiguous.append(float(problem.times[rows[gap]]))
+                break
+        if best is before:
+            patience, doubts[gap] = patience - 1, 0
+            continue
+        path = Path(*(part.copy() for part in path)) if path is whole.path else path
+        path.states[nodes], path.forces[nodes], path.integrals[steps] = best.path
+        doubts[low:high] = _doubts(piece.problem, system, best)
+        doubts[gap] = 0
+    return path, ambiguous
