@@ -50,7 +50,10 @@ def _verdict(problem: Problem, system: System, states: Floats, found: dict[str, 
 
 def _search(problem: Problem, system: System) -> tuple[Smoother, Found, dict[str, Any]]:
     engine = Smoother(smoother.grid(problem, system), system)
-    found = search(engine)
+    if (found := search(engine)).evidence == -np.inf:
+        raise UndertowError(
+            "The state overflows between rows. Check that beta is in the units of the times (seconds, for dates)."
+        )
     return (
         engine,
         found,

@@ -1,7 +1,8 @@
-"""Beta, the length scales and the noise, by maximising the evidence: the forces are integrated out."""
+"""The course of `fit` and `learn`: starting points, climbs, and retries."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from operator import itemgetter
@@ -10,134 +11,18 @@ from typing import Any
 import numpy as np
 
 from undertow.arrays import Bools, Floats
-from undertow.compiled.threads import parallel_map
-from undertow.errors import UndertowError
+from undertow.errors import TooLarge, UndertowError
 from undertow.forces import smoother
-from undertow.forces.problem import LEAST_NOISE, MOST_STRAIN, Path, Problem, System
-from undertow.forces.search import first_guess, search
+from undertow.forces.evidence import Candidate, Evidence
+from undertow.forces.problem import LEAST_NOISE, Problem, System
+from undertow.forces.search import first_guess
 from undertow.forces.smoother import Smoother
 from undertow.gaussian.processes import Process
-from undertow.learning import MAX_ITER, Fit, Learner, Options, maximise
+from undertow.learning import MAX_ITER, Fit, Options, maximise
+from undertow.learning.fit import INTERRUPTED
 
-_FOLLOW = 2  # passes in which the path follows a nudge
-_PASSES = 40
-_NUDGE = 1e-4  # in the packed vector, for the gradient
-_SETTLED = 1e-6  # posterior standard deviations
-_STARTS, _ROUNDS = 2, 4
-
-
-@dataclass(eq=False)
-class Candidate:
-    """A system, with a path near its optimum once one is known: a neighbour's is a warm start."""
-
-    system: System
-    path: Path | None = None
-
-
-class Evidence(Learner[Candidate]):
-    """`free` has an entry for each of beta, then each length scale, then the noise. The grid stays fixed."""
-
-    def __init__(self, problem: Problem, like: System, free: Bools, build: Callable[[System], Any]) -> None:
-        self.free, self.build, self.floor = free, build, LEAST_NOISE * problem.size
-        self.sizes, self.time, self.beta_unit = problem.sizes(like), 1 / like.frequency, like.beta_unit()
-        self.free_parameters = int(free.sum())
-        self.observations = int(problem.seen.any(axis=2).sum())
-        self.scales = np.ones(self.free_parameters)
-
-    def calibrate(self, problem: Problem, start: Candidate) -> None:
-        """Scale the vector by the curvature: precise data fix beta a million times better than a length scale."""
-        evidence, (_, found) = self.statistics(start, problem)
-        ends = self._nudged(start, problem, 1e-3, lambda engine: engine.run(found.path)[0])
-        curvatures = np.abs(ends.sum(axis=0) - 2 * evidence) / 1e-6
-        self.scales = np.where(curvatures < math.inf, np.maximum(np.sqrt(curvatures) / 10, 1), 1)
-
-    def statistics(self, parameters: Candidate, shard: Problem) -> tuple[float, Any]:
-        engine = Smoother(shard, parameters.system, self.sizes)
-        found = engine.settle(parameters.path or search(engine).path, _SETTLED, passes=_PASSES)
-        parameters.path = found.path
-        return engine.run(found.path)[0] if found.settled else -math.inf, (shard, found)
-
-    def gradient(self, parameters: Candidate, statistics: Any) -> Floats:
-        """By differences, since the evidence also moves with the path about which it is linearised."""
-        problem, found = statistics
-
-        def evidence(engine: Smoother) -> float:
-            path = found.path
-            for _ in range(_FOLLOW):
-                path = engine.path(engine.run(path, width=engine.size)[1])
-            return float(engine.run(path)[0])
-
-        below, above = self._nudged(parameters, problem, _NUDGE, evidence)
-        return np.asarray((above - below) / (2 * _NUDGE))
-
-    def _nudged(
-        self, at: Candidate, problem: Problem, nudge: float, score: Callable[[Smoother], float]
-    ) -> Floats:
-        """The score below and above each entry of the vector."""
-
-        def one(vector: Floats) -> float:
-            return score(Smoother(problem, self.unpack(vector, at).system, self.sizes))
-
-        vectors = list(self.pack(at) + nudge * np.kron([[-1], [1]], np.eye(self.free_parameters)))
-        scores = parallel_map(one, vectors) if problem.values.size > 2000 else list(map(one, vectors))
-        return np.reshape(scores, (2, -1))
-
-    def pack(self, parameters: Candidate) -> Floats:
-        system = parameters.system
-        logs = [math.log(kernel.length_scale / self.time) for kernel in system.kernels]
-        # As a hyperbolic cosine the noise has a floor, and a smooth optimum on it.
-        noise = math.acosh(max(system.noise / self.floor, 1.0))
-        whole = np.concatenate([(system.beta / self.beta_unit).ravel(), logs, [noise]])
-        return np.asarray(whole[self.free] * self.scales)
-
-    def unpack(self, vector: Floats, like: Candidate) -> Candidate:
-        system, whole = like.system, np.zeros(len(self.free))
-        whole[self.free], size = vector / self.scales, system.beta.size
-        moved = whole[:size].reshape(system.beta.shape) * self.beta_unit
-        beta = np.where(self.free[:size].reshape(moved.shape), moved, system.beta)
-        kernels = tuple(
-            kernel.replace(length_scale=math.exp(log) * self.time) if free else kernel
-            for kernel, log, free in zip(system.kernels, whole[size:], self.free[size:], strict=False)
-        )
-        noise = self.floor * math.cosh(whole[-1]) if self.free[-1] else system.noise
-        return Candidate(System(system.basis, beta, kernels, noise), like.path)
-
-    def flaw(self, parameters: Candidate, statistics: Any) -> str | None:
-        """Whether the residuals are too large, or follow a pattern: a learned noise grows to hide the first."""
-        problem, found = statistics
-        ratio, poor = problem.misfit(found.path.states, parameters.system.noise)
-        if poor or found.strain.max() > MOST_STRAIN or problem.patterned(found.path.states):
-            return (
-                f"the residuals ({ratio:.2f} times the noise) or the forces are not what the model expects: "
-                "this is a false optimum, or the data need more forces, rougher kernels or another basis"
-            )
-        return None
-
-    def canonical(self, parameters: Candidate) -> Candidate:
-        """Each force's largest coefficient is positive, and forces that can trade places go strongest first."""
-        system, path = parameters.system, parameters.path
-        assert path is not None
-        rows, count = system.beta[1:], len(system.kernels)
-        free = self.free[len(rows[0]) : system.beta.size].reshape(rows.shape)
-        largest = rows[np.arange(count), np.abs(rows / self.beta_unit).argmax(axis=1)]
-        signs = np.where((largest < 0) & (free | (rows == 0)).all(axis=1), -1.0, 1.0)
-        order = np.arange(count)
-        if (
-            self.free[len(rows[0]) : -1].all()
-            and len({repr(k.replace(length_scale=1)) for k in system.kernels}) == 1
-        ):
-            order = np.argsort(-system.rates[1:], kind="stable")
-        beta = np.vstack([system.beta[0], (rows * signs[:, None])[order] + 0.0])
-        path = Path(path.states, (path.forces * signs)[:, order], (path.integrals * signs)[:, order])
-        return Candidate(replace(system, beta=beta, kernels=tuple(system.kernels[r] for r in order)), path)
-
-    def model(self, parameters: Candidate) -> Any:
-        return self.build(parameters.system)
-
-    def estimates(self, parameters: Candidate) -> Mapping[str, Floats]:
-        system = parameters.system
-        scales = np.array([kernel.length_scale for kernel in system.kernels])
-        return {"beta": system.beta, "length_scale": scales, "noise": np.array(system.noise)}
+_STARTS = 2  # that are raced at once
+_ROUNDS = 4  # of one climb
 
 
 @dataclass
@@ -170,22 +55,37 @@ class Search:
 
             free = self.free[: system.beta.size].reshape(system.beta.shape)
             starts = [em_start(self.problem, system, order, free, 10 * floor if self.free[-1] else None)]
-        fit = self._climb(starts)
-        if _finished(fit) and (others := self._starts(system)[:_STARTS]):
-            # The data's own starts are climbed if this fit is flawed, or if one already beats it.
-            if not fit.converged or others[0][0] > fit.log_likelihood:
-                return _better(fit, self._climb([start for _, start in others]))
-        return fit
+        return self._best(starts, lambda: self._starts(system)[:_STARTS])
 
     @np.errstate(all="ignore")
     def learn(self, blank: System) -> Fit:
-        starts = [start for _, start in self._starts(blank)]
-        if not starts:
+        if not self.problem.seen.any(axis=(0, 1)).all():
+            raise UndertowError(
+                "A coordinate is never observed, so the data alone cannot suggest beta. Build a LatentForce with "
+                "rough numbers, and call its fit."
+            )
+        if not (starts := self._starts(blank)):
             smoother.grid(self.problem, replace(blank, noise=self.problem.size))
-            raise UndertowError("The data suggest no starting point. Build a LatentForce and call its fit.")
-        fit = self._climb(starts[:_STARTS])
-        if _finished(fit) and not fit.converged and starts[_STARTS:]:
-            return _better(fit, self._climb(starts[_STARTS:]))
+        return self._best([start for _, start in starts[:_STARTS]], lambda: starts[_STARTS:])
+
+    def _best(self, first: list[System], others: Callable[[], list[tuple[float, System]]]) -> Fit:
+        """Climb from `first`, and then from `others` if that ends badly or one of them already beats it."""
+        fit = self._climb(first)
+        try:
+            if fit is None or _finished(fit):
+                ranked = others()
+                if ranked and (fit is None or not fit.converged or ranked[0][0] > fit.log_likelihood):
+                    fits = filter(None, [fit, self._climb([start for _, start in ranked])])
+                    fit = max(fits, key=lambda each: each.log_likelihood + each.converged, default=None)
+        except KeyboardInterrupt:
+            if fit is None:
+                raise
+            fit.converged, fit.stop_reason = False, INTERRUPTED
+        if fit is None:
+            raise UndertowError(
+                "The forces do not settle from any start. Check the basis, or call fit on a model with a larger "
+                "noise and better guesses of beta."
+            )
         return fit
 
     def _starts(self, like: System) -> list[tuple[float, System]]:
@@ -198,37 +98,39 @@ class Search:
             ranked.append(max(((_evidence(self.problem, each), each) for each in mixed), key=itemgetter(0)))
         return sorted((pair for pair in ranked if pair[0] > -math.inf), key=itemgetter(0), reverse=True)
 
-    def _climb(self, starts: list[System]) -> Fit:
-        """The best fit from `starts`. It goes on afresh if it stalls, or if its numbers call for another grid."""
-        grid = max((smoother.grid(self.problem, start) for start in starts), key=lambda each: len(each.times))
-        history: list[float] = []
-        options = self.options.copy()
+    def _climb(self, starts: list[System]) -> Fit | None:
+        """The best fit from `starts`. It goes on afresh if it stalls, or if its numbers need another grid."""
+        fit, history = None, [0.0]
+        options, most = self.options.copy(), self.options.get("max_iter", MAX_ITER)
         self.options.pop("checkpoint", None)  # it serves the first climb, which is the long one
-        for _ in range(_ROUNDS):
+        grids = [smoother.grid(self.problem, start) for start in starts]
+        for _ in range(_ROUNDS if starts else 0):
+            grid = max(grids, key=lambda each: len(each.times))
             learner, candidates = Evidence(grid, starts[0], self.free, self.build), [*map(Candidate, starts)]
-            learner.calibrate(grid, candidates[0])
+            if not any(learner.calibrate(grid, candidate) for candidate in candidates):
+                break
             fit = maximise(learner, [grid], candidates, finalists=1, **options)
-            history = [*history[:-1], *fit.history]
+            stalled = not fit.converged and fit.history[-1] > fit.history[0] + 0.01
+            history[-1:] = fit.history
+            fit.history = np.array(history)
+            fit.stop_reason = re.sub(r"(?<=max_iter=)\d+", str(most), fit.stop_reason)
             if not _finished(fit):
                 break
-            options = self.options | {"max_iter": self.options.get("max_iter", MAX_ITER) + 1 - len(history)}
-            starts, used = [fit.model._system], grid
-            grid = smoother.grid(self.problem, starts[0])
-            stalled = not fit.converged and fit.history[-1] > fit.history[0] + 0.01
+            options, starts = self.options | {"max_iter": most + 1 - len(history)}, [fit.model._system]
+            try:
+                grids = [smoother.grid(self.problem, starts[0])]
+            except TooLarge:
+                fit.converged, fit.stop_reason = False, "the fitted system moves too fast for these times"
+                break
             # From scratch, the smoother may also find a better path than the one that was carried along.
-            same = np.array_equal(grid.times, used.times)
+            same = np.array_equal(grid.times, grids[0].times)
             if same and not stalled and _evidence(grid, starts[0]) < fit.log_likelihood + 0.1:
                 break
-        fit.history = np.array(history)
         return fit
 
 
 def _finished(fit: Fit) -> bool:
     return not fit.interrupted and "max_iter" not in fit.stop_reason
-
-
-def _better(first: Fit, second: Fit) -> Fit:
-    return max(first, second, key=lambda fit: (fit.converged, fit.log_likelihood))
 
 
 def _evidence(problem: Problem, system: System) -> float:

@@ -9,7 +9,6 @@ import math
 import numpy as np
 
 from undertow.arrays import Floats
-from undertow.errors import UndertowError
 from undertow.forces.problem import Path, Problem, System
 from undertow.forces.smoother import Found, Smoother
 
@@ -45,9 +44,7 @@ def search(engine: Smoother) -> Found:
         again = _anneal(engine, _joined(engine, np.zeros_like(best.path.forces)), 0.3)
         best = again if _beats(again, best) else best
     if not best.evidence > -math.inf:
-        raise UndertowError(
-            "The state overflows between rows. Check that beta is in the units of the times (seconds, for dates)."
-        )
+        return best
     path, ambiguous = _mend(engine, best)
     if path is not best.path and _beats(again := engine.settle(path), best):
         best = again

@@ -14,6 +14,7 @@ from undertow.errors import UndertowError
 from undertow.forces.forcing import Forcing, root
 from undertow.forces.magnus import chunks, exponentials
 from undertow.forces.problem import Moments, Problem, System
+from undertow.gaussian.processes import MOST_STATES, RBF
 from undertow.results import Sample
 
 _DRAWS = 4000  # behind each prediction: its mean and sd are then within about 2% of a standard deviation
@@ -87,10 +88,12 @@ def _simulate(
     system: System, times: Floats, starts: Floats, forces: Sequence[Callable[..., Any]] | None, rng: Any
 ) -> tuple[Floats, Floats, Floats]:
     """A fine grid that holds `times`, the forces on it, and the states at `times`."""
+    # Drawing is cheap, so an RBF force gets enough states to be as good as exact.
+    kernels = [each.replace(states=MOST_STATES) if isinstance(each, RBF) else each for each in system.kernels]
     longest = float(np.diff(times).max(initial=0)) or 1.0
     tolerance = max(min(1e-6, 1e-2 * system.noise / (np.abs(starts).max() or 1.0)), 1e-11)
     step = min(system.longest_step(longest, tolerance), *(each.length_scale / 16 for each in system.kernels))
-    floats = 2 * (starts.size + starts.shape[1] ** 2 + sum(each.states + 1 for each in system.kernels) ** 2)
+    floats = 2 * (starts.size + starts.shape[1] ** 2 + sum(each.states + 1 for each in kernels) ** 2)
 
     def follow(nodes: Floats, values: Floats, integrals: Floats) -> tuple[Floats, Floats, Floats]:
         states = np.zeros((len(nodes), *starts.shape))
@@ -104,7 +107,7 @@ def _simulate(
 
     if forces is None:
         nodes = _grid(times, step, floats)
-        forcing = Forcing(system.kernels, np.diff(nodes))
+        forcing = Forcing(kernels, np.diff(nodes))
         drawn = forcing.shocks(rng)
         return follow(nodes, *forcing.read(recur(forcing.transitions, drawn[:, None], forcing.which)[:, 0]))
     # Nothing is known of given functions, so halve the step until the states stop changing.

@@ -6,7 +6,6 @@ its likelihood is the Laplace evidence.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -74,6 +73,7 @@ class Found(NamedTuple):
     strain: (
         Floats  # at each node, the largest of the forces and their derivatives, in prior standard deviations
     )
+    ratio: float = 0.1  # of the last step to the one before
     ambiguous: tuple[float, ...] = ()  # the starts of gaps that the state may have crossed in another way
 
 
@@ -193,7 +193,7 @@ class Smoother:
             )
             before = step
         strain = np.abs(means[:, self.split :] * self.forcing.stationary).max(axis=1)
-        return Found(path, evidence, settled, strain)
+        return Found(path, evidence, settled, strain, ratio)
 
     def draw(self, path: Path, rng: np.random.Generator) -> Path:
         """From the posterior of the model linearised about `path`."""

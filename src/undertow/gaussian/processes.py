@@ -12,7 +12,7 @@ from undertow.arrays import Floats
 from undertow.errors import UndertowError
 from undertow.frozen import Frozen
 
-_MOST_STATES = 12  # past this, rounding spoils the spectral factor
+MOST_STATES = 12  # past this, rounding spoils the spectral factor
 
 
 class Process(Frozen, ABC):
@@ -54,8 +54,8 @@ class RBF(Process):
     def __init__(self, length_scale: float = 1.0, states: int = 6) -> None:
         super().__init__(length_scale)
         self.states = checks.count("states", states, 2)
-        if self.states > _MOST_STATES:
-            raise UndertowError(f"states must be at most {_MOST_STATES}, not {states}.")
+        if self.states > MOST_STATES:
+            raise UndertowError(f"states must be at most {MOST_STATES}, not {states}.")
 
     def covariance(self, lags: Any) -> Floats:
         return np.exp(-0.5 * (checks.numbers("lags", lags) / self.length_scale) ** 2)
@@ -69,9 +69,9 @@ class Matern(Process):
 
     def __init__(self, length_scale: float = 1.0, nu: float = 2.5) -> None:
         super().__init__(length_scale)
-        if not isinstance(nu, float | np.floating) or nu + 0.5 not in range(1, _MOST_STATES + 1):
+        if not isinstance(nu, float | np.floating) or nu + 0.5 not in range(1, MOST_STATES + 1):
             raise UndertowError(
-                f"nu must be one of 0.5, 1.5, 2.5, ... {_MOST_STATES - 0.5}, not {nu!r}. For infinity use RBF."
+                f"nu must be one of 0.5, 1.5, 2.5, ... {MOST_STATES - 0.5}, not {nu!r}. For infinity use RBF."
             )
         self.nu = float(nu)
         self.states = int(nu + 0.5)
