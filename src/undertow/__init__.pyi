@@ -22,6 +22,8 @@ from .distributions.von_mises import VonMises as VonMises
 from .errors import ImpossibleEvidence as ImpossibleEvidence
 from .errors import TooLarge as TooLarge
 from .errors import UndertowError as UndertowError
+from .forces.model import LatentForce as LatentForce
+from .forces.model import so as so
 from .gaussian.components import autoregressive as autoregressive
 from .gaussian.components import constant_velocity as constant_velocity
 from .gaussian.components import forced_oscillator as forced_oscillator
@@ -29,8 +31,6 @@ from .gaussian.components import local_level as local_level
 from .gaussian.components import local_trend as local_trend
 from .gaussian.components import seasonal as seasonal
 from .gaussian.model import LinearGaussian as LinearGaussian
-from .forces.model import LatentForce as LatentForce
-from .forces.model import so as so
 from .gaussian.processes import RBF as RBF
 from .gaussian.processes import Matern as Matern
 from .io.converters import from_hmmlearn as from_hmmlearn

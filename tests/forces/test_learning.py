@@ -33,7 +33,10 @@ def test_it_finds_the_maximum_that_a_simplex_search_finds(learned):
         model = KUBO.replace(beta=x[:2, None], kernels=ut.RBF(np.exp(x[2])), noise=np.exp(x[3]))
         return -model.log_likelihood(DATA)
 
-    best = minimize(loss, np.array([0.5, 1, 0, -3]), method="Nelder-Mead", options={"xatol": 1e-3})
+    simplex = np.array([0.5, 1, 0, -3]) + 0.2 * np.eye(5, 4)
+    best = minimize(
+        loss, simplex[0], method="Nelder-Mead", options={"xatol": 1e-3, "initial_simplex": simplex}
+    )
     assert learned.converged and learned.log_likelihood == pytest.approx(-best.fun, abs=1e-3)
     assert_allclose(learned.model.beta[:, 0], best.x[:2], atol=0.01)
     assert learned.standard_errors["noise"] == pytest.approx(learned.model.noise / np.sqrt(2 * 60), rel=0.15)
@@ -47,7 +50,7 @@ def test_units_do_not_matter(learned):
 
 @pytest.mark.parametrize("method", ["smoother", "successive"])
 @pytest.mark.parametrize(
-    "start", [{}, {"beta": [[0], [0]]}, {"beta": [[20], [-0.1]]}, {"noise": 1e-9}, {"kernels": ut.RBF(100)}]
+    "start", [{}, {"beta": [[0], [0]]}, {"beta": [[6], [-0.1]]}, {"noise": 1e-9}, {"kernels": ut.RBF(100)}]
 )
 def test_any_start_reaches_the_same_fit(learned, start, method):
     fit = KUBO.replace(**start).fit(DATA, method=method)

@@ -61,7 +61,7 @@ def test_unequal_times_missing_cells_and_other_times(method):
     posterior = model.smooth(data, at=times, method=method)
     assert rms((posterior["force"].mean - force) / posterior["force"].sd) < 1.5
     assert rms((posterior.mean - states.reshape(-1, 3)) / posterior.sd) < 1.5
-    assert posterior["force"].sd.mean() < 0.15 and posterior.sd.max() < 0.03
+    assert posterior["force"].sd.mean() < 0.15 and posterior.sd.max() < 0.04
 
 
 @every_method

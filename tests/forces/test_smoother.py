@@ -89,8 +89,8 @@ def test_an_answer_that_does_not_explain_the_data_says_so():
     with pytest.warns(RuntimeWarning, match="times the noise"):
         posterior = EXAMPLE.replace(noise=0.002).smooth(data)
     assert not posterior.diagnostics["converged"] and posterior.diagnostics["misfit"] > 4
-    with pytest.warns(RuntimeWarning, match="how many turns"):
-        KUBO.smooth(ut.Sequences([[1, 0], [1, 0], [-1, 0], [-1, 0]], time=[0, 0.5, 10, 10.5]))
+    with pytest.warns(RuntimeWarning, match="more than one way"):
+        KUBO.smooth(ut.Sequences(np.array([[1, 0], [1, 0], [-1, 0], [-1, 0]]), time=[0, 0.5, 10, 10.5]))
 
 
 def test_blocks_give_the_same_answer(monkeypatch):

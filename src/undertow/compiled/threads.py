@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -76,3 +77,26 @@ def stop_if_abandoned() -> None:
     stop = getattr(_state, "stop", None)
     if stop is not None and stop.is_set():
         raise _Abandoned
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  # it has a BLAS of its own, which must be loaded to be found
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+_blas_lock, _blas_limits = threading.Lock(), list[Any]()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For code that alternates between NumPy and SciPy, whose two pools of threads starve each other."""
+    with _blas_lock:
+        _blas_limits.append(_blas().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:  # last in, first out, whichever thread ends first
+            _blas_limits.pop().restore_original_limits()

@@ -8,6 +8,7 @@ import numpy as np
 
 from undertow import checks
 from undertow.arrays import Floats
+from undertow.compiled.threads import one_blas_thread
 from undertow.data import Index
 from undertow.errors import UndertowError
 from undertow.forces import simulation, smoother
@@ -40,8 +41,8 @@ def _verdict(problem: Problem, system: System, states: Floats, found: dict[str, 
     sound = advice is None
     if sound and (times := found.get("ambiguous")):
         advice = (
-            f"The data do not show how many turns the state made in the gap after time {times[0]:g}. The bands "
-            "there describe only the likeliest number."
+            f"The state may have crossed the gap after time {times[0]:g} in more than one way. The bands "
+            "there describe only the likeliest."
         )
     if advice:
         warnings.warn(advice, RuntimeWarning, stacklevel=2)
@@ -79,7 +80,7 @@ def _by_smoother(rows: Rows, wanted: Floats, system: System) -> tuple[Floats, Mo
     engine, found, diagnostics = _search(problem, system)
     log_likelihood, means, covs = engine.run(found.path, width=engine.size**2)
     covs = covs.reshape(len(means), engine.size, engine.size)
-    parts = [(engine.problem.times, *engine.moments(means, covs))]
+    parts: list[tuple[Floats, ...]] = [(engine.problem.times, *engine.moments(means, covs))]
     for end, away, outside in [(0, -1, wanted < first), (-1, 1, wanted > last)]:
         if outside.any():
             times = np.unique(wanted[outside])[::away]
@@ -90,6 +91,7 @@ def _by_smoother(rows: Rows, wanted: Floats, system: System) -> tuple[Floats, Mo
     return nodes, Moments(*moments), log_likelihood, diagnostics
 
 
+@one_blas_thread()
 def _by_classical(
     rows: Rows, wanted: Floats, system: System, method: str, order: int | None, windows: int | None
 ) -> tuple[Floats, Moments, float, dict[str, Any]]:
@@ -138,7 +140,7 @@ def posterior(
     variables = {
         "force": Continuous(moments.forces[distinct], moments.force_cov[distinct]),
         "state": Continuous(
-            mean, cov, names=rows.names and [a or b for a, b in zip(rows.names, names, strict=True)]
+            mean, cov, names=[a or b for a, b in zip(rows.names or names, names, strict=True)]
         ),
     }
     if observe:

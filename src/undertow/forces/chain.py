@@ -177,7 +177,7 @@ class Chain(Learner[Guess]):
         forms = [
             quadratic(w, self.basis, moments) for w, moments in zip(self.windows, statistics, strict=True)
         ]
-        u = np.linalg.solve(*self.normal_equations(parameters, forms))
+        u = np.asarray(np.linalg.solve(*self.normal_equations(parameters, forms)))
         # The same quadratic, now in beta, at the new forces.
         drive, width = self._drive(u), len(self.basis)
         curvature, pull, constant = np.zeros((beta.size, beta.size)), np.zeros(beta.size), 0.0
@@ -190,7 +190,7 @@ class Chain(Learner[Guess]):
             prior = np.diag(np.resize(self.beta_unit, beta.size)[free] ** -2.0) / precision
             target = pull[free] - curvature[free][:, ~free] @ flat[~free]
             flat[free] = np.linalg.solve(curvature[free][:, free] + prior, target)
-        jolts = constant + flat @ (curvature @ flat - 2 * pull)
+        jolts = constant + float(flat @ (curvature @ flat - 2 * pull))
         precision = self.order * sum(moments.first.size for moments in statistics) / jolts
         if self.floor is not None:
             noise = max(self.floor, math.sqrt(sum(each.error for each in statistics) / self.observations))

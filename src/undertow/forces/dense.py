@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag, cho_solve, solve_triangular
+from scipy.linalg import block_diag, cho_solve, cholesky, solve_triangular
 from scipy.linalg.lapack import dpstrf
 
 from undertow import checks
@@ -90,7 +90,7 @@ class LeastSquares(ABC):
     def _solved(self, u: Floats, slack: float) -> Iterator[tuple[Floats, Floats, Floats, Floats, Floats]]:
         """For each sequence: v, the residual, its derivative in u, how v follows u, and v's Cholesky factor."""
         for target, (design, slope) in self.residuals(self.factor @ u, slack):
-            root = np.linalg.cholesky(design.T @ design)
+            root = cholesky(design.T @ design, lower=True, check_finite=False)
             v = cho_solve((root, True), design.T @ target, check_finite=False)
             moved = slope(v)
             follows = -cho_solve((root, True), design.T @ moved, check_finite=False)
@@ -100,7 +100,7 @@ class LeastSquares(ABC):
         vs, cost, gradient, curvature = [], float(u @ u), -u, np.eye(len(u))
         for v, residual, moved, _, _ in self._solved(u, slack):
             vs.append(v)
-            cost += residual @ residual
+            cost += float(residual @ residual)
             gradient = gradient + moved.T @ residual
             curvature += moved.T @ moved
         return Point(u, vs, cost, gradient, curvature)
@@ -135,7 +135,7 @@ class LeastSquares(ABC):
         forces = search(Smoother(self.problem, self.system)).path.forces.ravel()
         factor = self.factor.reshape(len(forces), -1)
         u = np.linalg.solve(factor.T @ factor + 1e-8 * np.eye(factor.shape[1]), factor.T @ forces)
-        other = self.minimise(u, slack, 1e-4)
+        other = self.minimise(np.asarray(u), slack, 1e-4)
         return other if other[0].cost < point.cost - settled else (point, settled)
 
     def trajectory(self, point: Point) -> Floats:
@@ -145,10 +145,12 @@ class LeastSquares(ABC):
 
     def moments(self, point: Point, slack: float) -> Moments:
         """The optimum with its Laplace covariances."""
-        nodes, root_u = len(self.factor), np.linalg.cholesky(point.curvature)
+        nodes, root_u = len(self.factor), cholesky(point.curvature, lower=True, check_finite=False)
 
         def covariance(root: Floats, effects: Floats) -> Floats:
-            spread = solve_triangular(root, effects.T, lower=True).T.reshape(nodes, -1, len(root))
+            spread = solve_triangular(root, effects.T, lower=True, check_finite=False).T.reshape(
+                nodes, -1, len(root)
+            )
             return np.asarray(spread @ spread.swapaxes(1, 2))
 
         forces = self.factor @ point.u

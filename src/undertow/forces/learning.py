@@ -46,8 +46,10 @@ class Search:
     @np.errstate(all="ignore")
     def fit(self, system: System, by_em: bool, order: int | None) -> Fit:
         floor = LEAST_NOISE * self.problem.size
-        if self.free[-1]:
-            system = replace(system, noise=max(system.noise, 10 * floor))
+        if self.free[-1]:  # with too small a noise, the evidence is all false optima
+            louder = [max(system.noise, 10 * floor), *(self.problem.size * np.array([1e-3, 0.03, 0.3]))]
+            options = [replace(system, noise=float(noise)) for noise in louder if noise >= louder[0]]
+            system = max(options, key=lambda each: _evidence(self.problem, each))
         smoother.grid(self.problem, system)  # refuse what is too large before any work
         starts = [system]
         if by_em:

@@ -28,7 +28,7 @@ class Matching(LeastSquares):
         self.derivative = derivative / length_scale
         self.doubt = np.linalg.eigh(((1 - lags**2) * values - derivative @ derivative.T) / length_scale**2)
         self.spread = START_SPREAD * self.sizes
-        self.design = np.kron(self.root, np.diag(self.spread))
+        self.design = np.asarray(np.kron(self.root, np.diag(self.spread)), float)
 
     def states(self, forces: Floats) -> Linear:
         return Linear(self.design, lambda v: np.zeros((len(self.design), self.factor.shape[2])))

@@ -48,7 +48,7 @@ class System:
     @cached_property
     def rates(self) -> Floats:
         """The norm of each generator."""
-        return np.linalg.svd(self.balanced, compute_uv=False)[:, 0]
+        return np.asarray(np.linalg.svd(self.balanced, compute_uv=False)[:, 0])
 
     @cached_property
     def force_rate(self) -> float:
@@ -203,7 +203,7 @@ class Problem:
     def excess(self, states: Floats, noise: float) -> Floats:
         """Around each of `rows`, the squared residuals over what chance would rarely exceed."""
         sums, counts = (np.convolve(each, np.ones(4))[1:-2] for each in self._squares(states, noise))
-        return sums / _chance(counts, 10 * len(counts))
+        return np.asarray(sums / _chance(counts, 10 * len(counts)))
 
     def misfit(self, states: Floats, noise: float) -> tuple[float, bool]:
         """The residuals' RMS over `noise`, and whether it is too large, overall or in any few rows."""

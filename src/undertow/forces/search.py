@@ -67,7 +67,7 @@ def _doubts(problem: Problem, system: System, found: Found) -> Floats:
 
 
 def _mend(engine: Smoother, whole: Found) -> tuple[Path, list[float]]:
-    """The path with better optima spliced in, and the times after which another turn fits about as well."""
+    """The path with better optima spliced in, and the times after which another force fits about as well."""
     problem, system, ambiguous = engine.problem, engine.system, []
     rows, path = problem.rows, whole.path
     if len(rows) < 2 or not system.force_rate:
@@ -91,15 +91,13 @@ def _mend(engine: Smoother, whole: Found) -> tuple[Path, list[float]]:
             forces = before.path.forces.copy()
             forces[stretch] = rng.choice(_LEVELS, forces.shape[1])
             forces[stretch, trial % forces.shape[1]] = _LEVELS[trial % len(_LEVELS)]
-            found = piece.settle(piece.settle(_joined(piece, forces), 0.3, 0.1, 3).path, passes=15)
+            found = piece.settle(piece.settle(_joined(piece, forces), 0.3, 0.1, 3).path, passes=30)
             optima += [found] * found.settled
             best = found if found.settled and _beats(found, best) else best
         inside = slice(rows[gap] - rows[low], rows[gap + 1] - rows[low])
-        for other in optima:
-            turn = np.abs((other.path.integrals - best.path.integrals)[inside].sum(axis=0)) @ system.rates[1:]
-            if turn > 2 and other.evidence > best.evidence - 3:
-                ambiguous.append(float(problem.times[rows[gap]]))
-                break
+        rivals = (other.path for other in optima if other.evidence > best.evidence - 4)
+        if any(np.abs(rival.forces - best.path.forces)[inside].max() > 1 for rival in rivals):
+            ambiguous.append(float(problem.times[rows[gap]]))
         if best is before:
             patience, doubts[gap] = patience - 1, 0
             continue

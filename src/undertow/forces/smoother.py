@@ -6,7 +6,8 @@ its likelihood is the Laplace evidence.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from undertow.gaussian.kernels.layout import SCORE, SMOOTH, WIDE
 _MOST_STATES = 1000  # in the joint state: a row costs their cube
 _SETTLED = 0.01  # the distance from the optimum, in posterior standard deviations
 _PASSES = 60
+_REMEMBERED = 5  # earlier passes, to extrapolate from
 
 
 def grid(problem: Problem, system: System) -> Problem:
@@ -73,8 +75,19 @@ class Found(NamedTuple):
     strain: (
         Floats  # at each node, the largest of the forces and their derivatives, in prior standard deviations
     )
-    ratio: float = 0.1  # of the last step to the one before
+    ratio: float = 0.1  # of a step to the one before, near the optimum
     ambiguous: tuple[float, ...] = ()  # the starts of gaps that the state may have crossed in another way
+
+
+def _blend(paths: Sequence[Path], weights: Any) -> Path:
+    return Path(*(np.tensordot(weights, parts, 1) for parts in zip(*paths, strict=True)))
+
+
+def _extrapolated(trail: list[tuple[Path, Floats]]) -> Path:
+    """Anderson's mix of some paths: the one in which the changes that led to them cancel best."""
+    paths, changes = zip(*trail, strict=True)
+    weights = np.linalg.lstsq((changes[-1] - np.array(changes[:-1])).T, changes[-1], rcond=1e-6)[0]
+    return _blend(paths, [*weights, 1 - weights.sum()])
 
 
 class Smoother:
@@ -152,7 +165,7 @@ class Smoother:
         system = _Linearised(
             self.start, self.sensors, WIDE, correlated=False, make=partial(self.moves, path, slack)
         )
-        rows = self.rows if values is None else self.rows._replace(values=values)
+        rows = self.rows if values is None else replace(self.rows, values=values)
         means, spreads = np.empty((len(rows.values), self.size)), np.empty((len(rows.values), width))
         try:
             evidence = Run(system, rows, SMOOTH if width else SCORE, means, spreads).terms.item()
@@ -173,27 +186,36 @@ class Smoother:
         return Moments(states, np.einsum("nsksl->nskl", square), forces, covs[:, at[:, None], at])
 
     def settle(self, path: Path, until: float = _SETTLED, slack: float = 0.0, passes: int = _PASSES) -> Found:
-        """Iterate from `path` to within `until` of an optimum. Steps that stop shrinking are damped."""
-        length, before, settled = 1.0, math.inf, False
+        """Iterate from `path` to within `until` of an optimum.
+
+        Long steps that stop shrinking are damped. Short ones that shrink slowly, as they do when the
+        residuals are large, are extrapolated.
+        """
+        length, before, slowest, settled = 1.0, math.inf, 0.1, False
+        trail: list[tuple[Path, Floats]] = []
         for _ in range(passes):
             try:
                 evidence, means, variances = self.run(path, slack, self.size)
             except FloatingPointError:
                 return Found(path, -math.inf, False, np.zeros(len(path.states)))
             new, sd = self.path(means), self.path(np.sqrt(variances) + 1e-150)
-            step = max(np.abs((a - b) / c).max() for a, b, c in zip(new[:2], path, sd, strict=False))
-            # Steps shrink geometrically, which tells how far there is to go. If small ones do not, it is rounding.
+            change = np.concatenate([((new[at] - path[at]) / sd[at]).ravel() for at in (0, 1)])
+            step = float(np.abs(change).max())
+            # Steps shrink geometrically, which tells how far there is to go. If tiny ones do not, it is rounding.
             ratio = min(max(step / before, 0.1), 0.99)
-            if step * ratio / (1 - ratio) < until or before <= step < 1e-3:
+            if step * ratio / (1 - ratio) <= until or before <= step < 1e-4:
                 path, settled = new, True
                 break
-            length = min(1.0, 1.5 * length) if step < 0.9 * before else max(0.1, 0.6 * length)
-            path = (
-                new if length == 1 else Path(*(b + length * (a - b) for a, b in zip(new, path, strict=True)))
-            )
+            trail = [*trail[-_REMEMBERED:], (new, change)] if step < 2 else []
+            slowest = max(slowest, ratio) if len(trail) > 1 else 0.1
+            if slowest > 0.3:
+                path = _extrapolated(trail)
+            else:
+                length = min(1.0, 1.5 * length) if step < 0.9 * before else max(0.1, 0.6 * length)
+                path = new if length == 1 else _blend([new, path], [length, 1 - length])
             before = step
         strain = np.abs(means[:, self.split :] * self.forcing.stationary).max(axis=1)
-        return Found(path, evidence, settled, strain, ratio)
+        return Found(path, evidence, settled, strain, slowest)
 
     def draw(self, path: Path, rng: np.random.Generator) -> Path:
         """From the posterior of the model linearised about `path`."""

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import softmax
 
 from undertow.arrays import Bools, Floats
+from undertow.compiled.threads import one_blas_thread
 from undertow.errors import TooLarge
 from undertow.forces import dense
 from undertow.forces.chain import Chain, Guess, Window
@@ -96,9 +97,10 @@ def annealed_em(
     return guess
 
 
+@one_blas_thread()
 def em_start(problem: Problem, system: System, order: int | None, free: Bools, floor: float | None) -> System:
     """Beta and the noise by their closed-form M-steps."""
-    problem = _grid(problem, system)
+    problem = dense.grid(problem, system, 0.3 / system.frequency, "successive")
     guess = annealed_em(problem, system, dense.force_factor(system, problem.times), order, free, floor)
     return replace(system, beta=guess.beta, noise=guess.noise)
 
@@ -237,7 +239,11 @@ def solve(problem: Problem, system: System, order: int | None, windows: int | No
         turned = np.concatenate([[0], (problem.gaps * (speeds[1:] + speeds[:-1]) / 2).cumsum()])
         cuts: Any = _cuts(turned, nodes, reach)
         if windows is not None and len(nodes) > 1:
-            cuts = np.unique(problem.times.searchsorted(np.linspace(*problem.times[[0, -1]], windows + 1)))
+            cuts = np.unique(
+                problem.times.searchsorted(
+                    np.linspace(problem.times[0], problem.times[-1], min(windows, len(nodes)) + 1)
+                )
+            )
         theta = float(np.diff(turned[cuts]).max()) * (1 if soft else 0.5)
         return Expansions(
             problem, system, factor, turned, cuts, order or _order_for(theta, tolerance / 4), soft

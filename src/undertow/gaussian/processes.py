@@ -108,7 +108,7 @@ def _whitened_drift(poles: tuple[complex, ...]) -> Floats:
         lower = np.pad(lower, (0, len(upper) - len(lower)))
         upper, lower = lower, (upper - upper[0] / lower[0] * lower)[1:]
     links = np.sqrt(np.divide(column[2:], column[:-2]))[::-1]
-    drift = np.diag(links, 1) - np.diag(links, -1)
+    drift: Floats = np.diag(links, 1) - np.diag(links, -1)
     drift[-1, -1] = -column[1]
     return drift
 
