@@ -66,6 +66,12 @@ def _doubts(problem: Problem, system: System, found: Found) -> Floats:
     return np.asarray(np.max(doubts, axis=0))
 
 
+def _differ(one: Path, other: Path, steps: slice, system: System) -> bool:
+    """Whether two paths cross some steps with unlike forces, or by another number of turns."""
+    turn = np.abs((one.integrals - other.integrals)[steps].sum(axis=0)) @ system.rates[1:]
+    return bool(turn > 2 or np.abs(one.forces - other.forces)[steps].max() > 1)
+
+
 def _mend(engine: Smoother, whole: Found) -> tuple[Path, list[float]]:
     """The path with better optima spliced in, and the times after which another force fits about as well."""
     problem, system, ambiguous = engine.problem, engine.system, []
@@ -96,7 +102,7 @@ def _mend(engine: Smoother, whole: Found) -> tuple[Path, list[float]]:
             best = found if found.settled and _beats(found, best) else best
         inside = slice(rows[gap] - rows[low], rows[gap + 1] - rows[low])
         rivals = (other.path for other in optima if other.evidence > best.evidence - 4)
-        if any(np.abs(rival.forces - best.path.forces)[inside].max() > 1 for rival in rivals):
+        if any(_differ(rival, best.path, inside, system) for rival in rivals):
             ambiguous.append(float(problem.times[rows[gap]]))
         if best is before:
             patience, doubts[gap] = patience - 1, 0
