@@ -1,5 +1,6 @@
 from . import matlab as matlab
 from .data import Sequences as Sequences
+from .data.partitions import Partitions as Partitions
 from .discrete.builders import coupled_hmm as coupled_hmm
 from .discrete.builders import factorial_hmm as factorial_hmm
 from .discrete.dbn import DBN as DBN

@@ -30,6 +30,7 @@ Method = Annotated[
     ),
 ]
 
+PART_ROWS = 2**17
 ROWS = Group("Sequences and time", sort_key=1)
 SPELLING = Group("If the file is ambiguous", sort_key=2)
 
@@ -86,9 +87,11 @@ class Reading:
     empty_rows: Literal["skip", "missing"] | None = None
     "Whether an empty row is a spacer or a step with nothing observed."
 
-    def read(self, data: Path, model: object = None) -> Any:
-        """The data in a file or on standard input, as `Sequences`."""
+    def read(self, data: Path, model: object = None, *, batches: bool = False) -> Any:
+        """The data in a file or on standard input, as `Sequences`; or, if allowed, a large panel in `Batches`."""
         from undertow.data import as_sequences
+        from undertow.data.partitions import Batches
+        from undertow.io.batches import is_large, read_batches
         from undertow.io.spellings import MISSING
 
         options = asdict(self)
@@ -97,7 +100,18 @@ class Reading:
                 options["step"] = number(self.step or "")
         if self.missing is None and (taken := set(words_of(model)).intersection(MISSING)):
             options["missing"] = [word for word in MISSING if word not in taken]  # "NA" may be a continent
+        if batches and self.by is not None and str(data) != "-" and is_large(data):
+            return Batches(read_batches(data, **options))
         return as_sequences(ut.read_table(sys.stdin.buffer if str(data) == "-" else data, **options))
+
+    def parts(self, data: Path, model: object) -> Iterator[Any]:
+        """The data, a bounded number of rows at a time, if the model takes its sequences one by one."""
+        from undertow.data.partitions import Batches, split
+
+        separable = hasattr(model, "_filter_blocks")
+        found = self.read(data, model, batches=separable)
+        for batch in found.map(lambda part: part) if isinstance(found, Batches) else [found]:
+            yield from split(batch, PART_ROWS) if separable else [batch]
 
 
 PLAIN = Reading()

@@ -1,7 +1,7 @@
 """Where results go: a file, a pipe, or a summary on the terminal."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -48,16 +48,20 @@ def emit(columns: Mapping[str, Any], output: Path | None, title: str, keys: int 
         from undertow.cli.summary import show
 
         show(columns, title, keys)
-        return
+    else:
+        _write([columns], output)
+
+
+def _write(blocks: Iterable[Mapping[str, Any]], output: Path | None) -> None:
     from undertow.io.export import write_table
 
     if output is None or str(output) == "-":
         with naming("Standard output"):
-            write_table(columns, sys.stdout.buffer)
+            write_table(blocks, sys.stdout.buffer)
             sys.stdout.buffer.flush()
     else:
         with replacing(output) as draft, draft.open("wb") as stream:
-            write_table(columns, stream, output.suffix.lower())
+            write_table(blocks, stream, output.suffix.lower())
 
 
 def emit_result(result: Any, output: Path | None, what: str) -> None:
@@ -69,3 +73,14 @@ def emit_result(result: Any, output: Path | None, what: str) -> None:
     if getattr(result, "approximate", False):
         title += " (approximate)"
     emit(result.columns(), output, title, keys=len(result.index.columns()))
+
+
+def emit_results(results: Iterator[Any], output: Path | None, what: str) -> None:
+    """Deliver a result that comes in blocks of rows. A terminal gets the summary of the first."""
+    if output is None and sys.stdout.isatty():
+        first = next(results)
+        emit_result(
+            first, None, what + " (only the first part of the data)" * (next(results, None) is not None)
+        )
+    else:
+        _write((result.columns() for result in results), output)

@@ -1,6 +1,6 @@
 """Which row is which: the sequences, their ids and their times."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from typing import Any, Literal
@@ -44,6 +44,8 @@ class Index:
     row_labels: Any = None  # the caller's pandas index, so that results line up with their frame
     times_label_rows: bool = False  # whether the times came from that index
     ahead: bool = False  # whether these rows follow the data, as a forecast's do
+    usual: Step | None = None  # for some sequences of a panel, the usual step of them all
+    skipped: int = 0  # for a block of one sequence, the rows before it
 
     @classmethod
     def of_lengths(cls, lengths: ArrayLike) -> "Index":
@@ -82,7 +84,7 @@ class Index:
         sequence = int(self.offsets.searchsorted(row, "right")) - 1
         name = sequence if self.ids is None else plain(self.ids[sequence])
         time = "" if self.times is None else f" (time {show(self.times[row], self.zone)})"
-        return f"sequence {name!r}, row {row - self.offsets[sequence]}{time}"
+        return f"sequence {name!r}, row {row - self.offsets[sequence] + self.skipped}{time}"
 
     def columns(self) -> dict[str, Column]:
         """The ids and times of every row."""
@@ -121,6 +123,12 @@ class Index:
         index.offsets = np.array((0, stop - start))
         index.ids = None if self.ids is None else self.ids[sequence : sequence + 1]
         return index, slice(start, stop)
+
+    def blocks(self, rows: int) -> Iterator[tuple["Index", slice]]:
+        """The one sequence in blocks of this many rows: the index of each, and the rows that it holds."""
+        for start in range(0, len(self), rows):
+            block = slice(start, min(start + rows, len(self)))
+            yield replace(self.take(block), offsets=np.array((0, block.stop - start)), skipped=start), block
 
     def take(self, rows: Ints | slice) -> "Index":
         """This index with the times and labels of other rows."""
@@ -196,11 +204,17 @@ class Index:
         steps = self._steps(step)
         return (steps > 1 + TOLERANCE) | (steps < 1 - TOLERANCE)
 
+    def usual_step(self) -> Step | None:
+        """The step that `step="infer"` stands for."""
+        if self.times is None or self.step != "infer":
+            return None
+        return self.usual or usual_step(self.times, self.zone, self.inside())
+
     def in_steps(self, width: int) -> tuple["Index", Ints | None]:
         """An index with a row for every step and, if any were inserted, the old row of each or -1."""
         if self.times is None or self.step == "row":
             return self, None
-        step = self.step if isinstance(self.step, Step) else usual_step(self.times, self.zone, self.inside())
+        step = self.step if isinstance(self.step, Step) else self.usual_step()
         if step is None or not (uneven := self._uneven(step)).any():
             return self, None
         steps = self._steps(step)

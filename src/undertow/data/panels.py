@@ -67,6 +67,13 @@ def from_long(table: Table, by: Any, time: Any, step: Any) -> Table:
     return with_rows(table._replace(names=names), index, rows)
 
 
+def regrouped(table: Table, by_time: bool) -> Table:
+    """Sequences with the same id made one."""
+    index, rows = _arrange(table.rows, replace(table.rows, times=None).columns(), by_time)
+    index.check_times(strict=by_time)
+    return with_rows(table, index, rows)
+
+
 def _given_times(time: Any, index: Index) -> tuple[Array, tzinfo | None]:
     """Times for all rows, from one array of them, one that all sequences share, or one for each."""
     if not hasattr(time, "__len__") or getattr(time, "ndim", 1) == 0 or not len(time):

@@ -54,7 +54,11 @@ def read(data: Any) -> Table:
             return _from_frame(*frame)
         if hasattr(data, "__array__"):
             return read(np.asarray(data))
-    advice = " To read a file, use undertow.read_table." if isinstance(data, str) else ""
+    advice = (
+        " To read a file, use undertow.read_table; for a folder, undertow.Partitions."
+        if isinstance(data, str)
+        else ""
+    )
     raise UndertowError(
         f"Data must be an array, a list, a dict of columns or a frame, not {type(data).__name__}.{advice}"
     )

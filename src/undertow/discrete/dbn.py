@@ -5,6 +5,8 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Unpack
 
 from undertow.data import Sequences
+from undertow.data.digest import digested
+from undertow.data.partitions import over_partitions
 from undertow.discrete.engine.factors import Pattern, factorise
 from undertow.discrete.engine.observations import Columns, Observations
 from undertow.discrete.flatten import to_hmm
@@ -119,6 +121,7 @@ class DBN(DiscreteModel):
             )
         return to_hmm(self._network, names)
 
+    @over_partitions
     def log_likelihood(
         self,
         data: Any,
@@ -133,6 +136,7 @@ class DBN(DiscreteModel):
         way = choose(self._network, "log_likelihood", method, clusters, particles, rng)
         return self._log_likelihood(data, per_sequence, way)
 
+    @over_partitions
     def filter(
         self,
         data: Any,
@@ -147,6 +151,7 @@ class DBN(DiscreteModel):
         way = choose(self._network, "filter", method, clusters, particles, rng)
         return self._posterior(data, "filter", self._chosen("nodes", nodes), (), way)
 
+    @over_partitions
     def smooth(
         self, data: Any, *, nodes: Any = None, joint: Any = (), method: str = "auto", clusters: Any = None
     ) -> Posterior:
@@ -158,6 +163,7 @@ class DBN(DiscreteModel):
         way = choose(self._network, "smooth", method, clusters)
         return self._posterior(data, "smooth", self._chosen("nodes", nodes), families, way)
 
+    @over_partitions
     def decode(self, data: Any, *, method: str = "auto") -> Path:
         """The jointly most probable values of the nodes that have children.
 
@@ -219,18 +225,21 @@ class DBN(DiscreteModel):
         pseudocounts: Any = None,
         method: str = "auto",
         clusters: Any = None,
+        client: Any = None,
         **options: Unpack[Options],
     ) -> Fit:
         """Climb from this model's numbers to the nearest maximum of the likelihood. Zeros in tables stay zero.
 
         `fixed` names nodes or parameters to hold, as in "rain.initial" or "speed.sd", or maps names to masks of
         entries. `tied` names parameters that all states share. `pseudocounts` are added to the counts of every
-        table, or of those it names.
+        table, or of those it names. A Dask `client` spreads the work over its cluster.
         """
         from undertow.discrete.learning import dbn
 
         way = choose(self._network, "fit", method, clusters)
-        return dbn.fit(self, data, Constraints(fixed, tied, pseudocounts), way, checked(options))
+        return dbn.fit(
+            self, digested(data, client), Constraints(fixed, tied, pseudocounts), way, checked(options)
+        )
 
     @staticmethod
     def learn(
@@ -252,6 +261,7 @@ class DBN(DiscreteModel):
         prior_rows: float | None = None,
         method: str = "auto",
         clusters: Any = None,
+        client: Any = None,
         **options: Unpack[Options],
     ) -> Fit:
         """Search for the best network in which each node has the `parents` listed for it.
@@ -269,7 +279,7 @@ class DBN(DiscreteModel):
         data, parents, static, distributions = settled(data, parents, hidden, static, distributions, search)
         limits = Constraints((), tied, pseudocounts)
         return dbn.learn(
-            data,
+            digested(data, client),
             parents,
             hidden,
             static,

@@ -8,6 +8,8 @@ import numpy as np
 
 from undertow import checks
 from undertow.data import Sequences
+from undertow.data.digest import digested
+from undertow.data.partitions import over_partitions
 from undertow.discrete.engine.observations import Columns
 from undertow.discrete.forecast import forecast
 from undertow.discrete.model import DiscreteModel
@@ -106,18 +108,22 @@ class HMM(DiscreteModel):
             )
         return columns
 
+    @over_partitions
     def log_likelihood(self, data: Any, *, per_sequence: bool = False) -> Any:
         """The natural log of the probability of the data: a float, or an array with `per_sequence`."""
         return self._log_likelihood(data, per_sequence, "auto")
 
+    @over_partitions
     def filter(self, data: Any) -> Posterior:
         """The state on each row, given the rows up to it."""
         return self._posterior(data, "filter", _HIDDEN, (), "auto")
 
+    @over_partitions
     def smooth(self, data: Any, *, joint: bool = False) -> Posterior:
         """The state on each row, given all rows. With `joint`, `.joint("state")` pairs it with the one before."""
         return self._posterior(data, "smooth", _HIDDEN, _HIDDEN if joint else (), "auto")
 
+    @over_partitions
     def decode(self, data: Any) -> Path:
         """The most probable path of states (Viterbi)."""
         return self._decode(data, _HIDDEN, "auto")
@@ -155,17 +161,26 @@ class HMM(DiscreteModel):
         pseudocounts: Any = None,
         start: str = "free",
         known: str | None = None,
+        client: Any = None,
         **options: Unpack[Options],
     ) -> Fit:
         """Climb from this model's numbers to the nearest maximum of the likelihood. Zeros in tables stay zero.
 
         `fixed` names parameters to hold, or maps names to masks of entries. `tied` names those that all states
         share. `pseudocounts` are added to the counts of every table, or of those it names. `start` may be
-        "stationary". `known` names a column that gives the state on some or all rows.
+        "stationary". `known` names a column that gives the state on some or all rows. A Dask `client`
+        spreads the work over its cluster.
         """
         from undertow.discrete.learning import hmm
 
-        return hmm.fit(self, data, known, start, Constraints(fixed, tied, pseudocounts), checked(options))
+        return hmm.fit(
+            self,
+            digested(data, client),
+            known,
+            start,
+            Constraints(fixed, tied, pseudocounts),
+            checked(options),
+        )
 
     @staticmethod
     def learn(
@@ -180,6 +195,7 @@ class HMM(DiscreteModel):
         known: str | None = None,
         starts: int | None = None,
         rng: Any = 0,
+        client: Any = None,
         **options: Unpack[Options],
     ) -> Fit:
         """Search for the best model with this many `states`; given a range, the best by BIC.
@@ -192,5 +208,14 @@ class HMM(DiscreteModel):
 
         limits = Constraints((), tied, pseudocounts)
         return hmm.learn(
-            data, states, emission, covariates, known, start, limits, starts, rng, checked(options)
+            digested(data, client),
+            states,
+            emission,
+            covariates,
+            known,
+            start,
+            limits,
+            starts,
+            rng,
+            checked(options),
         )

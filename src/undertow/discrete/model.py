@@ -1,7 +1,7 @@
 """What `HMM` and `DBN` share: each verb, written once over a `Network`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +13,8 @@ from undertow.data import Sequences, as_sequences
 from undertow.discrete.engine.answers import Answers
 from undertow.discrete.engine.factors import Pattern, factorise, family_axes
 from undertow.discrete.engine.lanes import UNCUT
-from undertow.discrete.engine.observations import Columns, Observations
-from undertow.discrete.engine.run import Problem
+from undertow.discrete.engine.observations import Block, Columns, Observations
+from undertow.discrete.engine.run import Problem, Start, run
 from undertow.discrete.engine.tables import Tables
 from undertow.discrete.kernels.ring import MAX, SUM
 from undertow.discrete.methods import Method, resolved
@@ -100,6 +100,20 @@ class DiscreteModel(Model, ABC):
             approximate=way.approximate,
             diagnostics=way.diagnostics(answers),
         )
+
+    def _filter_blocks(self, data: Any, rows: int) -> Iterator[Posterior]:
+        """`filter` of one sequence, this many rows at a time, each with the log-likelihood of its own rows."""
+        whole, labels, start = self._observe(data)[1], self._network.labels, None
+        problem = self._problem(whole, "auto", nodes := tuple(labels))
+        for index, block in whole.index.blocks(rows):
+            answers = Answers(part := problem._replace(observations=Block(whole, index, block)))
+            found = run(part, "filter", answers.tables.values(), reach=UNCUT, start=start, last=True)
+            start = Start(found.last, min(block.stop, self._network.structure.lags))
+            yield Posterior(
+                {name: Discrete(answers.marginal(name), labels[name]) for name in nodes},
+                index,
+                found.log_likelihoods,
+            )
 
     def _axes(self, name: str) -> Scope:
         structure = self._network.structure

@@ -1,6 +1,6 @@
 """The verbs that take whole sequences. Each is the one filter or smoother, on a system built for the purpose."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -103,6 +103,18 @@ def estimate(
         return out
 
     return Continuous(means, cov, sd=np.sqrt(variances, out=variances), names=labels), terms
+
+
+def filter_blocks(model: "LinearGaussian", data: Any, length: int) -> Iterator[Posterior]:
+    """`filter` of one sequence, `length` rows at a time, each with the log-likelihood of its own rows."""
+    system, whole, n = model._system, model._read(data)[1], model._sizes["n"]
+    belief = np.zeros((1, plan_for(n, whole.values.shape[1], system.correlated).belief))
+    for index, block in whole.index.blocks(length):
+        rows = Rows(index, whole.values[block], whole.inputs[block], whole.clock[block])
+        means, variances = np.empty((2, len(index), n))
+        terms = Run(system, rows, FILTER, means, variances, belief).terms
+        state = Continuous(means, sd=np.sqrt(variances), names=model.labels)
+        yield Posterior({STATE: state}, index, terms)
 
 
 def posterior(model: "LinearGaussian", data: Any, goal: int, joint: bool) -> Posterior:

@@ -1,6 +1,6 @@
 """The linear-Gaussian state-space model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Unpack
 
@@ -8,6 +8,8 @@ import numpy as np
 
 from undertow.arrays import Bools
 from undertow.data import Index, Sequences, as_sequences
+from undertow.data.digest import digested
+from undertow.data.partitions import over_partitions
 from undertow.errors import UndertowError
 from undertow.frozen import Model
 from undertow.gaussian import arguments, inference, start
@@ -16,6 +18,7 @@ from undertow.gaussian.kernels.layout import DIFFUSE, FILTER, KNOWN, SCORE, SMOO
 from undertow.gaussian.stream import Stream
 from undertow.gaussian.system import NO_CLOCK, Rows, System, is_correlated
 from undertow.learning import Fit, Options, checked
+from undertow.learning.shards import read_shards
 from undertow.results import Path, Posterior, Sample
 
 
@@ -125,6 +128,12 @@ class LinearGaussian(Model):
         values, inputs = inference.read_columns(sequences, self.columns, self.inputs, self._sizes)
         return sequences, Rows(sequences.index, values, inputs, self._clock(sequences.index))
 
+    def _shards(self, data: Any) -> Rows:
+        return read_shards(as_sequences(data), lambda part: self._read(part)[1])
+
+    def _filter_blocks(self, data: Any, rows: int) -> Iterator[Posterior]:
+        return inference.filter_blocks(self, data, rows)
+
     def _clock(self, index: Index, before: Any = 0) -> Any:
         """`Rows.clock`, for sequences that have had some rows `before` these."""
         if self.continuous:
@@ -140,19 +149,23 @@ class LinearGaussian(Model):
             )
         return clock
 
+    @over_partitions
     def log_likelihood(self, data: Any, *, per_sequence: bool = False) -> Any:
         """The natural log of the density of the data: a float, or an array with `per_sequence`."""
         terms = Run(self._system, self._read(data)[1], SCORE).terms
         return terms if per_sequence else float(terms.sum())
 
+    @over_partitions
     def filter(self, data: Any) -> Posterior:
         """The state on each row, given the rows up to it (the Kalman filter)."""
         return inference.posterior(self, data, FILTER, False)
 
+    @over_partitions
     def smooth(self, data: Any, *, joint: bool = False) -> Posterior:
         """The state on each row, given all rows. With `joint`, `.joint("state")` pairs it with the one before."""
         return inference.posterior(self, data, SMOOTH, joint)
 
+    @over_partitions
     def decode(self, data: Any) -> Path:
         """The most probable path, which is the smoothed mean."""
         return inference.decode(self, data)
@@ -185,16 +198,18 @@ class LinearGaussian(Model):
         fixed: Any = None,
         diagonal: Any = None,
         scalar: Any = None,
+        client: Any = None,
         **options: Unpack[Options],
     ) -> Fit:
         """Maximum likelihood, from this model's numbers.
 
         `fixed` names the arrays to hold, or maps names to masks of the entries to hold. `diagonal` and `scalar`
-        name covariances to keep diagonal, or a multiple of the identity. A variance of 0 stays 0.
+        name covariances to keep diagonal, or a multiple of the identity. A variance of 0 stays 0. A Dask `client`
+        spreads the work over its cluster.
         """
         from undertow.gaussian.learning.learner import climb, prepare
 
-        rows = self._read(data)[1]
+        rows = self._shards(digested(data, client, stepped=not self.continuous))
         return climb(prepare(self, rows, fixed, diagonal, scalar), rows, (), checked(options))
 
     @staticmethod
@@ -206,12 +221,13 @@ class LinearGaussian(Model):
         inputs: Any = None,
         diagonal: Any = "observation_cov",
         scalar: Any = None,
+        client: Any = None,
         **options: Unpack[Options],
     ) -> Fit:
         """A model from data alone. Of several numbers of `states`, the one with the lowest BIC wins."""
         from undertow.gaussian.learning.guess import learn
 
-        return learn(data, states, columns, inputs, diagonal, scalar, checked(options))
+        return learn(digested(data, client), states, columns, inputs, diagonal, scalar, checked(options))
 
     def __add__(self, other: "LinearGaussian") -> "LinearGaussian":
         """The model of the sum of two independent series: both sets of states, and both noises."""

@@ -21,6 +21,7 @@ class Rows:
     values: Floats  # (rows, outputs)
     inputs: Floats  # (rows, inputs)
     clock: Any = field(default_factory=lambda: NO_CLOCK)
+    whole: Any = None  # in a fit to partitions, of which these rows are a digest, all the shards
 
 
 @dataclass(slots=True)

@@ -8,23 +8,31 @@ from pathlib import Path
 
 import duckdb
 
+from undertow import checks
+from undertow.compiled.threads import thread_count
 from undertow.errors import UndertowError
 
 Database = duckdb.DuckDBPyConnection
 
 
 @contextmanager
-def scratch_database() -> Iterator[tuple[Database, Path]]:
-    """A private database, and the name of a file that it may use."""
+def scratch_database(*others: Path, spill: bool = False) -> Iterator[tuple[Database, Path]]:
+    """A private database, and the name of a file that it may use, in a folder of its own.
+
+    It may also read the folders `others`. With `spill`, it moves to disk whatever would fill the memory.
+    """
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     with (
         tempfile.TemporaryDirectory(prefix="undertow-") as folder,
         duckdb.connect(config=dict(offline)) as db,
     ):
         file = Path(folder, "table")
+        if spill:
+            db.execute(f"SET memory_limit = '{max(checks.memory_limit() // 4, thread_count() * 2**26)}B'")
         db.execute(
             f"SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET temp_directory = {literal(folder)};"
-            f"SET allowed_paths = [{literal(file)}]; SET enable_external_access = false"
+            f"SET allowed_directories = [{', '.join(map(literal, (folder, *others)))}];"
+            "SET enable_external_access = false"
         )
         try:
             yield db, file

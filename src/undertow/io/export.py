@@ -3,7 +3,7 @@
 import csv
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from io import StringIO
 from typing import Any, BinaryIO
 
@@ -17,20 +17,31 @@ from undertow.io.database import literal, scratch_database
 FORMULA = re.compile(r"(?![-+][\d.]*\Z)\s*[-+=@]|[\t\r]")
 
 
-def write_table(columns: Mapping[str, NDArray[Any]], stream: BinaryIO, suffix: str = ".csv") -> None:
-    """Write the format that `suffix` names: ".csv", ".tsv" or ".parquet"."""
-    parquet = suffix == ".parquet"
-    if parquet and len({name.lower() for name in columns}) < len(columns):
-        raise UndertowError("Some column names differ only in case, so they must be written as CSV or TSV.")
-    arrays, selection = {}, []
-    for i, (name, column) in enumerate(columns.items()):
-        arrays[f"c{i}"], cast = _storable(column, guard=not parquet)
-        selection.append(f'c{i}{cast} AS "' + name.replace('"', '""') + '"')
-    separator = "\t" if suffix == ".tsv" else ","
+def write_table(blocks: Iterable[Mapping[str, NDArray[Any]]], stream: BinaryIO, suffix: str = ".csv") -> None:
+    """Write blocks of rows, with the same columns, in the format that `suffix` names: ".csv", ".tsv" or ".parquet"."""
+    parquet, separator = suffix == ".parquet", "\t" if suffix == ".tsv" else ","
     options = "FORMAT parquet" if parquet else f"FORMAT csv, HEADER false, DELIMITER '{separator}'"
-    with scratch_database() as (db, file):
-        db.register("result", arrays)
-        db.execute(f"COPY (SELECT {', '.join(selection)} FROM result) TO {literal(file)} ({options})")
+    with scratch_database(spill=True) as (db, file):
+        # All blocks but the last wait on disk, so that a column has one type throughout.
+        waiting, rows = list[str](), ""
+        for columns in blocks:
+            if parquet and len({name.lower() for name in columns}) < len(columns):
+                raise UndertowError(
+                    "Some column names differ only in case, so they must be written as CSV or TSV."
+                )
+            if rows:
+                waiting.append(literal(f"{file}{len(waiting)}"))
+                db.execute(f"COPY ({rows}) TO {waiting[-1]} (FORMAT parquet, COMPRESSION uncompressed)")
+            arrays, casts = zip(
+                *(_storable(column, guard=not parquet) for column in columns.values()), strict=True
+            )
+            db.register("result", {f"c{i}": array for i, array in enumerate(arrays)})
+            rows = f"SELECT {', '.join(f'c{i}{cast} AS c{i}' for i, cast in enumerate(casts))} FROM result"
+        if waiting:
+            earlier = f"read_parquet([{', '.join(waiting)}], union_by_name=true, hive_partitioning=false)"
+            rows = f"FROM {earlier} UNION ALL {rows}"
+        selection = ", ".join(f'c{i} AS "' + name.replace('"', '""') + '"' for i, name in enumerate(columns))
+        db.execute(f"COPY (SELECT {selection} FROM ({rows})) TO {literal(file)} ({options})")
         if not parquet:  # DuckDB would rename "state=A" after "state=a"
             header = StringIO()
             csv.writer(header, delimiter=separator).writerow(map(as_text, columns))

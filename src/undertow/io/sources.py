@@ -2,7 +2,9 @@
 
 import csv
 import re
+from collections.abc import Iterable
 from io import BytesIO, StringIO
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,27 +30,38 @@ def load_cells(
     db: Database,
     file: Path,
     content: bytes,
+    more: Iterable[bytes] | None,
     *,
     sheet: str | None,
     separator: str | None,
     header: int | None,
     decimal: str | None,
 ) -> Source:
-    """The kind of file is told from its contents, because suffixes mislead and pipes have none."""
+    """The kind of file is told from its contents, because suffixes mislead and pipes have none.
+
+    A file that is not to be held in memory comes as its first lines and blocks of `more`, with no limit on rows.
+    """
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         _refuse("a workbook", separator=separator)
-        return _delimited(db, file, _sheet_as_csv(content, sheet, decimal), ",", header)
+        return _delimited(
+            db, file, _sheet_as_csv(b"".join([content, *(more or ())]), sheet, decimal), (), ",", header
+        )
     _refuse("a file without sheets", sheet=sheet)
     if content.startswith(b"PAR1") and b"\0" in content:
         _refuse("Parquet", separator=separator, header=header, decimal=decimal)
-        file.write_bytes(content)
-        return _parquet(db, file)
-    text = decode(content)
+        _write(file, content, more or ())
+        return _parquet(db, file, limited=more is None)
+    text, rest = decode(content), map(decode, more or ())
     if re.match(r'\s*(\[\s*)?\{\s*["}]', text):
         _refuse("JSON", separator=separator, header=header, decimal=decimal)
-        file.write_bytes(text.encode())
-        return _json(db, file)
-    return _delimited(db, file, text, separator, header)
+        _write(file, text.encode(), map(str.encode, rest))
+        return _json(db, file, limited=more is None)
+    return _delimited(db, file, text, rest, separator, header)
+
+
+def _write(file: Path, first: bytes, rest: Iterable[bytes]) -> None:
+    with file.open("wb") as stream:
+        stream.writelines(chain([first], rest))
 
 
 def _refuse(kind: str, **options: object) -> None:
@@ -62,14 +75,18 @@ def _check_size(rows: int, columns: int) -> None:
         raise TooLarge(f"It is past the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells.")
 
 
-def _delimited(db: Database, file: Path, text: str, separator: str | None, header: int | None) -> Source:
+def _tidy(text: str) -> str:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if "\n " in text:
-        text = re.sub(r"\n +(?=\n|\Z)", "\n", text)
-    separator, names, skip = find_layout(text, separator, header)
+    return re.sub(r"\n +(?=\n|\Z)", "\n", text) if "\n " in text else text
+
+
+def _delimited(
+    db: Database, file: Path, text: str, rest: Iterable[str], separator: str | None, header: int | None
+) -> Source:
+    separator, names, skip = find_layout(text := _tidy(text), separator, header)
     _check_size(text.count("\n"), len(names))
-    file.write_bytes(text.encode())
+    _write(file, text.encode(), (_tidy("\n" + block)[1:].encode() for block in rest))
     columns = {f"c{i}": "VARCHAR" for i in range(len(names))}
     try:
         db.execute(
@@ -123,13 +140,13 @@ def _sheet_as_csv(content: bytes, name: str | None, decimal: str | None) -> str:
     return text.getvalue()
 
 
-def _json(db: Database, file: Path) -> Source:
+def _json(db: Database, file: Path, limited: bool) -> Source:
     db.execute(f"CREATE TABLE cells AS FROM read_json_objects({literal(file)}, hive_partitioning=false)")
     if stray := first(db, "json", "NOT starts_with(json, '{')"):
         raise UndertowError(f"Each row must be a JSON object, and {stray:.60} is not.")
     shapes = db.execute("SELECT json_keys(json) FROM cells GROUP BY 1 ORDER BY min(rowid)").fetchall()
     names = list(dict.fromkeys(key for (keys,) in shapes for key in keys))
-    _check_size(len(db.table("cells")), len(names))
+    _check_size(len(db.table("cells")) * limited, len(names))
     if not names:
         raise UndertowError("It has no columns.")
     pointers = ", ".join(literal("/" + name.replace("~", "~0").replace("/", "~1")) for name in names)
@@ -139,10 +156,15 @@ def _json(db: Database, file: Path) -> Source:
     return Source(names, "records")
 
 
-def _parquet(db: Database, file: Path) -> Source:
+def _parquet(db: Database, file: Path, limited: bool) -> Source:
     table = db.read_parquet(str(file), hive_partitioning=False)
-    _check_size(len(table), len(table.columns))
+    _check_size(len(table) * limited, len(table.columns))
+    plain_columns(table).create("cells")
+    return Source(table.columns, "typed")
+
+
+def plain_columns(table: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """Columns c0, c1, ... in types that NumPy has."""
     plain = {"decimal": "::DOUBLE", "timestamp with time zone": "::TIMESTAMP", "enum": "::VARCHAR"}
     columns = (f"#{i + 1}{plain.get(kind.id, '')} AS c{i}" for i, kind in enumerate(table.types))
-    table.project(", ".join(columns)).create("cells")
-    return Source(table.columns, "typed")
+    return table.project(", ".join(columns))

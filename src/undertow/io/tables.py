@@ -1,7 +1,8 @@
 """`read_table`: a file as people save it, as NumPy columns."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -48,6 +49,28 @@ def read_table(
     - `missing`: the words for a missing value, in place of the usual ones.
     - `empty_rows`: "skip", or "missing" to keep each as a step at which nothing was observed.
     """
+    if empty_rows is not None:
+        checks.choice("empty_rows", empty_rows, ["skip", "missing"])
+
+    with naming(getattr(path, "name", "The table") if hasattr(path, "read") else path):
+        with scratch_database() as (db, file):
+            source, meanings, by, time = load_columns(
+                db, file, read_bytes(path, MAX_BYTES), None, by, time,
+                columns, sheet, header, separator, decimal, dates, missing,
+            )  # fmt: skip
+            table = fetch(db, meanings)
+            if source.kind == "text":
+                table = _settle_empty_rows(db, len(source.names), table, empty_rows, keyed=bool(by or time))
+        if not any(map(len, table.values())):
+            raise UndertowError("It has no rows of data.")
+        return table if by is time is step is None else Sequences(table, by=by, time=time, step=step)
+
+
+def load_columns(
+    db: Database, file: Path, content: bytes, more: Iterable[bytes] | None, by: Any, time: Any,
+    columns: Any, sheet: Any, header: Any, separator: Any, decimal: Any, dates: Any, missing: Any,
+) -> tuple[Source, dict[str, str], Any, Any]:  # fmt: skip
+    """Fill the table `cells`. Returns its source, SQL for each column, and `by` and `time` as the file spells them."""
     if header is not None:
         checks.count("header", header)
     if separator is not None and (
@@ -58,31 +81,19 @@ def read_table(
         checks.choice("decimal", decimal, [".", ","])
     if dates is not None and not (isinstance(dates, str) and "%" in dates):
         checks.choice("dates", dates, ["day-first", "month-first", "%d/%m/%Y"])
-    if empty_rows is not None:
-        checks.choice("empty_rows", empty_rows, ["skip", "missing"])
-
-    with naming(getattr(path, "name", "The table") if hasattr(path, "read") else path):
-        content = read_bytes(path, MAX_BYTES)
-        with scratch_database() as (db, file):
-            source = load_cells(
-                db, file, content, sheet=sheet, separator=separator, header=header, decimal=decimal
-            )
-            del content
-            cells = _named_columns(db, source)
-            by, time = (None if name is None else _find(name, cells) for name in (by, time))
-            if columns is not None:
-                wanted = [by, time, *(_find(name, cells) for name in _words(columns))]
-                cells = {name: cells[name] for name in wanted if name is not None}
-            if source.kind == "text" and header != 0:
-                _drop_repeated_headers(db, source.names, asked=header is not None)
-            words = None if missing is None else _words(missing)
-            meanings = interpret(db, source, cells, Hints(by, time, decimal, dates, words))
-            table = _fetch(db, meanings)
-            if source.kind == "text":
-                table = _settle_empty_rows(db, len(source.names), table, empty_rows, keyed=bool(by or time))
-        if not any(map(len, table.values())):
-            raise UndertowError("It has no rows of data.")
-        return table if by is time is step is None else Sequences(table, by=by, time=time, step=step)
+    source = load_cells(
+        db, file, content, more, sheet=sheet, separator=separator, header=header, decimal=decimal
+    )
+    del content
+    cells = _named_columns(db, source)
+    by, time = (None if name is None else _find(name, cells) for name in (by, time))
+    if columns is not None:
+        wanted = [by, time, *(_find(name, cells) for name in _words(columns))]
+        cells = {name: cells[name] for name in wanted if name is not None}
+    if source.kind == "text" and header != 0:
+        _drop_repeated_headers(db, source.names, asked=header is not None)
+    words = None if missing is None else _words(missing)
+    return source, interpret(db, source, cells, Hints(by, time, decimal, dates, words)), by, time
 
 
 def _words(value: Any) -> list[str]:
@@ -129,9 +140,10 @@ def _drop_repeated_headers(db: Database, names: list[str], *, asked: bool) -> No
         )
 
 
-def _fetch(db: Database, meanings: dict[str, str]) -> Table:
+def fetch(db: Database, meanings: dict[str, str], rows: str = "true") -> Table:
+    """The columns of the `rows` of the table `cells` that meet a condition."""
     selection = ", ".join(f"{sql} AS v{i}" for i, sql in enumerate(meanings.values()))
-    arrays = db.execute(f"SELECT {selection} FROM cells").fetchnumpy().values()
+    arrays = db.execute(f"SELECT {selection} FROM cells WHERE {rows}").fetchnumpy().values()
     return dict(zip(meanings, map(_unmasked, arrays), strict=True))
 
 
@@ -154,11 +166,16 @@ def _unmasked(column: Any) -> NDArray[Any]:
     return np.asarray(values)
 
 
-def _settle_empty_rows(db: Database, width: int, table: Table, choice: str | None, *, keyed: bool) -> Table:
-    """Dropping a step at which nothing was observed would shift the series, and so would keeping a spacer."""
+def empty_row(width: int) -> str:
+    """SQL that tells a row of text with nothing in it."""
     blank = ", ".join(f"nullif(trim(c{i}), '')" for i in range(1, width))
     # Writers quote the lone empty cell of a one-column row to show that it is meant.
-    test = f"nullif(trim(c0), '') IS NULL AND coalesce({blank}) IS NULL" if blank else "c0 IS NULL"
+    return f"nullif(trim(c0), '') IS NULL AND coalesce({blank}) IS NULL" if blank else "c0 IS NULL"
+
+
+def _settle_empty_rows(db: Database, width: int, table: Table, choice: str | None, *, keyed: bool) -> Table:
+    """Dropping a step at which nothing was observed would shift the series, and so would keeping a spacer."""
+    test = empty_row(width)
     full = any(column.dtype.kind in "ifM" and not np.isnan(column).any() for column in table.values())
     if choice == "missing" or full or not first(db, "1", test):
         return table

@@ -2,13 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, cast
 
 from undertow.compiled.threads import parallel_map
+from undertow.data import Sequences
+from undertow.data.digest import Digest
+from undertow.data.partitions import Partitions
+
+Shard = TypeVar("Shard")
 
 
 class Executor(Protocol):
     """Data in shards, each of whole sequences."""
+
+    @property
+    def sequences(self) -> int:
+        """How many there are in all."""
 
     def total(self, function: Callable[[Any, Any], Any], parameters: Any) -> Any:
         """`function(parameters, shard)` of every shard, joined by `add` in the order of the shards."""
@@ -20,10 +29,44 @@ class Threads:
     def __init__(self, shards: Sequence[Any]) -> None:
         self.shards = shards
 
+    @property
+    def sequences(self) -> int:
+        return sum(map(_count, self.shards))
+
     def total(self, function: Callable[[Any, Any], Any], parameters: Any) -> Any:
         if len(self.shards) == 1:
             return function(parameters, self.shards[0])
         return reduce(add, parallel_map(partial(function, parameters), self.shards))
+
+
+class Partitioned:
+    """A shard for each partition of some data. `read` makes it once, and it stays where the partition is."""
+
+    def __init__(self, data: Partitions, read: Callable[[Sequences], Any]) -> None:
+        self._pool, self._shards = data._pool, data._kept(read, data._placed[0])
+        self.sequences = sum(self._pool.gather([self._pool.submit(_count, shard) for shard in self._shards]))
+
+    def total(self, function: Callable[[Any, Any], Any], parameters: Any) -> Any:
+        return reduce(add, self._pool.evaluate(function, parameters, self._shards))
+
+
+def _count(shard: Any) -> int:
+    return int(shard.index.count)
+
+
+def read_shards(data: Sequences, read: Callable[[Sequences], Shard]) -> Shard:
+    """`read(data)`. If the data are only a digest, the result's `whole` holds `read` of every partition."""
+    if not isinstance(data, Digest):
+        return read(data)
+    whole = Partitioned(data.whole, read)  # first, so that an error names the true row
+    sample: Any = read(data)
+    sample.whole = whole
+    return cast(Shard, sample)
+
+
+def whole_of(shard: Any) -> Executor:
+    """All the data, given what `read_shards` returned."""
+    return shard.whole or Threads([shard])
 
 
 def add(left: Any, right: Any) -> Any:

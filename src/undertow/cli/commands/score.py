@@ -19,12 +19,23 @@ def score(
     undertow score model.json panel.csv --by id -o scores.csv
     ```
     """
+    import numpy as np
+
     check_output(output, model, data)
     loaded = ut.load(model)
-    sequences = reading.read(data, loaded)
-    scores = call(loaded, "log_likelihood", sequences, per_sequence=True, **inference.options())
-    index = sequences.index
-    ids = {} if index.ids is None else {index.by: index.ids}
-    title = f"Log-likelihood {scores.sum():,.3f}: {index}"
+    parts = [
+        (
+            part.index.ids,
+            part.index.by,
+            len(part.index),
+            call(loaded, "log_likelihood", part, per_sequence=True, **inference.options()),
+        )
+        for part in reading.parts(data, loaded)
+    ]
+    keys, (by, *_), rows, terms = zip(*parts, strict=True)
+    scores, ids = np.concatenate(terms), {} if by is None else {by: np.concatenate(keys)}
+    title = f"Log-likelihood {scores.sum():,.3f}: {sum(rows):,} rows" + f" in {len(scores):,} sequences" * (
+        len(scores) > 1
+    )
     title += " (approximate)" * (inference.method in ("boyen_koller", "particle"))
     emit(ids | {"log_likelihood": scores}, output, title, keys=len(ids))

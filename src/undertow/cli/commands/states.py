@@ -1,10 +1,20 @@
 """`smooth`, `filter` and `decode`, which differ only in the verb that they call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import undertow as ut
-from undertow.cli.inputs import PLAIN, USUAL, DataFile, Inference, ModelFile, Reading, call
-from undertow.cli.output import OutputFile, check_output, emit_result
+from undertow.cli.inputs import PART_ROWS, PLAIN, USUAL, DataFile, Inference, ModelFile, Reading, call
+from undertow.cli.output import OutputFile, check_output, emit_results
+
+
+def _results(model: Any, verb: str, parts: Iterator[Any], inference: Inference) -> Iterator[Any]:
+    for part in parts:
+        long = len(part.index) > PART_ROWS and part.index.count == 1 and hasattr(model, "_filter_blocks")
+        if long and verb == "filter" and inference == USUAL:
+            yield from model._filter_blocks(part, PART_ROWS)
+        else:
+            yield call(model, verb, part, **inference.options())
 
 
 def _command(verb: str, title: str, purpose: str) -> Callable[..., None]:
@@ -19,7 +29,7 @@ def _command(verb: str, title: str, purpose: str) -> Callable[..., None]:
     ) -> None:
         check_output(output, model, data)
         loaded = ut.load(model)
-        emit_result(call(loaded, verb, reading.read(data, loaded), **inference.options()), output, title)
+        emit_results(_results(loaded, verb, reading.parts(data, loaded), inference), output, title)
 
     command.__doc__ = f"""{purpose}
 

@@ -26,6 +26,7 @@ class Observations:
         self.switches: dict[str, Ints] = {}  # of forced nodes: -1 where forced, else 0
         self.partial: frozenset[str] = frozenset()  # vectors with missing cells
         self.memo: dict[Any, Any] = {}  # whatever depends on these data but on no parameter
+        self.whole: Any = None  # in a fit to partitions, of which these rows are a digest, all the shards
 
     @classmethod
     def read(cls, network: Network, data: Sequences, columns: Columns) -> "Observations":
@@ -148,3 +149,15 @@ class Observations:
         if key not in self.memo:
             self.memo[key] = joint_states(self.codes | self.switches, variables, sizes, len(self.index))
         return self.memo[key]
+
+
+class Block(Observations):
+    """Some rows of one sequence. They still see the observed values on the rows before them."""
+
+    def __init__(self, whole: Observations, index: Index, rows: slice) -> None:
+        super().__init__(index)
+        self._whole, self._rows = whole, rows
+        self.codes = {name: codes[rows] for name, codes in whole.codes.items()}
+
+    def source(self, kind: str, key: Any) -> Any:
+        return self._whole.source(kind, key)[self._rows]

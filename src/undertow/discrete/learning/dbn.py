@@ -21,6 +21,7 @@ from undertow.distributions.categorical import Categorical
 from undertow.distributions.constraints import Constraints, Path
 from undertow.errors import UndertowError
 from undertow.learning import Fit, Options
+from undertow.learning.shards import read_shards
 
 _MOST_LABELS = 200  # a parent with more distinct numbers than this is surely a measurement
 
@@ -56,8 +57,12 @@ class DBNLearner(NetworkLearner):
         return DBN(nodes)
 
 
+def _shards(model: DBN, data: Any) -> Observations:
+    return read_shards(as_sequences(data), lambda part: model._observe(part)[1])
+
+
 def fit(model: DBN, data: Any, constraints: Constraints, method: Method, options: Options) -> Fit:
-    observations = model._observe(data)[1]
+    observations = _shards(model, data)
     return from_model(DBNLearner(model, observations, constraints, method), observations, options)
 
 
@@ -124,7 +129,7 @@ def learn(
             law(name, axes), given, law(name, present) if present != axes else None, name in static
         )
     template = DBN(nodes)
-    observations = template._observe(data)[1]
+    observations = _shards(template, data)
     learner = DBNLearner(template, observations, constraints, choose(template._network, "fit", *method))
     if starts is None and learner.counts(observations):  # the first step lands on the maximum from anywhere
         return from_model(learner, observations, options)

@@ -22,6 +22,7 @@ from undertow.distributions.gaussian import Gaussian, MultivariateGaussian
 from undertow.distributions.linear import Logit
 from undertow.errors import UndertowError
 from undertow.learning import Fit, Options
+from undertow.learning.shards import read_shards
 
 _START, _CHAIN = (STATE, 0), (STATE, MAIN)
 
@@ -86,7 +87,7 @@ def _prepare(
     columns = dict(model._columns(data, _known(data, known)))
     if known is not None:
         columns[STATE] = (known,)
-    observations = Observations.read(model._network, data, columns)
+    observations = read_shards(data, lambda part: Observations.read(model._network, part.in_steps(), columns))
     stationary = checks.choice("start", start, ("free", "stationary")) == "stationary"
     return (StationaryLearner if stationary else HMMLearner)(model, observations, constraints), observations
 

@@ -22,6 +22,7 @@ from undertow.distributions.linear import Logit
 from undertow.distributions.parameters import Simplex
 from undertow.errors import UndertowError
 from undertow.learning import Learner
+from undertow.learning.shards import whole_of
 
 Laws = dict[Key, Any]
 Totals = dict[Key, Floats]
@@ -48,7 +49,7 @@ class NetworkLearner(Learner[Laws]):
             if (path := self.path(key)) is None or key not in self.parents:
                 continue
             continuous = key[0] not in network.labels
-            scarce = continuous and key[1] != MAIN and data.index.count < _FEW_SEQUENCES * law.states
+            scarce = continuous and key[1] != MAIN and whole_of(data).sequences < _FEW_SEQUENCES * law.states
             if key[0] in informed and not scarce:
                 values = data.values.get(key[0])
                 self.estimators[key] = estimator(law, path, values, constraints, _TRACE * self.latent)
@@ -61,7 +62,7 @@ class NetworkLearner(Learner[Laws]):
         self._ends = list(accumulate(each.size for each in self._parameters))
         self._priors = any(isinstance(p, Simplex) and p.pseudocounts is not None for p in self._parameters)
         self.free_parameters = sum(each.count for each in self._parameters)
-        self.observations = _rows_with_data(data)
+        self.observations = whole_of(data).total(_rows_with_data, None)
         self.complete_update = all(each.complete for each in self._moving.values())
         self.em_steps = math.inf if self.complete_update else 20
         if self.approximate and not self.complete_update:
@@ -231,7 +232,7 @@ def _joined(parts: list[Floats]) -> Floats:
     return np.concatenate(parts) if parts else np.empty(0)
 
 
-def _rows_with_data(data: Observations) -> int:
+def _rows_with_data(_: None, data: Observations) -> int:
     present = np.zeros(len(data.index), bool)
     for codes in data.codes.values():
         present |= codes >= 0

@@ -13,6 +13,7 @@ from undertow.discrete.learning.starts import Starts
 from undertow.distributions.base import Recipe
 from undertow.errors import UndertowError
 from undertow.learning import Fit, Options, maximise
+from undertow.learning.shards import whole_of
 
 _SAMPLE_ROWS = 50_000  # starts compete on about this many rows, if there are far more
 _STRETCH = 1000
@@ -20,7 +21,7 @@ _STRETCH = 1000
 
 def from_model(learner: NetworkLearner, data: Observations, options: Options) -> Fit:
     _require_data(learner)
-    return maximise(learner, [data], [learner.enter({})], **options)
+    return maximise(learner, whole_of(data), [learner.enter({})], **options)
 
 
 def from_data(
@@ -42,9 +43,9 @@ def from_data(
     count = checks.count("starts", starts, 1)
     return maximise(
         learner,
-        [data],
+        whole_of(data),
         maker.fresh(count),
-        sample=None if sample is data else [sample],
+        sample=None if sample is data and not (data.whole and learner.latent) else [sample],
         vary=(lambda laws: maker.varied(laws, count // 2)) if count > 1 and maker.hidden else None,
         **options,
     )

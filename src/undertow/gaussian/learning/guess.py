@@ -12,6 +12,7 @@ from undertow.gaussian.learning.learner import climb, prepare
 from undertow.gaussian.model import LinearGaussian
 from undertow.gaussian.system import Rows
 from undertow.learning import Fit, Options
+from undertow.learning.shards import whole_of
 
 _MOST_CELLS = 2**21  # in the windows of a guess
 
@@ -21,7 +22,7 @@ def learn(
 ) -> Fit:
     sequences = as_sequences(data).in_steps()
     template = _template(sequences, columns, inputs)
-    rows = template._read(sequences)[1]
+    rows = template._shards(sequences)
     if (empty := np.isnan(rows.values).all(axis=0)).any():
         raise UndertowError(f"Observed column {empty.argmax()} has no values. Leave it out.")
     if not np.iterable(states):
@@ -84,7 +85,9 @@ def _guess(template: LinearGaussian, rows: Rows, n: int, delay: int) -> LinearGa
     linked = sequence[1:] == sequence[:-1]
     (F, Q), (H, R) = _regress(x[:-1][linked], x[1:][linked]), _regress(x, z)
     F *= min(1, 0.999 / max(np.abs(np.linalg.eigvals(F)).max(), 1e-3))
-    many = rows.index.count > n  # enough first rows to learn their distribution; otherwise it is stationary
+    many = (
+        whole_of(rows).sequences > n
+    )  # enough first rows to learn their distribution; otherwise it is stationary
     return template.replace(
         transition=F,
         transition_cov=Q + 1e-3 * np.eye(n),

@@ -13,7 +13,8 @@ from undertow.gaussian.arguments import COVARIANCES
 from undertow.gaussian.learning.free import Coordinates, flatten, free_masks, unflatten
 from undertow.gaussian.learning.statistics import Statistics, gather
 from undertow.gaussian.system import Rows, System, parts, sensor_parts
-from undertow.learning import Executor, Fit, Learner, Options, Threads, maximise
+from undertow.learning import Executor, Fit, Learner, Options, maximise
+from undertow.learning.shards import whole_of
 
 if TYPE_CHECKING:
     from undertow.gaussian.model import LinearGaussian
@@ -41,9 +42,9 @@ class KalmanLearner(Learner[Parameters]):
         fixed: Mapping[str, Bools],
         tied: Mapping[str, tuple[int, ...]],
     ) -> None:
-        self.template, self.masks = model, free_masks(model, fixed, data.index.count)
+        self.template, self.masks = model, free_masks(model, fixed, whole_of(data).sequences)
         self.free = free = Coordinates(model._plain, self.masks, {**(model.tied or {}), **tied})
-        self.free_parameters, self.observations = free.size, int((~np.isnan(data.values)).any(axis=1).sum())
+        self.free_parameters, self.observations = free.size, whole_of(data).total(_rows_with_data, None)
         if not self.observations:
             raise UndertowError("Every value is missing, so there is nothing to fit.")
         self.magnitudes = np.fmax.reduce(np.abs(data.values), axis=0)
@@ -195,6 +196,10 @@ class KalmanLearner(Learner[Parameters]):
         return model.replace(**changes)
 
 
+def _rows_with_data(_: None, data: Rows) -> int:
+    return int(np.count_nonzero(~np.isnan(data.values).all(axis=1)))
+
+
 def prepare(model: "LinearGaussian", rows: Rows, fixed: Any, diagonal: Any, scalar: Any) -> KalmanLearner:
     """Put covariances in the forms asked for, and hold them there."""
     held, tied, changes = dict(arguments.read_fixed(fixed, model._sizes)), {}, {}
@@ -215,7 +220,7 @@ def prepare(model: "LinearGaussian", rows: Rows, fixed: Any, diagonal: Any, scal
 
 def climb(learner: KalmanLearner, rows: Rows, others: Sequence["LinearGaussian"], options: Options) -> Fit:
     """From the learner's own model, and from `others` of the same form."""
-    data = Threads([rows])
+    data = whole_of(rows)
     with np.errstate(all="ignore"):
         first = learner.calibrate(data, learner.free.centre, 0 if options.get("max_iter") == 0 else 12)
     starts = [first, *(Parameters(flatten(model._plain)) for model in others)]

@@ -1,0 +1,149 @@
+"""Where partitions are kept and worked on: in this process, or on the workers of a Dask cluster.
+
+A pool hands out handles to values. `submit` applies a function to such values, and `gather` fetches them.
+"""
+
+import io
+import os
+import pickle
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from undertow import checks
+from undertow.compiled.threads import parallel_map
+from undertow.errors import UndertowError
+from undertow.frozen import Frozen
+
+Function = Callable[..., Any]
+
+
+class Local:
+    """A handle is a function that makes or loads its value, so each thread holds one partition at a time."""
+
+    def submit(self, function: Function, *handles: Any) -> Any:
+        return partial(_called, function, *handles)
+
+    def adopt(self, delayed: Any) -> Any:
+        return partial(delayed.compute, scheduler="synchronous")
+
+    def delayed(self, handle: Any) -> Any:
+        return checks.extra("dask", "dask").delayed(handle, pure=False)()
+
+    def keep(self, handle: Any, functions: Sequence[Function]) -> list[Any]:
+        """Handles to several functions of one value, each worked out only once."""
+        value = handle()
+        return [_Spilled(function(value)) for function in functions]
+
+    def gather(self, handles: Sequence[Any]) -> list[Any]:
+        return parallel_map(lambda handle: handle(), handles)
+
+    def evaluate(self, function: Function, parameters: Any, handles: Sequence[Any]) -> list[Any]:
+        """`function(parameters, value)` of each value. A fit does this on every pass."""
+        return self.gather([self.submit(partial(_quietly, function, parameters), each) for each in handles])
+
+
+def _called(function: Function, *handles: Any) -> Any:
+    return function(*(handle() for handle in handles))
+
+
+def _quietly(function: Function, *arguments: Any) -> Any:
+    with np.errstate(all="ignore"):  # the driver's setting does not reach other threads
+        return function(*arguments)
+
+
+class _Spilled:
+    """A value in a private temporary file, which goes when this does."""
+
+    def __init__(self, value: Any) -> None:
+        descriptor, self.path = tempfile.mkstemp(prefix="undertow-")
+        weakref.finalize(self, os.unlink, self.path)
+        with open(descriptor, "wb") as file:
+            pickle.dump(value, file, protocol=5)
+
+    def __call__(self) -> Any:
+        with open(self.path, "rb") as file:
+            return pickle.load(file)
+
+
+class Cluster:
+    """A handle is a future. The scheduler knows how each was made, so it can make again what a lost worker held."""
+
+    def __init__(self, client: Any) -> None:
+        if not isinstance(client, checks.extra("distributed", "dask").Client):
+            raise UndertowError(f"client must be a dask.distributed.Client, not {client!r:.60}.")
+        self.client = client
+
+    @property
+    def threads(self) -> int:
+        return int(sum(self.client.nthreads().values()))
+
+    def submit(self, function: Function, *handles: Any) -> Any:
+        return self.client.submit(partial(_held, function), *handles, pure=False)
+
+    def adopt(self, delayed: Any) -> Any:
+        return self.client.compute(delayed)
+
+    def delayed(self, handle: Any) -> Any:
+        return self.client.submit(attrgetter("value"), handle, pure=False)
+
+    def keep(self, handle: Any, functions: Sequence[Function]) -> list[Any]:
+        return [self.submit(function, handle) for function in functions]
+
+    def gather(self, handles: Sequence[Any]) -> list[Any]:
+        return [held.value for held in self.client.gather(list(handles))]
+
+    def evaluate(self, function: Function, parameters: Any, handles: Sequence[Any]) -> list[Any]:
+        task = partial(_evaluated, _pickled(function), _pickled(parameters, exactly=True))
+        results: list[Any] = self.client.gather(self.client.map(task, handles, pure=False))
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+        return results
+
+
+class _Held:
+    """A value that knows its size, so that the scheduler brings work to the data and not the reverse."""
+
+    def __init__(self, value: Any) -> None:
+        buffers: list[pickle.PickleBuffer] = []
+        rest = checks.extra("cloudpickle", "dask").dumps(value, 5, buffers.append)
+        self.value, self.size = value, len(rest) + sum(buffer.raw().nbytes for buffer in buffers)
+
+    def __sizeof__(self) -> int:
+        return self.size
+
+
+def _held(function: Function, *values: Any) -> _Held:
+    return _Held(function(*(value.value if isinstance(value, _Held) else value for value in values)))
+
+
+def _evaluated(function: bytes, parameters: bytes, shard: _Held) -> Any:
+    try:
+        return _quietly(_loaded(function), pickle.loads(parameters), shard.value)
+    except (
+        ValueError,
+        ArithmeticError,
+    ) as error:  # a trial step may fail, which is no news for the workers' logs
+        return error
+
+
+_loaded = lru_cache(maxsize=4)(pickle.loads)  # a learner is rebuilt once, not on every pass
+
+
+def _pickled(value: Any, exactly: bool = False) -> bytes:
+    """With `exactly`, our distributions go around their constructors, as they do in the steps of a fit."""
+
+    class Pickler(checks.extra("cloudpickle", "dask").Pickler):  # type: ignore[misc]
+        def reducer_override(self, each: Any) -> Any:
+            if exactly and isinstance(each, Frozen) and type(each).__module__.startswith("undertow."):
+                return object.__new__, (type(each),), {k: v for k, v in vars(each).items() if k[0] != "_"}
+            return super().reducer_override(each)
+
+    Pickler(stream := io.BytesIO()).dump(value)
+    return stream.getvalue()
