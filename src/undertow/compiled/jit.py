@@ -100,10 +100,14 @@ def _compile(function: Callable[..., Any], constants: tuple[int, ...]) -> Any:
 def _numba_type(hint: Any) -> Any:
     if get_origin(hint) is Annotated:
         layout = get_args(hint)[-1]
+        if isinstance(layout, numba.types.Type):
+            return layout
         element = numba.from_dtype(np.dtype(layout.dtype))
         return (
             numba.types.Array(element, layout.ndim, "C", readonly=layout.readonly) if layout.ndim else element
         )
+    if issubclass(hint, tuple):  # a NamedTuple
+        return numba.types.NamedTuple([_numba_type(each) for each in hint.__annotations__.values()], hint)
     return _SCALARS[hint]
 
 

@@ -4,18 +4,31 @@ A `Pointer` is indexed like a flat array, and `simd` loads and stores through it
 faster than a slice. Under `NUMBA_BOUNDSCHECK` it is a true array, which ends where its parent does.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
 from llvmlite import ir
 from numba import config, types
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
-Pointer = Any
+
+def _pointer_to(dtype: Any) -> Any:
+    return types.Array(dtype, 1, "C") if config.BOUNDSCHECK else types.CPointer(dtype)
+
+
+Pointer = Annotated[Any, _pointer_to(types.float64)]
+IntPointer = Annotated[Any, _pointer_to(types.int64)]
+
+
+def _keep_small(_: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> None:
+        builder.function.attributes.add("optsize")
+
+    return types.void(), emit
 
 
 def _after(_: Any, array: Any, at: Any) -> Any:
-    result = types.Array(array.dtype, 1, "C") if config.BOUNDSCHECK else types.CPointer(array.dtype)
+    result = _pointer_to(array.dtype)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         if isinstance(array, types.CPointer):
@@ -68,6 +81,8 @@ def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
 
 
 after = intrinsic(_after)  # (array or pointer, at): the rest of it, from flat position `at` on
+# Stops LLVM unrolling this function's loops: on a few turns that costs time, to run and above all to compile.
+keep_small = intrinsic(_keep_small)
 # These take (target, source, stride, width): a square of `width` rows that lie `stride` apart.
 transpose_tile = _tile_instruction(average=False)
 symmetrise_tile = _tile_instruction(average=True)

@@ -6,7 +6,7 @@ filters it again on the way back.
 
 import threading
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,11 +14,14 @@ import numpy as np
 
 from undertow import checks
 from undertow.arrays import Floats, Ints
+from undertow.compiled.jit import entry_of
 from undertow.compiled.threads import parallel_map, stop_if_abandoned
 from undertow.errors import ImpossibleEvidence, UndertowError
 from undertow.gaussian.kernels.algebra import WIDEST
-from undertow.gaussian.kernels.layout import LEARN, MEMBERS, SCALARS, SCORE, SMOOTH, SPARE
-from undertow.gaussian.kernels.sweep import group, sweep
+from undertow.gaussian.kernels.covariances import filter_covariances, smooth_covariances
+from undertow.gaussian.kernels.means import filter_means, smooth_means
+from undertow.gaussian.kernels.layout import LEARN, LANES, SCALARS, SCORE, SMOOTH, SPARE
+from undertow.gaussian.kernels.sweep import FEW, group, sweep
 from undertow.gaussian.system import Rows, System
 
 BLOCK_FLOATS = 2**22  # in the table of one block
@@ -32,7 +35,7 @@ _scratch = threading.local()
 class Plan(NamedTuple):
     """The sizes that `kernels.sweep` lays its work out by."""
 
-    kernel: Callable[..., int]
+    width: int
     size: int
     outputs: int
     cell: int
@@ -48,7 +51,7 @@ class Plan(NamedTuple):
 
     @property
     def future(self) -> int:
-        return 4 * self.size**2 + 3 * MEMBERS * self.size + 1
+        return 4 * self.size**2 + 3 * LANES * self.size + 1
 
     def block_rows(self, members: int) -> int:
         return max(1, min(self.job_rows, BLOCK_FLOATS // (self.entry + members * (self.size + self.outputs))))
@@ -56,10 +59,18 @@ class Plan(NamedTuple):
     def settings(self, goal: int, start: int, rows: int, members: int) -> tuple[Ints, int]:
         """Those of the kernel, and the floats that it works in."""
         size, p = self.size, self.outputs
-        fixed = (7 + SPARE) * size**2 + (1 + 3 * MEMBERS + p) * size + 5 * SCALARS
+        fixed = (7 + SPARE) * size**2 + (1 + 3 * LANES + p) * size + 5 * SCALARS
         floats = fixed + (rows + 2) * (self.entry + self.vague + members * (size + p))
-        settings = goal, start, size, rows, self.cell, self.entry, self.vague, members, self.correlated
-        return np.array(settings), floats
+        settings = goal, start, size, rows, members, self.cell, self.entry, self.vague, self.correlated
+        return np.array(settings + _passes(self.width, goal >= SMOOTH, members)), floats
+
+
+@cache
+def _passes(width: int, back: bool, lanes: int) -> tuple[int, ...]:
+    """Their addresses, forwards and back: the covariances', the means' of one sequence, and those in lanes."""
+    stages = [(filter_covariances, smooth_covariances, ())] + [(filter_means, smooth_means, (k,)) for k in (1, lanes)]
+    pairs = [(entry_of(a(width, *k)), entry_of(b(width, *k)) if back else 0) for a, b, k in stages]
+    return sum(pairs, ())
 
 
 @lru_cache(64)
@@ -69,17 +80,17 @@ def plan_for(states: int, outputs: int, correlated: bool) -> Plan:
     cell = 2 * size + SCALARS + correlated * -(-outputs // width) * width
     entry, vague = size**2 + SCALARS + outputs * cell, size**2 + outputs * (2 * size + SCALARS)
     time = 50 + size**3 / 6 + outputs * (25 + size**2 / 8 + outputs * (1 + correlated * outputs / 4))
-    return Plan(sweep(width), size, outputs, cell, entry, vague, correlated, int(_LONGEST / time) + 1, time)
+    return Plan(width, size, outputs, cell, entry, vague, correlated, int(_LONGEST / time) + 1, time)
 
 
 def workspace(floats: int, rows: int) -> tuple[Floats, Ints]:
     """This thread's own. It is kept, because fresh pages cost as much as the filter of a small model."""
     work, indices = getattr(_scratch, "space", (NO_FLOATS, ALONE[0]))
-    if len(work) < floats or len(indices) <= rows + 2 * MEMBERS:
+    if len(work) < floats or len(indices) <= rows + 4 * LANES:
         checks.fits_in_memory("A model of this size", floats, "Use fewer states or columns.")
         work = np.empty(max(floats, len(work)) + WIDEST)
         work = work[-work.ctypes.data % 64 // 8 :]  # vectors must not straddle cache lines
-        indices = np.empty(max(rows + 2 * MEMBERS + 1, len(indices)), np.int64)
+        indices = np.empty(max(rows + 4 * LANES + 1, len(indices)), np.int64)
         _scratch.space = work, indices
     return work, indices
 
@@ -138,7 +149,7 @@ class Run:
                 most, BLOCK_FLOATS // (plan.entry if self.system.continuous else 2 * plan.size + plan.outputs)
             )
         count = 1 if rows * plan.row_time < _SHORTEST else 2 * -(-rows // (2 * most + 1))
-        long = np.flatnonzero(index.lengths > plan.block_rows(MEMBERS))
+        long = np.flatnonzero(index.lengths > plan.block_rows(LANES))
         even = index.offsets.searchsorted(np.arange(count + 1) * rows // count)
         return list(pairwise(sorted({*even.tolist(), *long.tolist(), *(long + 1).tolist()})))
 
@@ -182,7 +193,7 @@ class Run:
             longest, links = int(np.diff(offsets).max()), np.ones((4, count), np.int64)
             if opens:
                 group(values, which, offsets, np.full(2 * count + 1, -1), links)
-        settings, floats = plan.settings(goal, system.start, longest, min(count, MEMBERS))
+        settings, floats = plan.settings(goal, system.start, longest, LANES if count > 1 and links[1].max() >= FEW else 1)
         means, spreads, scores, sums = self.means[rows], self.spreads[rows], NOTHING, NO_FLOATS
         if goal == LEARN:
             n, p, size = moves.shape[2], plan.outputs, plan.size
@@ -190,7 +201,7 @@ class Run:
             kinds = len(moves) if system.continuous else 2
             means, sums = padded_means[1:], np.zeros(2 * (1 + kinds) * size**2 + p * (size + p))
         closes = not (len(future) and future[-1])
-        row = plan.kernel(
+        row = sweep(
             settings, moves, system.sensors, which, values, data.inputs[rows], offsets, links, beliefs, future,
             terms, means, spreads, scores, sums, *workspace(floats, longest),
         )  # fmt: skip
@@ -199,7 +210,7 @@ class Run:
         if goal != LEARN or self.visit is None:
             return None
         if not opens:
-            padded_means[0] = future[-1 - MEMBERS * size :][:n]
+            padded_means[0] = future[-1 - LANES * size :][:n]
         return self.visit(Moments(rows, offsets, opens, closes, padded_means, scores, sums, size, which))
 
 

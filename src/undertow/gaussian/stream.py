@@ -24,6 +24,7 @@ from undertow.gaussian.engine import (
 )
 from undertow.gaussian.inference import STATE, read_columns
 from undertow.gaussian.kernels.layout import FILTER, SMOOTH
+from undertow.gaussian.kernels.sweep import sweep
 from undertow.gaussian.system import NO_CLOCK
 from undertow.results import Continuous, Posterior
 
@@ -65,7 +66,7 @@ class Stream:
             clock, time = self._clock(time)
             moves, which = system.on(clock)
         belief, mean, cov = self._belief.copy(), np.empty((1, n)), np.empty((1, n * n))
-        impossible = self._plan.kernel(
+        impossible = sweep(
             self._filter, moves, system.sensors, which, values, inputs, _ONE_ROW.offsets, ALONE, belief,
             NO_FLOATS, self._term, mean, cov, NOTHING, NO_FLOATS, *workspace(self._floats, 1),
         )  # fmt: skip
@@ -100,7 +101,7 @@ class Stream:
             system.on(clock),
             self._plan.settings(SMOOTH, system.start, count, 1),
         )
-        self._plan.kernel(
+        sweep(
             settings, moves, system.sensors, which, values, inputs, np.array([0, count]), ALONE, beliefs[0].copy(),
             NO_FLOATS, self._term, mean, cov, NOTHING, NO_FLOATS, *workspace(floats, count),
         )  # fmt: skip

@@ -5,7 +5,7 @@ widest vector, `size` is `width` itself, so those loops unroll completely.
 """
 
 from undertow.compiled.jit import inline, subroutine
-from undertow.compiled.pointers import Pointer, after, symmetrise_tile, transpose_tile
+from undertow.compiled.pointers import Pointer, after, keep_small, symmetrise_tile, transpose_tile
 from undertow.compiled.simd import Vector, load, splat, store, total
 
 WIDEST = 8
@@ -19,12 +19,14 @@ def padded(width: int, size: int) -> int:
 
 @inline
 def clear(width: int, out: Pointer, count: int) -> None:
+    keep_small()
     for j in range(0, count, width):
         store(out, j, splat(0.0, width))
 
 
 @inline
 def copy(width: int, out: Pointer, source: Pointer, count: int) -> None:
+    keep_small()
     for j in range(0, count, width):
         store(out, j, load(source, j, width))
 
@@ -32,12 +34,14 @@ def copy(width: int, out: Pointer, source: Pointer, count: int) -> None:
 @inline
 def add(width: int, out: Pointer, factor: float, source: Pointer, count: int) -> None:
     """out += factor source"""
+    keep_small()
     for j in range(0, count, width):
         store(out, j, load(out, j, width) + factor * load(source, j, width))
 
 
 @inline
 def dot(width: int, size: int, a: Pointer, b: Pointer) -> float:
+    keep_small()
     terms = load(a, 0, width) * load(b, 0, width)
     for j in range(width, size, width):
         terms = terms + load(a, j, width) * load(b, j, width)
@@ -63,7 +67,7 @@ def transpose(width: int, size: int, out: Pointer, source: Pointer) -> None:
 
 
 @inline
-def _put(width: int, out: Pointer, at: int, sign: float, terms: Vector) -> None:
+def put(width: int, out: Pointer, at: int, sign: float, terms: Vector) -> None:
     store(out, at, load(out, at, width) + sign * terms if sign else terms)
 
 
@@ -77,23 +81,23 @@ def combine(width: int, size: int, out: Pointer, sign: float, weights: Pointer, 
         for k in range(2, size, 2):
             even = even + weights[k] * load(matrix, k * size + j, width)
             odd = odd + weights[k + 1] * load(matrix, (k + 1) * size + j, width)
-        _put(width, out, j, sign, even + odd)
+        put(width, out, j, sign, even + odd)
 
 
 @subroutine
-def _band(
-    width: int, size: int, out: Pointer, sign: float, left: Pointer, right: Pointer, columns: int
+def band(
+    width: int, size: int, out: Pointer, sign: float, left: Pointer, right: Pointer, stride: int, columns: int
 ) -> None:
-    """Eight rows of a product, one square of registers at a time."""
+    """Eight rows of a product, one square of registers at a time. Rows of `out` and `right` are `stride` apart."""
     for j in range(0, columns, width):
         a = b = c = d = e = f = g = h = splat(0.0, width)
         for k in range(size):
-            row, x = load(right, k * size + j, width), after(left, k)
+            row, x = load(right, k * stride + j, width), after(left, k)
             a, b, c, d = a + x[0] * row, b + x[size] * row, c + x[2 * size] * row, d + x[3 * size] * row
             e, f = e + x[4 * size] * row, f + x[5 * size] * row
             g, h = g + x[6 * size] * row, h + x[7 * size] * row
         for i, terms in enumerate((a, b, c, d, e, f, g, h)):
-            _put(width, out, i * size + j, sign, terms)
+            put(width, out, i * stride + j, sign, terms)
 
 
 @subroutine
@@ -104,7 +108,7 @@ def multiply(
     size = padded(width, size)
     banded = rows - rows % WIDEST if width == WIDEST else 0
     for i in range(0, banded, WIDEST):
-        _band(width, size, after(out, i * size), sign, after(left, i * size), right, size)
+        band(width, size, after(out, i * size), sign, after(left, i * size), right, size, size)
     for i in range(banded, rows):
         combine(width, size, after(out, i * size), sign, after(left, i * size), right)
 
@@ -117,7 +121,7 @@ def multiply_symmetric(
     size = padded(width, size)
     for i in range(0, size, width):
         if width == WIDEST:
-            _band(width, size, after(out, i * size), sign, after(left, i * size), right, i + width)
+            band(width, size, after(out, i * size), sign, after(left, i * size), right, size, i + width)
         else:
             multiply(width, size, out, sign, left, right, size)
         for j in range(0, i, width):

@@ -1,9 +1,10 @@
 """The covariance recursions, forwards and backwards. They stop working once they have converged."""
 
 import math
+from collections.abc import Callable
 
-from undertow.compiled.jit import inline, subroutine
-from undertow.compiled.pointers import Pointer, after
+from undertow.compiled.jit import inline, kernel_family, subroutine
+from undertow.compiled.pointers import Pointer, after, keep_small
 from undertow.compiled.simd import load, store
 from undertow.gaussian.kernels import moments, vague
 from undertow.gaussian.kernels.algebra import (
@@ -40,49 +41,53 @@ ROUNDING = 1e-13  # a variance this far below the terms that it came from is zer
 SHARP = 1e-4  # a sensor with this share of the error's variance makes P - K f Kᵀ cancel
 
 
-@subroutine
-def filter_covariances(width: int, job: Job, span: Span) -> int:
-    """Fill the table from entry 0. Returns the number of leading rows that have a vague part."""
-    size, n = padded(width, job.size), job.states
-    area = size * size
-    half, predicted, earlier = job.spare, after(job.spare, area), after(job.spare, 2 * area)
-    job.entries[0] = 0
-    vague_rows, steady = 0, False
-    for t in range(span.rows):
-        last = entry_at(job, t - 1)
-        is_vague = t == vague_rows and vague.remains(width, job, t)
-        again = t > max(vague_rows, span.opening) and _repeats(job, span.first + t)
-        steady = steady and again
-        if not steady:
-            predicted, earlier = earlier, predicted
-            F, Ft = use_move(width, job, move_number(job, span, t))
-            multiply(width, size, half, 0.0, last, Ft, size)
-            copy(width, predicted, after(Ft, area), area)
-            multiply_symmetric(width, size, predicted, 1.0, F, half)
-            steady = again and _settled(n, size, predicted, earlier)
-        job.entries[t + 1] = job.entries[t] + (not steady)
-        entry = entry_at(job, t)
-        if not steady:
-            copy(width, entry, predicted, area)
-            _read_sensors(width, job, entry, span.first + t)
-            if is_vague:
-                vague.predict(width, job, t)
-                vague_rows += 1
-            _update(width, job, entry, predicted, t if is_vague else -1)
-        if job.goal == FILTER:
-            shown = after(job.spare, 5 * area)
+@kernel_family
+def filter_covariances(width: int) -> Callable[..., float]:
+    def filter_covariances(job: Job, span: Span) -> float:
+        """Fill the table from entry 0. Returns the number of leading rows that have a vague part."""
+        size, n = padded(width, job.size), job.states
+        area = size * size
+        half, predicted, earlier = job.spare, after(job.spare, area), after(job.spare, 2 * area)
+        job.entries[0] = 0
+        vague_rows, steady = 0, False
+        for t in range(span.rows):
+            last = entry_at(job, t - 1)
+            is_vague = t == vague_rows and vague.remains(width, job, t)
+            again = t > max(vague_rows, span.opening) and _repeats(job, span.first + t)
+            steady = steady and again
             if not steady:
-                copy(width, shown, entry, area)
+                predicted, earlier = earlier, predicted
+                F, Ft = use_move(width, job, move_number(job, span, t))
+                multiply(width, size, half, 0.0, last, Ft, size)
+                copy(width, predicted, after(Ft, area), area)
+                multiply_symmetric(width, size, predicted, 1.0, F, half)
+                steady = again and _settled(n, size, predicted, earlier)
+            job.entries[t + 1] = job.entries[t] + (not steady)
+            entry = entry_at(job, t)
+            if not steady:
+                copy(width, entry, predicted, area)
+                _read_sensors(width, job, entry, span.first + t)
                 if is_vague:
-                    vague.add_unknown(width, job, shown, vague.directions(job, t))
-                _tidy(width, job, shown)
-            _write(job, size, shown, span.first + t)
-    return vague_rows
+                    vague.predict(width, job, t)
+                    vague_rows += 1
+                _update(width, job, entry, predicted, t if is_vague else -1)
+            if job.goal == FILTER:
+                shown = after(job.spare, 5 * area)
+                if not steady:
+                    copy(width, shown, entry, area)
+                    if is_vague:
+                        vague.add_unknown(width, job, shown, vague.directions(job, t))
+                    _tidy(width, job, shown)
+                _write(job, size, shown, span.first + t)
+        return float(vague_rows)
+
+    return filter_covariances
 
 
 @inline
 def _repeats(job: Job, row: int) -> bool:
     """Whether a row has the same matrices and the same gaps as the one before."""
+    keep_small()
     same = not (job.move_stride or job.sensor_stride) or job.which[row] == job.which[row - 1]
     for at in range(row * job.outputs, (row + 1) * job.outputs):
         same &= math.isnan(job.values[at]) == math.isnan(job.values[at - job.outputs])
@@ -91,6 +96,7 @@ def _repeats(job: Job, row: int) -> bool:
 
 @subroutine
 def _settled(n: int, size: int, new: Pointer, old: Pointer) -> bool:
+    keep_small()
     for i in range(n):
         if not abs(new[i * size + i] - old[i * size + i]) <= SETTLED * abs(new[i * size + i]):
             return False
@@ -105,6 +111,7 @@ def _settled(n: int, size: int, new: Pointer, old: Pointer) -> bool:
 @inline
 def _read_sensors(width: int, job: Job, entry: Pointer, row: int) -> None:
     """Give each observed cell its h and, for now in place of its weight, the variance of its noise."""
+    keep_small()
     size, n, count = padded(width, job.size), job.states, 0
     sensors, length = sensors_at(job, row)
     for column in range(job.outputs):
@@ -122,6 +129,7 @@ def _read_sensors(width: int, job: Job, entry: Pointer, row: int) -> None:
 @subroutine
 def _whiten(job: Job, entry: Pointer, noise: Pointer, length: int) -> None:
     """Take from each cell what the noise of those before it predicts, which leaves them independent."""
+    keep_small()
     covariances = job.errors  # free until the means are filtered
     for j in range(int(entry[job.size * job.size + COUNT])):
         h, _, scalars = cell_at(job, job.size, entry, j)
@@ -175,6 +183,7 @@ def _update(width: int, job: Job, P: Pointer, predicted: Pointer, vague_row: int
 @subroutine
 def _slack(n: int, size: int, h: Pointer, P: Pointer, predicted: Pointer, f: float) -> float:
     """0, unless a noiseless cell is certain already: then how far rounding may take it from its value."""
+    keep_small()
     sd = 0.0
     for i in range(n):
         sd += abs(h[i]) * math.sqrt(max(P[i * size + i], predicted[i * size + i], 0.0))
@@ -184,6 +193,7 @@ def _slack(n: int, size: int, h: Pointer, P: Pointer, predicted: Pointer, f: flo
 @subroutine
 def _sharpen(width: int, size: int, P: Pointer, h: Pointer, K: Pointer, M: Pointer, noise: float) -> None:
     """Complete Joseph's form, which restores the digits that a precise sensor cancels."""
+    keep_small()
     residual = after(M, size)
     combine(width, size, residual, 0.0, h, P)
     add(width, residual, -noise, K, size)
@@ -194,53 +204,57 @@ def _sharpen(width: int, size: int, P: Pointer, h: Pointer, K: Pointer, M: Point
                 P[i * size + j] = P[j * size + i] = 0.0
 
 
-@subroutine
-def smooth_covariances(width: int, job: Job, span: Span, vague_rows: int, members: int) -> None:
-    """Take N from the end of the span to its start, and write the covariances or their sums."""
-    size = padded(width, job.size)
-    area, N = size * size, job.future
-    Z, V, later = job.spare, after(job.spare, area), after(job.spare, 2 * area)
-    t = span.rows - 1
-    while t >= 0:
-        P, run = entry_at(job, t), 1
-        if (
-            t + 1 < span.rows
-            and job.entries[t] == job.entries[t + 2]
-            and _settled(job.states, size, N, later)
-        ):
-            while job.entries[t - run] == job.entries[t]:
-                run += 1
-        if job.entries[t] == job.entries[t + 1]:
-            copy(width, later, N, area)
-        multiply(width, size, Z, 0.0, N, P, size)
-        copy(width, V, P, area)
-        if t < vague_rows:
-            vague.add_known(width, job, t, Z, V)
-        multiply_symmetric(width, size, V, -1.0, P, Z)
-        if job.goal == LEARN:
-            moments.add_row(width, job, P, Z, V, run * members, members if t == span.rows - 1 else 0)
-        else:
+@kernel_family
+def smooth_covariances(width: int) -> Callable[..., float]:
+    def smooth_covariances(job: Job, span: Span, vague_rows: int, members: int) -> float:
+        """Take N from the end of the span to its start, and write the covariances or their sums."""
+        size = padded(width, job.size)
+        area, N = size * size, job.future
+        Z, V, later = job.spare, after(job.spare, area), after(job.spare, 2 * area)
+        t = span.rows - 1
+        while t >= 0:
+            P, run = entry_at(job, t), 1
+            if (
+                t + 1 < span.rows
+                and job.entries[t] == job.entries[t + 2]
+                and _settled(job.states, size, N, later)
+            ):
+                while job.entries[t - run] == job.entries[t]:
+                    run += 1
+            if job.entries[t] == job.entries[t + 1]:
+                copy(width, later, N, area)
+            multiply(width, size, Z, 0.0, N, P, size)
+            copy(width, V, P, area)
             if t < vague_rows:
-                vague.add_unresolved(width, job, t, V)
-            _tidy(width, job, V)
-            for row in range(span.first + t - run + 1, span.first + t + 1):
-                _write(job, size, V, row)
-        for j in range(int(P[area + COUNT]) - 1, -1, -1):
-            h, K, scalars = cell_at(job, size, P, j)
+                vague.add_known(width, job, t, Z, V)
+            multiply_symmetric(width, size, V, -1.0, P, Z)
+            if job.goal == LEARN:
+                moments.add_row(width, job, P, Z, V, run * members, members if t == span.rows - 1 else 0)
+            else:
+                if t < vague_rows:
+                    vague.add_unresolved(width, job, t, V)
+                _tidy(width, job, V)
+                for row in range(span.first + t - run + 1, span.first + t + 1):
+                    _write(job, size, V, row)
+            for j in range(int(P[area + COUNT]) - 1, -1, -1):
+                h, K, scalars = cell_at(job, size, P, j)
+                if t < vague_rows:
+                    vague.restore(width, job, t, j)
+                combine(width, size, V, 0.0, K, N)
+                add(width, V, -0.5 * (scalars[WEIGHT] + dot(width, size, K, V)), h, size)
+                _subtract_outers(width, size, N, h, V)
+            number = move_number(job, span, t)
+            F, Ft = use_move(width, job, number)
+            multiply(width, size, Z, 0.0, N, F, size)
+            if job.goal == LEARN:
+                moments.add_move(width, job, number, t, t < vague_rows, Z, run * members)
+            multiply_symmetric(width, size, N, 0.0, Ft, Z)
             if t < vague_rows:
-                vague.restore(width, job, t, j)
-            combine(width, size, V, 0.0, K, N)
-            add(width, V, -0.5 * (scalars[WEIGHT] + dot(width, size, K, V)), h, size)
-            _subtract_outers(width, size, N, h, V)
-        number = move_number(job, span, t)
-        F, Ft = use_move(width, job, number)
-        multiply(width, size, Z, 0.0, N, F, size)
-        if job.goal == LEARN:
-            moments.add_move(width, job, number, t, t < vague_rows, Z, run * members)
-        multiply_symmetric(width, size, N, 0.0, Ft, Z)
-        if t < vague_rows:
-            vague.step_back(width, job, F)
-        t -= run
+                vague.step_back(width, job, F)
+            t -= run
+        return 0.0
+
+    return smooth_covariances
 
 
 @inline
@@ -255,6 +269,7 @@ def _subtract_outers(width: int, size: int, out: Pointer, a: Pointer, b: Pointer
 @inline
 def _tidy(width: int, job: Job, V: Pointer) -> None:
     """Make a covariance fit to be shown: exactly symmetric, and zero where rounding took it below."""
+    keep_small()
     size = padded(width, job.size)
     if job.goal == FILTER:
         for i in range(job.states):

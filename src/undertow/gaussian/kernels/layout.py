@@ -7,12 +7,12 @@ An *entry* is one step of the covariance recursion: the filtered P, then a *cell
 from typing import NamedTuple
 
 from undertow.compiled.jit import inline, subroutine
-from undertow.compiled.pointers import Pointer, after
+from undertow.compiled.pointers import IntPointer, Pointer, after, keep_small
 from undertow.gaussian.kernels.algebra import padded, transpose
 
 SCORE, FILTER, SMOOTH, LEARN = range(4)  # goals
 KNOWN, WIDE, DIFFUSE = range(3)  # starts: with no vague part, with one of unit variance, or of infinite
-MEMBERS = 8  # the sequences whose means advance together
+LANES = 8  # the sequences whose means advance together
 SCALARS = 8  # the numbers after the vectors of an entry, a cell or a belief
 COUNT, LOG_SCALE = range(2)  # of an entry: its cells, and the log of the constant of their density
 WEIGHT, COLUMN, SLACK = range(3)  # of a cell; one whose value is certain has a weight of 0 and some slack
@@ -31,7 +31,7 @@ class Job(NamedTuple):
     sensors: Pointer
     move_stride: int  # 1 if the moves vary by row, else 0
     sensor_stride: int
-    which: Pointer
+    which: IntPointer
     values: Pointer
     drives: Pointer  # the inputs of each row
     means: Pointer
@@ -46,11 +46,13 @@ class Job(NamedTuple):
     table: Pointer
     entry_size: int
     cell_size: int
-    entries: Pointer  # for the belief, and then for each row, its entry
+    entries: IntPointer  # for the belief, and then for each row, its entry
     vague: Pointer
     vague_size: int
     filtered: Pointer  # the members' means, before the first row and on each row
     errors: Pointer  # the members' errors in each cell
+    firsts: IntPointer  # the members' first rows, with room for two more such
+    terms: Pointer  # the members' log-likelihoods
 
 
 class Span(NamedTuple):
@@ -104,6 +106,7 @@ def move_at(job: Job, number: int) -> Pointer:
 
 @subroutine
 def _load_move(width: int, size: int, n: int, out: Pointer, move: Pointer) -> None:
+    keep_small()
     for i in range(n):
         for j in range(n):
             out[i * size + j] = move[i * n + j]

@@ -1,18 +1,24 @@
-"""The mean recursions, for a few sequences with the same gaps at once. `firsts` holds their first rows."""
+"""The mean recursions, for one sequence or for eight with the same gaps.
+
+A vector of states holds `lanes` numbers for each state, one for each sequence. With one lane, the processor's
+vectors run along the states; with eight, across the sequences.
+"""
 
 import math
+from collections.abc import Callable
 
-from undertow.compiled.jit import inline, subroutine
-from undertow.compiled.pointers import Pointer, after
+from undertow.compiled.jit import inline, kernel_family
+from undertow.compiled.pointers import Pointer, after, keep_small
+from undertow.compiled.simd import Vector, gather, load, splat, store, total
 from undertow.gaussian.kernels import vague
-from undertow.gaussian.kernels.algebra import add, copy, dot, multiply, padded
+from undertow.gaussian.kernels.algebra import WIDEST, add, band, clear, combine, copy, dot, padded, put
 from undertow.gaussian.kernels.layout import (
     COLUMN,
     COUNT,
     FILTER,
+    LANES,
     LEARN,
     LOG_SCALE,
-    MEMBERS,
     SCALARS,
     SLACK,
     WEIGHT,
@@ -27,112 +33,145 @@ from undertow.gaussian.kernels.layout import (
 )
 
 
-@subroutine
-def filter_means(width: int, job: Job, span: Span, firsts: Pointer, members: int, terms: Pointer) -> int:
-    """Add each member's log-likelihood to `terms`. Returns a row that is impossible, or -1."""
-    size, n, p = padded(width, job.size), job.states, job.outputs
-    raw, impossible, constant = after(job.errors, span.rows * members * p), -1, 0.0
-    for t in range(span.rows):
-        entry, number = entry_at(job, t), move_number(job, span, t)
-        means = after(job.filtered, (t + 1) * members * size)
-        Ft = use_move(width, job, number)[1]
-        multiply(width, size, means, 0.0, after(job.filtered, t * members * size), Ft, members)
-        for member in range(members):
-            m = after(means, member * size)
-            add(width, m, 1.0, after(Ft, 2 * size * size), size)
+@kernel_family
+def filter_means(width: int, lanes: int) -> Callable[..., float]:
+    def filter_means(job: Job, span: Span) -> float:
+        """Fill `job.terms` with log-likelihoods. Returns a row that is impossible, or -1."""
+        size, n, p = padded(width, job.size), job.states, job.outputs
+        raw, terms, impossible = after(job.errors, span.rows * p * lanes), splat(0.0, lanes), -1
+        cells, drives = after(job.firsts, LANES), after(job.firsts, 2 * LANES)
+        for lane in range(lanes):
+            cells[lane], drives[lane] = job.firsts[lane] * p, job.firsts[lane] * job.inputs
+        for t in range(span.rows):
+            entry, number = entry_at(job, t), move_number(job, span, t)
+            m = after(job.filtered, (t + 1) * size * lanes)
+            F, Ft = use_move(width, job, number)
+            _apply(width, lanes, size, m, 0.0, F, Ft, after(job.filtered, t * size * lanes))
+            _push(width, lanes, size, m, splat(1.0, lanes), after(Ft, 2 * size * size))
             for k in range(job.inputs):
-                drive = job.drives[(firsts[member] + t) * job.inputs + k]
+                drive = gather(job.drives, t * job.inputs + k, drives, 0, lanes)
                 for i in range(n):
-                    m[i] += drive * move_at(job, number)[(2 * n + 1 + k) * n + i]
-        sensors, length = sensors_at(job, span.first + t)
-        constant += entry[size * size + LOG_SCALE]
-        for j in range(int(entry[size * size + COUNT])):
-            h, K, scalars = cell_at(job, size, entry, j)
-            column, weight, slack = int(scalars[COLUMN]), scalars[WEIGHT], scalars[SLACK]
-            offsets = after(sensors, column * length + n + p)
-            for member in range(members):
-                m, row = after(means, member * size), firsts[member] + t
-                y = job.values[row * p + column] - offsets[0]
+                    put(lanes, m, i * lanes, 1.0, move_at(job, number)[(2 * n + 1 + k) * n + i] * drive)
+            sensors, length = sensors_at(job, span.first + t)
+            terms = terms + entry[size * size + LOG_SCALE]
+            for j in range(int(entry[size * size + COUNT])):
+                h, K, scalars = cell_at(job, size, entry, j)
+                column = int(scalars[COLUMN])
+                offsets = after(sensors, column * length + n + p)
+                y = gather(job.values, t * p + column, cells, 0, lanes) - offsets[0]
                 for k in range(job.inputs):
-                    y -= offsets[1 + k] * job.drives[row * job.inputs + k]
+                    y = y - offsets[1 + k] * gather(job.drives, t * job.inputs + k, drives, 0, lanes)
                 if job.correlated:
-                    raw[member * p + j], y = y, 0.0
-                    for k in range(j + 1):
-                        y += scalars[SCALARS + k] * raw[member * p + k]
-                error = job.errors[(t * p + j) * members + member] = y - dot(width, size, h, m)
-                add(width, m, error, K, size)
-                terms[member] -= 0.5 * weight * error * error
-                if slack and abs(error) > slack + _rounding(n, h, m, job.values[row * p + column]):
-                    terms[member], impossible = -math.inf, row if impossible < 0 else impossible
-        if job.goal == FILTER:
-            _write(job, size, means, firsts, members, t)
-    last = after(job.filtered, span.rows * members * size)
-    for member in range(members):
-        terms[member] += constant
-        for i in range(n):  # an overflow, even on rows with no data, makes this NaN
-            terms[member] += 0.0 * last[member * size + i] + 0.0 * entry_at(job, span.rows - 1)[i * size + i]
-    return impossible
+                    store(raw, j * lanes, y)
+                    for k in range(j):
+                        y = y + scalars[SCALARS + k] * load(raw, k * lanes, lanes)
+                error = y - _project(width, lanes, size, h, m)
+                store(job.errors, (t * p + j) * lanes, error)
+                _push(width, lanes, size, m, error, K)
+                terms = terms - 0.5 * scalars[WEIGHT] * error * error
+                for lane in range(lanes if scalars[SLACK] else 0):
+                    scale = abs(job.values[cells[lane] + t * p + column])
+                    for i in range(n):
+                        scale += abs(h[i] * m[i * lanes + lane])
+                    if abs(job.errors[(t * p + j) * lanes + lane]) > scalars[SLACK] + 1e-11 * scale:
+                        job.terms[lane] = -math.inf
+                        impossible = job.firsts[lane] + t if impossible < 0 else impossible
+            if job.goal == FILTER:
+                _write(lanes, job, job.means, n, t, m, n)
+        last, P = after(job.filtered, span.rows * size * lanes), entry_at(job, span.rows - 1)
+        for i in range(n):  # an overflow, even on rows with no data, leaves NaN
+            terms = terms + 0.0 * (load(last, i * lanes, lanes) + P[i * size + i])
+        put(lanes, job.terms, 0, 1.0, terms)
+        return float(impossible)
+
+    return filter_means
 
 
-@subroutine
-def _rounding(n: int, h: Pointer, m: Pointer, value: float) -> float:
-    terms = abs(value)
-    for i in range(n):
-        terms += abs(h[i] * m[i])
-    return 1e-11 * terms
-
-
-@subroutine
-def smooth_means(width: int, job: Job, span: Span, firsts: Pointer, members: int, vague_rows: int) -> None:
-    """Take r from the end of the span to its start. Learning also gets r and u for each row."""
-    size, n, p = padded(width, job.size), job.states, job.outputs
-    r = after(job.future, 4 * size * size)
-    rho, moved = after(r, MEMBERS * size), after(r, 2 * MEMBERS * size)
-    for t in range(span.rows - 1, -2, -1):
-        entry, means = entry_at(job, t), after(job.filtered, (t + 1) * members * size)
-        multiply(width, size, means, 1.0, r, entry, members)
-        if t < vague_rows and vague_rows:
-            multiply(width, size, means, 1.0, rho, vague.directions(job, t), members)
-        if t < 0:
-            copy(width, moved, means, size)  # the mean on the row before, for a sequence cut into blocks
-            break
-        _write(job, size, means, firsts, members, t)
-        for member in range(members if job.goal == LEARN else 0):
-            for column in range(p):
-                job.scores[(firsts[member] + t) * (n + p) + n + column] = 0.0
-        for j in range(int(entry[size * size + COUNT]) - 1, -1, -1):
-            h, K, scalars = cell_at(job, size, entry, j)
-            for member in range(members):
-                own, error = after(r, member * size), job.errors[(t * p + j) * members + member]
+@kernel_family
+def smooth_means(width: int, lanes: int) -> Callable[..., float]:
+    def smooth_means(job: Job, span: Span, vague_rows: int) -> float:
+        """Take r from the end of the span to its start. Learning also gets r and u for each row."""
+        size, n, p = padded(width, job.size), job.states, job.outputs
+        r, scores = after(job.future, 4 * size * size), after(job.errors, span.rows * p * lanes)
+        rho, moved = after(r, LANES * size), after(r, 2 * LANES * size)
+        for t in range(span.rows - 1, -2, -1):
+            entry, m = entry_at(job, t), after(job.filtered, (t + 1) * size * lanes)
+            _apply(width, lanes, size, m, 1.0, entry, entry, r)
+            for k in range(n if max(t, 0) < vague_rows else 0):
+                _push(width, lanes, size, m, load(rho, k * lanes, lanes), after(vague.directions(job, t), k * size))
+            if t < 0:
+                copy(width, moved, m, size)  # the mean on the row before, for a sequence cut into blocks
+                break
+            _write(lanes, job, job.means, n, t, m, n)
+            clear(lanes, scores, p * lanes if job.goal == LEARN else 0)
+            for j in range(int(entry[size * size + COUNT]) - 1, -1, -1):
+                h, K, scalars = cell_at(job, size, entry, j)
+                error = load(job.errors, (t * p + j) * lanes, lanes)
                 if t < vague_rows:
-                    _restore(width, job, t, j, error, own, after(rho, member * size))
-                u = scalars[WEIGHT] * error - dot(width, size, K, own)
-                add(width, own, u, h, size)
+                    mirror, g, own = vague.elimination(job, t, j)
+                    if own[vague.PIVOT] >= 0:
+                        known = own[vague.SHARE] * error + _project(width, lanes, size, g, r)
+                        store(rho, int(own[vague.PIVOT]) * lanes, known)
+                        _push(width, lanes, size, rho, 0.0 - _project(width, lanes, size, mirror, rho), mirror)
+                u = scalars[WEIGHT] * error - _project(width, lanes, size, K, r)
+                _push(width, lanes, size, r, u, h)
                 if job.goal == LEARN:
-                    out = after(job.scores, (firsts[member] + t) * (n + p) + n)
-                    out[int(scalars[COLUMN])] += u
+                    put(lanes, scores, int(scalars[COLUMN]) * lanes, 1.0, u)
                     for k in range(j if job.correlated else 0):
-                        out[int(cell_at(job, size, entry, k)[2][COLUMN])] += u * scalars[SCALARS + k]
-        for member in range(members if job.goal == LEARN else 0):
-            for i in range(n):
-                job.scores[(firsts[member] + t) * (n + p) + i] = r[member * size + i]
-        multiply(width, size, moved, 0.0, r, use_move(width, job, move_number(job, span, t))[0], members)
-        copy(width, r, moved, members * size)
+                        column = int(cell_at(job, size, entry, k)[2][COLUMN])
+                        put(lanes, scores, column * lanes, 1.0, scalars[SCALARS + k] * u)
+            if job.goal == LEARN:
+                _write(lanes, job, job.scores, n + p, t, r, n)
+                _write(lanes, job, after(job.scores, n), n + p, t, scores, p)
+            F, Ft = use_move(width, job, move_number(job, span, t))
+            _apply(width, lanes, size, moved, 0.0, Ft, F, r)
+            copy(width, r, moved, size * lanes)
+        return 0.0
+
+    return smooth_means
 
 
 @inline
-def _restore(width: int, job: Job, t: int, j: int, error: float, r: Pointer, rho: Pointer) -> None:
-    mirror, g, scalars = vague.elimination(job, t, j)
-    if scalars[vague.PIVOT] >= 0:
-        rho[int(scalars[vague.PIVOT])] = scalars[vague.SHARE] * error + dot(width, job.size, g, r)
-        one = job.size // job.size
-        vague.reflect(job.size, mirror, rho, one, one, 0.0)
+def _project(width: int, lanes: int, size: int, h: Pointer, x: Pointer) -> Vector:
+    """hᵀx"""
+    keep_small()
+    if lanes == 1:
+        return splat(dot(width, size, h, x), lanes)
+    even, odd = h[0] * load(x, 0, lanes), h[1] * load(x, lanes, lanes)
+    for i in range(2, size, 2):
+        even, odd = even + h[i] * load(x, i * lanes, lanes), odd + h[i + 1] * load(x, (i + 1) * lanes, lanes)
+    return even + odd
 
 
 @inline
-def _write(job: Job, size: int, means: Pointer, firsts: Pointer, members: int, t: int) -> None:
-    for member in range(members):
-        out = after(job.means, (firsts[member] + t) * job.states)
+def _push(width: int, lanes: int, size: int, x: Pointer, amounts: Vector, direction: Pointer) -> None:
+    """x += amounts direction"""
+    keep_small()
+    if lanes == 1:
+        add(width, x, total(amounts), direction, size)
+    else:
         for i in range(size):
-            if i < job.states:
-                out[i] = means[member * size + i]
+            put(lanes, x, i * lanes, 1.0, direction[i] * amounts)
+
+
+@inline
+def _apply(width: int, lanes: int, size: int, out: Pointer, sign: float, M: Pointer, Mt: Pointer, x: Pointer) -> None:
+    """out += sign M x"""
+    keep_small()
+    if lanes == 1:
+        combine(width, size, out, sign, x, Mt)
+    elif width == WIDEST:
+        for i in range(0, size, WIDEST):
+            band(width, size, after(out, i * lanes), sign, after(M, i * size), x, lanes, lanes)
+    else:
+        for i in range(size):
+            put(lanes, out, i * lanes, sign, _project(width, lanes, size, after(M, i * size), x))
+
+
+@inline
+def _write(lanes: int, job: Job, table: Pointer, stride: int, t: int, x: Pointer, count: int) -> None:
+    """Each sequence's part of `x`, to its row `t` of a table."""
+    keep_small()
+    for i in range(count):
+        for lane in range(lanes):
+            table[(job.firsts[lane] + t) * stride + i] = x[i * lanes + lane]

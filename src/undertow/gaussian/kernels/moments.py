@@ -5,7 +5,7 @@ and then Σ N and Σ Cov(r, x[t-1]) for each kind of move.
 """
 
 from undertow.compiled.jit import subroutine
-from undertow.compiled.pointers import Pointer, after
+from undertow.compiled.pointers import Pointer, after, keep_small
 from undertow.gaussian.kernels import vague
 from undertow.gaussian.kernels.algebra import add, clear, combine, copy, dot, multiply, padded
 from undertow.gaussian.kernels.layout import COLUMN, COUNT, SCALARS, WEIGHT, Job, cell_at, entry_at
@@ -14,6 +14,7 @@ from undertow.gaussian.kernels.layout import COLUMN, COUNT, SCALARS, WEIGHT, Job
 @subroutine
 def add_row(width: int, job: Job, entry: Pointer, Z: Pointer, V: Pointer, times: int, ends: int) -> None:
     """Count a row `times`, and `ends` times as a last row."""
+    keep_small()
     size, p = padded(width, job.size), job.outputs
     area = size * size
     add(width, job.sums, times, V, area)

@@ -1,16 +1,15 @@
 """The entry points: all passes over some whole sequences, or over one block of a long one."""
 
 import math
-from collections.abc import Callable
 
 from undertow.arrays import In2, In3, IntsIn1, IntsIn2, IntsOut1, IntsOut2, Out1, Out2
-from undertow.compiled.jit import kernel, kernel_family
-from undertow.compiled.pointers import after
-from undertow.gaussian.kernels.algebra import clear, copy, padded
-from undertow.gaussian.kernels.covariances import filter_covariances, smooth_covariances
-from undertow.gaussian.kernels.layout import KNOWN, MEMBERS, SCALARS, SMOOTH, SPARE, Job, Span, entry_at
-from undertow.gaussian.kernels.means import filter_means, smooth_means
+from undertow.compiled.addresses import invoke
+from undertow.compiled.jit import kernel, subroutine
+from undertow.compiled.pointers import Pointer, after, keep_small
+from undertow.gaussian.kernels.layout import KNOWN, LANES, SCALARS, SMOOTH, SPARE, Job, Span, entry_at
 from undertow.gaussian.kernels.vague import directions, hindsight
+
+FEW = 3  # the fewest sequences worth running in lanes
 
 
 @kernel
@@ -50,117 +49,102 @@ def group(values: In2, which: IntsIn1, offsets: IntsIn1, slots: IntsOut1, links:
             links[1, sequence], links[1, other] = links[1, other] + 1, 0
 
 
-@kernel_family
-def sweep(width: int) -> Callable[..., int]:
-    def sweep(
-        settings: IntsIn1,
-        moves: In3,
-        sensors: In3,
-        which: IntsIn1,
-        values: In2,
-        drives: In2,
-        offsets: IntsIn1,
-        links: IntsIn2,
-        beliefs: Out2,
-        future: Out1,
-        terms: Out1,
-        means: Out2,
-        spreads: Out2,
-        scores: Out2,
-        sums: Out1,
-        work: Out1,
-        indices: IntsOut1,
-    ) -> int:
-        """Returns a row that is impossible, or -1.
+@kernel
+def sweep(
+    settings: IntsIn1,
+    moves: In3,
+    sensors: In3,
+    which: IntsIn1,
+    values: In2,
+    drives: In2,
+    offsets: IntsIn1,
+    links: IntsIn2,
+    beliefs: Out2,
+    future: Out1,
+    terms: Out1,
+    means: Out2,
+    spreads: Out2,
+    scores: Out2,
+    sums: Out1,
+    work: Out1,
+    indices: IntsOut1,
+) -> int:
+    """Returns a row that is impossible, or -1.
 
-        Sequences go on from `beliefs` and `future`, and leave theirs there, unless those are empty; all zeros
-        stand for the ends of a sequence. `engine.Plan` gives the `settings`, and the size of everything.
-        """
-        goal, start, size, rows = settings[0], settings[1], padded(width, settings[2]), settings[3]
-        n, p, area = moves.shape[2], values.shape[1], size * size
-        cell_size, entry_size, vague_size = settings[4], settings[5], settings[6]
-        move = after(work, SCALARS * 2)
-        spare = after(move, 3 * area + size + SCALARS)
-        ahead = after(spare, SPARE * area)
-        table = after(ahead, 4 * area + 3 * MEMBERS * size)
-        filtered = after(table, (rows + 1) * entry_size)
-        errors = after(filtered, ((rows + 1) * settings[7] + p) * size)
-        vague = after(errors, ((rows + 2) * settings[7] * p + 7) // 8 * 8)
-        job = Job(
-            goal, start, n, size, p, drives.shape[1], settings[8] > 0,
-            after(moves, 0), after(sensors, 0), int(len(moves) > 2), int(len(sensors) > 1), after(which, 0),
-            after(values, 0), after(drives, 0), after(means, 0), after(spreads, 0), spreads.shape[1],
-            after(scores, 0), after(sums, 0), (len(sums) - p * (size + p)) // (2 * area) - 1,
-            move, spare, ahead, table, entry_size, cell_size, after(indices, 2 * MEMBERS), vague, vague_size,
-            filtered, errors,
-        )  # fmt: skip
-        clear(width, move, 3 * area + size)
-        move[3 * area + size] = impossible = -1
-        firsts, chosen, own_terms = after(indices, 0), after(indices, MEMBERS), after(work, 0)
-        carried, continued = len(beliefs) > 0, len(future) > 0 and future[-1] > 0
-        for head in range(len(offsets) - 1):
-            waiting = links[1, head]
-            if waiting == 0:
-                continue
-            belief = after(beliefs, head * beliefs.shape[1] if carried else 0)
-            opening = not (carried and belief[2 * area + size] > 0)
-            span = Span(offsets[head], offsets[head + 1] - offsets[head], opening)
-            clear(width, table, area)
-            clear(width, vague, area)
-            if not opening:
-                copy(width, table, belief, area)
-                copy(width, vague, after(belief, area), area)
-            elif start != KNOWN:
-                for i in range(n):
-                    vague[i * size + i] = 1.0
-            vague_rows = filter_covariances(width, job, span)
+    Sequences go on from `beliefs` (P, A, the mean and a flag) and `future`, and leave theirs there, unless those
+    are empty; all zeros stand for the ends of a sequence. `engine.Plan` gives the `settings`, which end with the
+    addresses of the passes, so that each is compiled only when it is needed.
+    """
+    keep_small()
+    goal, start, size, rows, most_lanes, cell_size, entry_size, vague_size, correlated = settings[:9]
+    n, p, area, passes = moves.shape[2], values.shape[1], size * size, after(settings, 9)
+    move, future_size = after(work, LANES), 4 * area + 3 * LANES * size
+    spare = after(move, 3 * area + size + SCALARS)
+    ahead = after(spare, SPARE * area)
+    table = after(ahead, future_size)
+    filtered = after(table, (rows + 1) * entry_size)
+    errors = after(filtered, ((rows + 1) * most_lanes + p) * size)
+    vague = after(errors, ((rows + 2) * most_lanes * p + 7) // 8 * 8)
+    job = Job(
+        goal, start, n, size, p, drives.shape[1], correlated > 0,
+        after(moves, 0), after(sensors, 0), int(len(moves) > 2), int(len(sensors) > 1), after(which, 0),
+        after(values, 0), after(drives, 0), after(means, 0), after(spreads, 0), spreads.shape[1],
+        after(scores, 0), after(sums, 0), (len(sums) - p * (size + p)) // (2 * area) - 1,
+        move, spare, ahead, table, entry_size, cell_size, after(indices, 4 * LANES), vague, vague_size,
+        filtered, errors, after(indices, LANES), after(work, 0),
+    )  # fmt: skip
+    _copy(move, move, 3 * area + size, False)
+    move[3 * area + size] = impossible = -1
+    carried, continued = len(beliefs) > 0, len(future) > 0 and future[-1] > 0
+    for head in range(len(offsets) - 1):
+        waiting, sequence = links[1, head], head
+        if waiting == 0:
+            continue
+        belief = after(beliefs, head * beliefs.shape[1] if carried else 0)
+        begun = carried and belief[2 * area + size] > 0
+        span = Span(offsets[head], offsets[head + 1] - offsets[head], not begun)
+        _copy(table, belief, area, begun)
+        _copy(vague, after(belief, area), area, begun)
+        for i in range(0 if begun or start == KNOWN else n):
+            vague[i * size + i] = 1.0
+        vague_rows = int(invoke(passes[0], (job, span)))
+        if goal >= SMOOTH:
+            _copy(ahead, after(future, 0), future_size if start != KNOWN or continued else area, continued)
+            for i in range(0 if continued or start == KNOWN else n):
+                hindsight(job)[2][i * size + i] = 1.0
+            invoke(passes[1], (job, span, vague_rows, waiting))
+        while waiting > 0:
+            lanes, mean_passes = (LANES, after(passes, 4)) if waiting >= FEW else (1, after(passes, 2))
+            for lane in range(lanes):  # spare lanes repeat the last sequence
+                indices[lane], job.firsts[lane], job.terms[lane] = sequence, offsets[sequence], 0.0
+                sequence = links[0, sequence] if lane + 1 < waiting else sequence
+            _copy(filtered, after(belief, 2 * area), size * lanes, begun)
+            row = int(invoke(mean_passes[0], (job, span)))
+            impossible = row if impossible < 0 else impossible
+            for lane in range(min(lanes, waiting)):
+                terms[indices[lane]] = job.terms[lane]
+                if carried:
+                    out = after(beliefs, indices[lane] * beliefs.shape[1])
+                    _copy(out, entry_at(job, span.rows - 1), area, True)
+                    _copy(after(out, area), directions(job, vague_rows - 1), area, vague_rows == span.rows)
+                    for i in range(size):
+                        out[2 * area + i] = filtered[(span.rows * size + i) * lanes + lane]
+                    out[2 * area + size] = 1.0
+                if indices[lane] != head:
+                    own, shared = job.firsts[lane] * job.spread_size, span.first * job.spread_size
+                    _copy(after(spreads, own), after(spreads, shared), span.rows * job.spread_size, True)
             if goal >= SMOOTH:
-                if continued:
-                    copy(width, ahead, after(future, 0), 4 * area + 3 * MEMBERS * size)
-                else:
-                    clear(width, ahead, area if start == KNOWN else 4 * area)
-                    for i in range(0 if start == KNOWN else n):
-                        hindsight(job)[2][i * size + i] = 1.0
-                smooth_covariances(width, job, span, vague_rows, waiting)
-            sequence = head
-            while waiting:
-                members = min(waiting, MEMBERS)
-                clear(width, filtered, members * size)
-                if not opening:
-                    copy(width, filtered, after(belief, 2 * area), size)
-                for member in range(members):
-                    chosen[member], firsts[member], own_terms[member] = sequence, offsets[sequence], 0.0
-                    sequence = links[0, sequence]
-                row = filter_means(width, job, span, firsts, members, own_terms)
-                impossible = row if impossible < 0 else impossible
-                for member in range(members):
-                    terms[chosen[member]] = own_terms[member]
-                    if carried:
-                        out = after(beliefs, chosen[member] * beliefs.shape[1])
-                        copy(width, out, entry_at(job, span.rows - 1), area)
-                        clear(width, after(out, area), area)
-                        if vague_rows == span.rows:
-                            copy(width, after(out, area), directions(job, span.rows - 1), area)
-                        copy(
-                            width,
-                            after(out, 2 * area),
-                            after(filtered, (span.rows * members + member) * size),
-                            size,
-                        )
-                        out[2 * area + size] = 1.0
-                    if chosen[member] != head:
-                        source = after(spreads, span.first * job.spread_size)
-                        target = after(spreads, firsts[member] * job.spread_size)
-                        for at in range(span.rows * job.spread_size):
-                            target[at] = source[at]
-                if goal >= SMOOTH:
-                    if not continued:
-                        clear(width, after(ahead, 4 * area), 2 * MEMBERS * size)
-                    smooth_means(width, job, span, firsts, members, vague_rows)
-                waiting -= members
-        if len(future):
-            copy(width, after(future, 0), ahead, 4 * area + 3 * MEMBERS * size)
-            future[-1] = 1.0
-        return impossible
+                _copy(after(ahead, 4 * area), ahead, 0 if continued else 2 * LANES * size, continued)
+                invoke(mean_passes[1], (job, span, vague_rows))
+            waiting -= lanes
+    _copy(after(future, 0), ahead, len(future) - 1, True)
+    if len(future):
+        future[-1] = 1.0
+    return impossible
 
-    return sweep
+
+@subroutine
+def _copy(out: Pointer, source: Pointer, count: int, present: bool) -> None:
+    """Zeros stand in for a source that is not `present`."""
+    for at in range(count):
+        out[at] = source[at] if present else 0.0

@@ -11,7 +11,7 @@ what no cell resolves.
 import math
 
 from undertow.compiled.jit import inline, subroutine
-from undertow.compiled.pointers import Pointer, after
+from undertow.compiled.pointers import Pointer, after, keep_small
 from undertow.gaussian.kernels.algebra import add, add_outer, clear, combine, copy, dot, multiply
 from undertow.gaussian.kernels.layout import DIFFUSE, KNOWN, SCALARS, WEIGHT, Job, cell_at, entry_at
 
@@ -49,6 +49,7 @@ def difference(a: float, b: float, tolerance: float) -> float:
 @inline
 def remains(width: int, job: Job, t: int) -> bool:
     """Whether any of δ is left before row `t`."""
+    keep_small()
     A, found = directions(job, t - 1), False
     for at in range(0 if job.start == KNOWN else job.size * job.size):
         found |= A[at] != 0
@@ -75,6 +76,7 @@ def _exact_product(size: int, out: Pointer, left: Pointer, right: Pointer, terms
 @subroutine
 def reflect(size: int, mirror: Pointer, x: Pointer, stride: int, count: int, tolerance: float) -> None:
     """Reflect `count` vectors: the rows of a matrix if `stride` is 1, or its columns if that is `size`."""
+    keep_small()
     for number in range(count):
         vector, along = after(x, number * (size + 1 - stride)), 0.0
         for k in range(size):
@@ -86,6 +88,7 @@ def reflect(size: int, mirror: Pointer, x: Pointer, stride: int, count: int, tol
 @inline
 def add_crossed(width: int, size: int, out: Pointer, left: Pointer, right: Pointer) -> None:
     """out += leftᵀ right"""
+    keep_small()
     for k in range(size):
         if dot(width, size, after(right, k * size), after(right, k * size)) != 0:
             add_outer(width, size, out, 1.0, after(left, k * size), after(right, k * size))
@@ -100,6 +103,7 @@ def predict(width: int, job: Job, t: int) -> None:
 @subroutine
 def eliminate(width: int, job: Job, t: int, j: int, M: Pointer, f: float) -> float:
     """Update on a cell if it sees δ, given M = P h and f without δ. Returns its whole variance, or else 0."""
+    keep_small()
     size, A, P, a = job.size, directions(job, t), entry_at(job, t), after(M, job.size)
     h, K, cell = cell_at(job, size, P, j)
     z, g, scalars = elimination(job, t, j)
@@ -137,6 +141,7 @@ def eliminate(width: int, job: Job, t: int, j: int, M: Pointer, f: float) -> flo
 @subroutine
 def restore(width: int, job: Job, t: int, j: int) -> None:
     """Take G, C and U back through a cell, before N is."""
+    keep_small()
     size = job.size
     h, K, _ = cell_at(job, size, entry_at(job, t), j)
     mirror, g, scalars = elimination(job, t, j)
@@ -166,6 +171,7 @@ def step_back(width: int, job: Job, F: Pointer) -> None:
 @subroutine
 def add_known(width: int, job: Job, t: int, Z: Pointer, V: Pointer) -> None:
     """Add δ's terms to Z = N P and to V, so that V - P Z is the smoothed covariance."""
+    keep_small()
     size, A, half = job.size, directions(job, t), after(job.spare, 3 * job.size * job.size)
     G, C, _ = hindsight(job)
     add_crossed(width, size, Z, G, A)
@@ -184,6 +190,7 @@ def add_unresolved(width: int, job: Job, t: int, V: Pointer) -> None:
 @subroutine
 def add_unknown(width: int, job: Job, V: Pointer, A: Pointer) -> None:
     """Add the variance of Aᵀδ before any data."""
+    keep_small()
     size = job.size
     extra = after(job.spare, 4 * size * size)
     clear(width, extra, size * size)
