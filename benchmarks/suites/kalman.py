@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.harness import Case, assert_close
 from benchmarks.kalman_rivals import dynamax_job, random_model, simdkalman_job, simulate, statsmodels_job
 
-ROWS = {2: 20_000, 4: 20_000, 7: 10_000, 16: 5000, 30: 2000, 64: 1000}
+ROWS = {2: 20_000, 4: 20_000, 7: 10_000, 16: 5000, 30: 4000, 64: 2000}
 
 
 def same_states(ours, name, theirs):

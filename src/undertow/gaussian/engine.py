@@ -6,6 +6,7 @@ filters it again on the way back.
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -19,13 +20,14 @@ from undertow.compiled.threads import parallel_map, stop_if_abandoned
 from undertow.errors import ImpossibleEvidence, UndertowError
 from undertow.gaussian.kernels.algebra import WIDEST
 from undertow.gaussian.kernels.covariances import filter_covariances, smooth_covariances
+from undertow.gaussian.kernels.layout import LANES, LEARN, SCALARS, SCORE, SMOOTH, SPARE
 from undertow.gaussian.kernels.means import filter_means, smooth_means
-from undertow.gaussian.kernels.layout import LEARN, LANES, SCALARS, SCORE, SMOOTH, SPARE
 from undertow.gaussian.kernels.sweep import FEW, group, sweep
 from undertow.gaussian.system import Rows, System
 
 BLOCK_FLOATS = 2**22  # in the table of one block
 _LONGEST, _SHORTEST = 2e8, 1e6  # nanoseconds in a job: at worst, and at least for a thread to pay
+_FIRST_REACH = 32  # rows in which a filter is first asked to forget its start
 NOTHING = np.empty((0, 0))
 NO_FLOATS = np.empty(0)
 ALONE = np.array([[-1], [1]])
@@ -155,31 +157,64 @@ class Run:
 
     def _job(self, sequences: tuple[int, int]) -> list[Any]:
         low, high = sequences
-        offsets, terms, beliefs = (
-            self.data.index.offsets[low : high + 1],
-            self.terms[low:high],
-            self.beliefs[low:high],
-        )
-        first, last = offsets.item(0), offsets.item(-1)
-        if high - low > 1 or last - first <= (block := self.plan.block_rows(1)):
-            return [self._sweep(self.goal, offsets, terms, beliefs, NO_FLOATS)]
-        blocks = [np.array([at, min(at + block, last)]) for at in range(first, last, block)]
-        belief, term = beliefs if len(beliefs) else np.zeros((1, self.plan.belief)), np.empty(1)
-        if self.goal < SMOOTH:
-            for offsets in blocks:
-                self._sweep(self.goal, offsets, term, belief, NO_FLOATS)
-                terms += term
-            return []
-        checks.fits_in_memory("Smoothing this sequence", len(blocks) * belief.size, "Cut it into parts.")
-        checkpoints = [belief]
-        for offsets in blocks[:-1]:
-            checkpoints.append(checkpoints[-1].copy())
-            self._sweep(SCORE, offsets, term, checkpoints[-1], NO_FLOATS)
-        future, visits = np.zeros(self.plan.future), []
-        for offsets in reversed(blocks):
-            visits.append(self._sweep(self.goal, offsets, term, checkpoints.pop(), future))
-            terms += term
+        offsets, beliefs = self.data.index.offsets[low : high + 1], self.beliefs[low:high]
+        first, last, plan = offsets.item(0), offsets.item(-1), self.plan
+        halve = len(self.terms) == 1 and not len(beliefs) and (last - first) * plan.row_time > _SHORTEST
+        found = self._in_halves(last) if halve else None
+        if found is None and (high - low > 1 or last - first <= plan.block_rows(1)):
+            return [self._sweep(self.goal, offsets, self.terms[low:high], beliefs, NO_FLOATS)]
+        belief = beliefs if len(beliefs) else np.zeros((1, plan.belief))
+        self.terms[low], visits = found or self._in_blocks(self.goal, first, last, belief, np.zeros(plan.future))
         return visits
+
+    def _in_blocks(self, goal: int, first: int, last: int, belief: Floats, future: Floats) -> tuple[float, list[Any]]:
+        """Rows of one sequence. `belief` is carried to their end, and `future` back to their start."""
+        edges, term, total = [*range(first, last, self.plan.block_rows(1)), last], np.empty(1), 0.0
+        blocks, checkpoints, visits = [np.array(pair) for pair in pairwise(edges)], [], []
+        checks.fits_in_memory("This sequence", len(blocks) * belief.size * (goal >= SMOOTH), "Cut it into parts.")
+        for offsets in blocks:
+            if postponed := goal >= SMOOTH and offsets is not blocks[-1]:
+                checkpoints.append((offsets, belief.copy()))
+            visits.append(self._sweep(SCORE if postponed else goal, offsets, term, belief, NO_FLOATS if postponed or goal < SMOOTH else future))
+            total += term.item()
+        for offsets, start in reversed(checkpoints):
+            visits.append(self._sweep(goal, offsets, term, start, future))
+        return total, [visit for visit in visits if visit is not None]
+
+    def _in_halves(self, rows: int) -> tuple[float, list[Any]] | None:
+        """Both halves of a sequence at once, if the filter soon forgets.
+
+        Each half starts from what the rows near the middle say of the other. The answer stands only if that
+        proves, to rounding, to be what the whole of the other half says.
+        """
+        plan, middle, reach, area = self.plan, rows // 2, _FIRST_REACH, self.plan.size**2
+        left, future, back = np.zeros((1, plan.belief)), np.zeros(plan.future), np.zeros(plan.future)
+
+        def agree(a: Floats, b: Floats, at: int, tolerance: float) -> bool:
+            """Whether two matrices do, and the vectors that lie `at` places after them."""
+            a, b, size = a.ravel(), b.ravel(), plan.size
+            sd, vector = np.sqrt(np.abs(a[: area : size + 1])), slice(at, at + size)
+            scales = np.concatenate([np.outer(sd, sd).ravel(), sd + 1e-3 * np.abs(a[vector])])
+            return bool((np.abs(np.concatenate([a[:area] - b[:area], a[vector] - b[vector]])) <= tolerance * scales).all())
+
+        with suppress(ImpossibleEvidence), np.errstate(all="ignore"):  # from a wrong start, they may only seem so
+            guesses: list[Floats] = []
+            while len(guesses) < 2 or not agree(guesses[-1], guesses[-2], 2 * area, 1e-7):
+                if reach * (1 if guesses else 2) > rows // 12:
+                    return None
+                guesses.append(left.copy())
+                self._in_blocks(SCORE, middle - reach, middle, guesses[-1], NO_FLOATS)
+                reach *= 2
+            guess = guesses[-1]
+            if guess[0, area : 2 * area].any():  # some of a vague start is still unknown
+                return None
+            if self.goal >= SMOOTH:
+                self._in_blocks(self.goal, middle, middle + reach // 2, guess.copy(), future)
+            halves = (0, middle, left, future.copy()), (middle, rows, guess.copy(), back)
+            (one, before), (other, after) = parallel_map(lambda half: self._in_blocks(self.goal, *half), halves)
+            if agree(left, guess, 2 * area, 1e-12) and agree(back, future, 4 * area, 1e-12):
+                return one + other, before + after
+        return None
 
     def _sweep(self, goal: int, offsets: Ints, terms: Floats, beliefs: Floats, future: Floats) -> Any:
         stop_if_abandoned()

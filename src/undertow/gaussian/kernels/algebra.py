@@ -4,6 +4,8 @@ Vectors and the rows of matrices are padded with zeros to `size`, a multiple of 
 widest vector, `size` is `width` itself, so those loops unroll completely.
 """
 
+from typing import Any
+
 from undertow.compiled.jit import inline, subroutine
 from undertow.compiled.pointers import Pointer, after, keep_small, symmetrise_tile, transpose_tile
 from undertow.compiled.simd import Vector, load, splat, store, total
@@ -84,20 +86,41 @@ def combine(width: int, size: int, out: Pointer, sign: float, weights: Pointer, 
         put(width, out, j, sign, even + odd)
 
 
+@inline
+def _tile(width: int, out: Pointer, sign: float, left: Pointer, right: Pointer, steps: Any) -> None:
+    """A square of a product, in registers. `steps` is the strides of `out`, of `left` down and across, and of
+    `right`, and then the number of terms."""
+    stride, down, across, right_stride, depth = steps
+    a = b = c = d = e = f = g = h = splat(0.0, width)
+    for k in range(depth):
+        row, x = load(right, k * right_stride, width), after(left, k * across)
+        a, b, c, d = a + x[0] * row, b + x[down] * row, c + x[2 * down] * row, d + x[3 * down] * row
+        e, f = e + x[4 * down] * row, f + x[5 * down] * row
+        g, h = g + x[6 * down] * row, h + x[7 * down] * row
+    for i, terms in enumerate((a, b, c, d, e, f, g, h)):
+        put(width, out, i * stride, sign, terms)
+
+
 @subroutine
 def band(
-    width: int, size: int, out: Pointer, sign: float, left: Pointer, right: Pointer, stride: int, columns: int
+    width: int, size: int, out: Pointer, sign: float, left: Pointer, down: int, right: Pointer, stride: int, columns: int
 ) -> None:
-    """Eight rows of a product, one square of registers at a time. Rows of `out` and `right` are `stride` apart."""
+    """Eight rows of a product. The rows of `left` lie `down` apart, and those of `out` and `right` `stride`."""
     for j in range(0, columns, width):
-        a = b = c = d = e = f = g = h = splat(0.0, width)
-        for k in range(size):
-            row, x = load(right, k * stride + j, width), after(left, k)
-            a, b, c, d = a + x[0] * row, b + x[size] * row, c + x[2 * size] * row, d + x[3 * size] * row
-            e, f = e + x[4 * size] * row, f + x[5 * size] * row
-            g, h = g + x[6 * size] * row, h + x[7 * size] * row
-        for i, terms in enumerate((a, b, c, d, e, f, g, h)):
-            put(width, out, i * stride + j, sign, terms)
+        _tile(width, after(out, j), sign, left, after(right, j), (stride, down, 1, stride, size))
+
+
+@subroutine
+def subtract_outers(
+    width: int, size: int, out: Pointer, a: Pointer, a_stride: int, b: Pointer, b_stride: int, count: int
+) -> None:
+    """out -= a bᵀ for each of `count` pairs of vectors."""
+    if width < WIDEST or count == 1:
+        add_outer(width, size, out, -1.0, a, b)
+        return
+    for i in range(0, size, width):
+        for j in range(0, size, width):
+            _tile(width, after(out, i * size + j), -1.0, after(a, i), after(b, j), (size, 1, a_stride, b_stride, count))
 
 
 @subroutine
@@ -108,7 +131,7 @@ def multiply(
     size = padded(width, size)
     banded = rows - rows % WIDEST if width == WIDEST else 0
     for i in range(0, banded, WIDEST):
-        band(width, size, after(out, i * size), sign, after(left, i * size), right, size, size)
+        band(width, size, after(out, i * size), sign, after(left, i * size), size, right, size, size)
     for i in range(banded, rows):
         combine(width, size, after(out, i * size), sign, after(left, i * size), right)
 
@@ -121,7 +144,7 @@ def multiply_symmetric(
     size = padded(width, size)
     for i in range(0, size, width):
         if width == WIDEST:
-            band(width, size, after(out, i * size), sign, after(left, i * size), right, size, i + width)
+            band(width, size, after(out, i * size), sign, after(left, i * size), size, right, size, i + width)
         else:
             multiply(width, size, out, sign, left, right, size)
         for j in range(0, i, width):

@@ -8,8 +8,10 @@ from undertow.compiled.pointers import Pointer, after, keep_small
 from undertow.compiled.simd import load, store
 from undertow.gaussian.kernels import moments, vague
 from undertow.gaussian.kernels.algebra import (
+    WIDEST,
     add,
     add_outer,
+    band,
     clear,
     combine,
     copy,
@@ -17,6 +19,7 @@ from undertow.gaussian.kernels.algebra import (
     multiply,
     multiply_symmetric,
     padded,
+    subtract_outers,
 )
 from undertow.gaussian.kernels.layout import (
     COLUMN,
@@ -38,6 +41,7 @@ from undertow.gaussian.kernels.layout import (
 
 SETTLED = 5e-14  # a relative change that counts as none
 ROUNDING = 1e-13  # a variance this far below the terms that it came from is zero
+BATCHED = 8  # the size above which cells are taken in batches
 SHARP = 1e-4  # a sensor with this share of the error's variance makes P - K f Kᵀ cancel
 
 
@@ -152,13 +156,19 @@ def _whiten(job: Job, entry: Pointer, noise: Pointer, length: int) -> None:
 
 @inline
 def _update(width: int, job: Job, P: Pointer, predicted: Pointer, vague_row: int) -> None:
-    """Condition an entry's P on each of its cells."""
+    """Condition an entry's P on each of its cells. Within a batch, P waits, and each M = P h is corrected."""
     size = padded(width, job.size)
-    M, product, logs = after(job.spare, 3 * size * size), 1.0, 0.0
-    for j in range(int(P[size * size + COUNT])):
+    batch, count, product, logs = after(job.spare, 3 * size * size), int(P[size * size + COUNT]), 1.0, 0.0
+    begin = end = 0
+    for j in range(count):
         h, K, scalars = cell_at(job, size, P, j)
-        combine(width, size, M, 0.0, h, P)
         noise, slack = scalars[WEIGHT], 0.0
+        if j == end or width < WIDEST:
+            begin, end = j, j + _batch(width, size, count - j, vague_row >= 0 or noise == 0)
+            _project(width, job, batch, h, P, end - begin)
+        M = after(batch, (j - begin) * size)
+        for k in range(begin, j):
+            add(width, M, -dot(width, size, h, cell_at(job, size, P, k)[1]), after(batch, (k - begin) * size), size)
         f = max(dot(width, size, h, M), 0.0) + noise
         full = vague.eliminate(width, job, vague_row, j, M, f) if vague_row >= 0 else 0.0
         if full > 0:
@@ -169,7 +179,9 @@ def _update(width: int, job: Job, P: Pointer, predicted: Pointer, vague_row: int
             scalars[WEIGHT] = weight = 0.0 if slack else 1 / f
             for i in range(0, size, width):
                 store(K, i, weight * load(M, i, width))
-            add_outer(width, size, P, -1.0, M, K)
+            if j + 1 == end or noise < SHARP * f:
+                end, gains = j + 1, cell_at(job, size, P, begin)[1]
+                subtract_outers(width, size, P, batch, size, gains, job.cell_size, end - begin)
             if noise < SHARP * f:
                 _sharpen(width, size, P, h, K, M, noise)
         scalars[SLACK] = slack
@@ -178,6 +190,21 @@ def _update(width: int, job: Job, P: Pointer, predicted: Pointer, vague_row: int
                 product, logs = 1.0, logs + math.log(product)
             product *= math.tau * f
     P[size * size + LOG_SCALE] = -0.5 * (logs + math.log(product))
+
+
+@inline
+def _batch(width: int, size: int, left: int, delicate: bool) -> int:
+    """How many cells to take together. A large matrix is then read once for eight of them."""
+    return min(left, WIDEST) if width == WIDEST and size > BATCHED and left > 3 and not delicate else 1
+
+
+@inline
+def _project(width: int, job: Job, out: Pointer, vectors: Pointer, matrix: Pointer, count: int) -> None:
+    """The product of a symmetric matrix with one vector of each cell in a batch."""
+    if width == WIDEST and count > 1:
+        band(width, job.size, out, 0.0, vectors, job.cell_size, matrix, job.size, job.size)
+    else:
+        combine(width, job.size, out, 0.0, vectors, matrix)
 
 
 @subroutine
@@ -236,13 +263,7 @@ def smooth_covariances(width: int) -> Callable[..., float]:
                 _tidy(width, job, V)
                 for row in range(span.first + t - run + 1, span.first + t + 1):
                     _write(job, size, V, row)
-            for j in range(int(P[area + COUNT]) - 1, -1, -1):
-                h, K, scalars = cell_at(job, size, P, j)
-                if t < vague_rows:
-                    vague.restore(width, job, t, j)
-                combine(width, size, V, 0.0, K, N)
-                add(width, V, -0.5 * (scalars[WEIGHT] + dot(width, size, K, V)), h, size)
-                _subtract_outers(width, size, N, h, V)
+            _step_back(width, job, P, V, t if t < vague_rows else -1)
             number = move_number(job, span, t)
             F, Ft = use_move(width, job, number)
             multiply(width, size, Z, 0.0, N, F, size)
@@ -258,12 +279,28 @@ def smooth_covariances(width: int) -> Callable[..., float]:
 
 
 @inline
-def _subtract_outers(width: int, size: int, out: Pointer, a: Pointer, b: Pointer) -> None:
-    """out -= a bᵀ + b aᵀ"""
-    for j in range(0, size, width):
-        a_part, b_part = load(a, j, width), load(b, j, width)
-        for i in range(size):
-            store(out, i * size + j, load(out, i * size + j, width) - a[i] * b_part - b[i] * a_part)
+def _step_back(width: int, job: Job, entry: Pointer, batch: Pointer, vague_row: int) -> None:
+    """Take N back through a row's cells. Each takes away h wᵀ + w hᵀ, where w = N K - (weight + Kᵀ N K) h / 2."""
+    size, N = padded(width, job.size), job.future
+    end = int(entry[size * size + COUNT])
+    while end > 0:
+        count = _batch(width, size, end, vague_row >= 0)
+        begin = end - count
+        if vague_row >= 0:
+            vague.restore(width, job, vague_row, begin)
+        sensors, gains, _ = cell_at(job, size, entry, begin)
+        _project(width, job, batch, gains, N, count)
+        for j in range(count - 1, -1, -1):
+            h, K, scalars = cell_at(job, size, entry, begin + j)
+            w = after(batch, j * size)
+            for k in range(j + 1, count):
+                later_h, later_w = after(sensors, k * job.cell_size), after(batch, k * size)
+                add(width, w, -dot(width, size, K, later_h), later_w, size)
+                add(width, w, -dot(width, size, K, later_w), later_h, size)
+            add(width, w, -0.5 * (scalars[WEIGHT] + dot(width, size, K, w)), h, size)
+        subtract_outers(width, size, N, sensors, job.cell_size, batch, size, count)
+        subtract_outers(width, size, N, batch, size, sensors, job.cell_size, count)
+        end = begin
 
 
 @inline

@@ -162,7 +162,7 @@ def _apply(width: int, lanes: int, size: int, out: Pointer, sign: float, M: Poin
         combine(width, size, out, sign, x, Mt)
     elif width == WIDEST:
         for i in range(0, size, WIDEST):
-            band(width, size, after(out, i * lanes), sign, after(M, i * size), x, lanes, lanes)
+            band(width, size, after(out, i * lanes), sign, after(M, i * size), size, x, lanes, lanes)
     else:
         for i in range(size):
             put(lanes, out, i * lanes, sign, _project(width, lanes, size, after(M, i * size), x))
