@@ -103,7 +103,8 @@ def dynamax_em(model, y, iterations):
         statistics = jax.vmap(lambda values: rival.e_step(params, values)[0])(data)
         new = rival.m_step(params, properties, statistics, None)[0]
         start = new.initial if len(y) > 1 else new.initial._replace(cov=params.initial.cov)
-        return new._replace(initial=start)
+        # Left to itself, rounding makes its covariances ever less symmetric, and ends in NaN.
+        return type(new)(*(part._replace(cov=(part.cov + part.cov.T) / 2) for part in (start, *new[1:])))
 
     function = jax.jit(
         lambda data: jax.lax.fori_loop(1, iterations, lambda _, p: step(p, data), step(params, data))

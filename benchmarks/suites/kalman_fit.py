@@ -45,6 +45,12 @@ def structural():
             )
 
 
+def reached(arguments, y):
+    """The log-likelihood of a rival's answer, whose covariances are only roughly symmetric."""
+    F, Q, H, R, m, P = map(np.asarray, arguments)
+    return ut.LinearGaussian(F, (Q + Q.T) / 2, H, (R + R.T) / 2, m, (P + P.T) / 2).log_likelihood(y)
+
+
 def dense():
     """Every matrix is free. The rival takes 50 EM steps, and Undertow the passes that it needs to match them."""
     for states, outputs in ((2, 3), (6, 6), (16, 12)):
@@ -61,14 +67,14 @@ def dense():
             rivals = {"dynamax": dynamax_em(guess, y, ITERATIONS)}
             if shape[1] == 300:
                 rivals["pykalman"] = pykalman_em(guess, y, ITERATIONS)
-            target = ut.LinearGaussian(*rivals["dynamax"]()).log_likelihood(y) - 1e-3
+            target = reached(rivals["dynamax"](), y) - 1e-3
             passes = int(np.argmax(guess.fit(y, max_iter=2 * ITERATIONS).history >= target))
 
             def ours(guess=guess, y=y, passes=passes):
                 return guess.fit(y, max_iter=passes)
 
             def check(fit, _, arguments, y=y):
-                assert fit.log_likelihood > ut.LinearGaussian(*arguments).log_likelihood(y) - 2e-3
+                assert fit.log_likelihood > reached(arguments, y) - 2e-3
 
             yield Case(TABLE, f"{states} free states", column, ours, rivals, check)
 

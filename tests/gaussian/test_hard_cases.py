@@ -165,3 +165,13 @@ def test_model_files_and_the_command_line(tmp_path, capsys):
         assert_allclose(
             pd.read_csv(out).to_numpy(), np.column_stack(list(expected.columns().values())), atol=1e-9
         )
+
+
+def test_a_stream_matches_dicts_by_name():
+    model = ut.LinearGaussian(0.5, 1, [[1], [3]], 1)
+    stream = model.stream()
+    for row in ({"a": 1.0, "b": 2.0}, {"b": 4.0, "a": 3.0}, {"b": 5}, None, pd.Series({"b": 7, "a": 6})):
+        stream.update(row)
+    assert_allclose(
+        stream.log_likelihood, model.log_likelihood({"a": [1, 3, None, None, 6], "b": [2, 4, 5, None, 7]})
+    )

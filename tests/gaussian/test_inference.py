@@ -262,7 +262,11 @@ def test_the_forced_oscillator_equals_its_gaussian_process():
 @pytest.mark.parametrize("noise", ["diagonal", "correlated", "some precise"])
 def test_many_cells_on_many_states(noise):
     rng = np.random.default_rng(0)
-    R = {"diagonal": 0.5, "correlated": covariance(rng, 21), "some precise": rng.choice([0, 1e-6, 1, 2, 3], 21)}
+    R = {
+        "diagonal": 0.5,
+        "correlated": covariance(rng, 21),
+        "some precise": rng.choice([0, 1e-6, 1, 2, 3], 21),
+    }
     model, data = random_model(rng, 18, 21, observation_cov=R[noise]), random_data(rng, 6, 21)
     (log_likelihood, mean, cov), found = solve(model, data), model.smooth(data)
     close(found.log_likelihood, log_likelihood), close(found.mean, mean), close(found.cov, marginals(cov))
@@ -273,15 +277,19 @@ def test_a_sequence_cut_in_halves_equals_the_whole(case, monkeypatch):
     rng = np.random.default_rng(0)
     model = {"remembers": ut.local_trend(1, 0), "drifts": ut.local_trend(0, 0, 0)}.get(case, ut.local_trend())
     data = np.arange(4000.0) if case == "drifts" else random_data(rng, 4000, 1, gaps=0.1)
-    data[{"long gap after": slice(2000, 2300), "long gap before": slice(1700, 2000)}.get(case, slice(0))] = np.nan
+    data[{"long gap after": slice(2000, 2300), "long gap before": slice(1700, 2000)}.get(case, slice(0))] = (
+        np.nan
+    )
     halved, in_halves = [], engine.Run._in_halves
-    monkeypatch.setattr(engine.Run, "_in_halves", lambda *given: halved.append(in_halves(*given)) or halved[-1])
+    monkeypatch.setattr(
+        engine.Run, "_in_halves", lambda *given: halved.append(in_halves(*given)) or halved[-1]
+    )
     monkeypatch.setattr(engine, "BLOCK_FLOATS", 30_000)
     monkeypatch.setattr(engine, "_SHORTEST", 0)
     for verb in (model.smooth, model.filter):
         found, whole = verb(data), verb([data, data]).split()[0]
         close(found.mean, whole.mean, 1e-10), close(found.cov, whole.cov, 1e-10)
         close(found.log_likelihood, whole.log_likelihood, 1e-12)
-    assert (halved[0] is not None) == (case in ("forgets", "drifts"))
+    assert (halved[0] is not None) == (case == "forgets")
     if case == "forgets":
         close(model.fit(data).model.observation_cov, model.fit([data, data]).model.observation_cov, 1e-4)

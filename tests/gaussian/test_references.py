@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import undertow as ut
+from tests.gaussian.oracle import solve
 
 
 @pytest.fixture
@@ -66,12 +67,15 @@ def test_harbor_seals(reference):
     assert_allclose(
         model.log_likelihood(counts), five["reproduced"]["loglik_at_published_parameters"], atol=1e-6
     )
-    guess = ut.LinearGaussian(1, 0.05, np.eye(5), 0.05, 6, 0, transition_offset=0)
-    fit = guess.fit(
-        counts, fixed={"transition", "observation"}, diagonal="transition_cov", scalar="observation_cov"
-    )
+    guess = ut.LinearGaussian(1, 0.05, np.eye(5), 0.05, counts[1], 0, transition_offset=0)
+    form = {"fixed": {"transition", "observation"}, "diagonal": "transition_cov", "scalar": "observation_cov"}
+    fit = guess.fit(counts, **form)
     assert_allclose(fit.log_likelihood, five["reproduced"]["max_loglik"], atol=1e-5)
     assert_allclose(fit.model.transition_offset, known["u"], atol=1e-4)
+    # That maximum is local: a higher one has no noise in the fourth population.
+    steady = fit.model.replace(transition_cov=fit.model.transition_cov.diagonal() * [1, 1, 1, 0, 1])
+    fit = steady.fit(counts, **form)
+    assert_allclose([fit.log_likelihood, solve(fit.model, counts)[0]], 19.793836, atol=1e-5)
 
     known, offsets = one["published"], {"transition_offset": 0, "observation_offset": 0}
     guess = ut.LinearGaussian(1, 1, np.ones((5, 1)), 1, 6, 0, **offsets)

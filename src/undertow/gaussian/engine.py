@@ -26,7 +26,7 @@ from undertow.gaussian.kernels.sweep import FEW, group, sweep
 from undertow.gaussian.system import Rows, System
 
 BLOCK_FLOATS = 2**22  # in the table of one block
-_LONGEST, _SHORTEST = 2e8, 1e6  # nanoseconds in a job: at worst, and at least for a thread to pay
+_LONGEST, _SHORTEST = 2e8, 2e6  # nanoseconds in a job: at worst, and at least for a thread to pay
 _FIRST_REACH = 32  # rows in which a filter is first asked to forget its start
 NOTHING = np.empty((0, 0))
 NO_FLOATS = np.empty(0)
@@ -70,7 +70,9 @@ class Plan(NamedTuple):
 @cache
 def _passes(width: int, back: bool, lanes: int) -> tuple[int, ...]:
     """Their addresses, forwards and back: the covariances', the means' of one sequence, and those in lanes."""
-    stages = [(filter_covariances, smooth_covariances, ())] + [(filter_means, smooth_means, (k,)) for k in (1, lanes)]
+    stages = [(filter_covariances, smooth_covariances, ())] + [
+        (filter_means, smooth_means, (k,)) for k in (1, lanes)
+    ]
     pairs = [(entry_of(a(width, *k)), entry_of(b(width, *k)) if back else 0) for a, b, k in stages]
     return sum(pairs, ())
 
@@ -164,18 +166,32 @@ class Run:
         if found is None and (high - low > 1 or last - first <= plan.block_rows(1)):
             return [self._sweep(self.goal, offsets, self.terms[low:high], beliefs, NO_FLOATS)]
         belief = beliefs if len(beliefs) else np.zeros((1, plan.belief))
-        self.terms[low], visits = found or self._in_blocks(self.goal, first, last, belief, np.zeros(plan.future))
+        self.terms[low], visits = found or self._in_blocks(
+            self.goal, first, last, belief, np.zeros(plan.future)
+        )
         return visits
 
-    def _in_blocks(self, goal: int, first: int, last: int, belief: Floats, future: Floats) -> tuple[float, list[Any]]:
+    def _in_blocks(
+        self, goal: int, first: int, last: int, belief: Floats, future: Floats
+    ) -> tuple[float, list[Any]]:
         """Rows of one sequence. `belief` is carried to their end, and `future` back to their start."""
         edges, term, total = [*range(first, last, self.plan.block_rows(1)), last], np.empty(1), 0.0
         blocks, checkpoints, visits = [np.array(pair) for pair in pairwise(edges)], [], []
-        checks.fits_in_memory("This sequence", len(blocks) * belief.size * (goal >= SMOOTH), "Cut it into parts.")
+        checks.fits_in_memory(
+            "This sequence", len(blocks) * belief.size * (goal >= SMOOTH), "Cut it into parts."
+        )
         for offsets in blocks:
             if postponed := goal >= SMOOTH and offsets is not blocks[-1]:
                 checkpoints.append((offsets, belief.copy()))
-            visits.append(self._sweep(SCORE if postponed else goal, offsets, term, belief, NO_FLOATS if postponed or goal < SMOOTH else future))
+            visits.append(
+                self._sweep(
+                    SCORE if postponed else goal,
+                    offsets,
+                    term,
+                    belief,
+                    NO_FLOATS if postponed or goal < SMOOTH else future,
+                )
+            )
             total += term.item()
         for offsets, start in reversed(checkpoints):
             visits.append(self._sweep(goal, offsets, term, start, future))
@@ -188,6 +204,11 @@ class Run:
         proves, to rounding, to be what the whole of the other half says.
         """
         plan, middle, reach, area = self.plan, rows // 2, _FIRST_REACH, self.plan.size**2
+        # Each guess repeats the approach to a steady state, which may be most of the work if there are no gaps.
+        steady = not (
+            len(self.data.clock) or np.isnan(self.data.values[middle - reach : middle + reach]).any()
+        )
+        furthest = rows // (200 if steady else 12)
         left, future, back = np.zeros((1, plan.belief)), np.zeros(plan.future), np.zeros(plan.future)
 
         def agree(a: Floats, b: Floats, at: int, tolerance: float) -> bool:
@@ -195,12 +216,19 @@ class Run:
             a, b, size = a.ravel(), b.ravel(), plan.size
             sd, vector = np.sqrt(np.abs(a[: area : size + 1])), slice(at, at + size)
             scales = np.concatenate([np.outer(sd, sd).ravel(), sd + 1e-3 * np.abs(a[vector])])
-            return bool((np.abs(np.concatenate([a[:area] - b[:area], a[vector] - b[vector]])) <= tolerance * scales).all())
+            return bool(
+                (
+                    np.abs(np.concatenate([a[:area] - b[:area], a[vector] - b[vector]])) <= tolerance * scales
+                ).all()
+            )
 
-        with suppress(ImpossibleEvidence), np.errstate(all="ignore"):  # from a wrong start, they may only seem so
+        with (
+            suppress(ImpossibleEvidence),
+            np.errstate(all="ignore"),
+        ):  # from a wrong start, they may only seem so
             guesses: list[Floats] = []
             while len(guesses) < 2 or not agree(guesses[-1], guesses[-2], 2 * area, 1e-7):
-                if reach * (1 if guesses else 2) > rows // 12:
+                if reach * (1 if guesses else 2) > furthest:
                     return None
                 guesses.append(left.copy())
                 self._in_blocks(SCORE, middle - reach, middle, guesses[-1], NO_FLOATS)
@@ -211,7 +239,9 @@ class Run:
             if self.goal >= SMOOTH:
                 self._in_blocks(self.goal, middle, middle + reach // 2, guess.copy(), future)
             halves = (0, middle, left, future.copy()), (middle, rows, guess.copy(), back)
-            (one, before), (other, after) = parallel_map(lambda half: self._in_blocks(self.goal, *half), halves)
+            (one, before), (other, after) = parallel_map(
+                lambda half: self._in_blocks(self.goal, *half), halves
+            )
             if agree(left, guess, 2 * area, 1e-12) and agree(back, future, 4 * area, 1e-12):
                 return one + other, before + after
         return None
@@ -228,7 +258,9 @@ class Run:
             longest, links = int(np.diff(offsets).max()), np.ones((4, count), np.int64)
             if opens:
                 group(values, which, offsets, np.full(2 * count + 1, -1), links)
-        settings, floats = plan.settings(goal, system.start, longest, LANES if count > 1 and links[1].max() >= FEW else 1)
+        settings, floats = plan.settings(
+            goal, system.start, longest, LANES if count > 1 and links[1].max() >= FEW else 1
+        )
         means, spreads, scores, sums = self.means[rows], self.spreads[rows], NOTHING, NO_FLOATS
         if goal == LEARN:
             n, p, size = moves.shape[2], plan.outputs, plan.size

@@ -49,7 +49,7 @@ class Stream:
         self._filter, self._floats = plan.settings(FILTER, self._system.start, 1, 1)
         checks.fits_in_memory(f"A stream with lag {lag:,}", (lag + 1) * self._floats, "Use a shorter lag.")
         self._timed = model.continuous or model._sizes["T"] > 0
-        self._shape, self._names = None if m else (p,), model.columns
+        self._outputs, self._inputs, self._names = p, m, model.columns
         self._belief, self._time, self._term = np.zeros((1, plan.belief)), None, np.empty(1)
         self._window: deque[tuple[Any, ...]] = deque(maxlen=lag + 1)  # rows, each with the belief before it
 
@@ -108,27 +108,35 @@ class Stream:
         return mean, cov
 
     def _read(self, row: Any) -> tuple[Floats, Floats]:
-        """Plain finite numbers go straight in; all else follows the rules for a table of one row."""
-        if isinstance(row, float) and self._shape == (1,) and not math.isinf(row):
-            return np.array([[row]]), _NO_INPUTS
-        plain = type(row) is np.ndarray and row.dtype == np.float64 and row.shape == self._shape
-        if plain and math.isfinite(sum(row.tolist())):
-            return row[None].copy(), _NO_INPUTS
-        if self._shape and (row is None or (isinstance(row, Mapping) and not row)):
-            return np.full((1, *self._shape), np.nan), _NO_INPUTS
+        """Plain floats go straight in; all else follows the rules for a table of one row."""
+        p, m, names, inputs = self._outputs, self._inputs, self._names, self.model.inputs or ()
+        if type(row) is np.ndarray and row.ndim:
+            cells = row.tolist()
+        elif isinstance(row, Mapping) and names and row.keys() <= {*names, *inputs}:
+            row = {name: row.get(name) for name in (*names, *inputs)}
+            cells = list(row.values())
+        else:
+            cells = row if type(row) in (list, tuple) else [row]
+        if len(cells) == p + m:
+            for at, cell in enumerate(cells):
+                if not (isinstance(cell, float) and (math.isfinite(cell) or (cell != cell and at < p))):
+                    break
+            else:
+                return np.array([cells[:p]]), np.array([cells[p:]]) if m else _NO_INPUTS
+        if not m and (row is None or (isinstance(row, Mapping) and not row)):
+            return np.full((1, p), np.nan), _NO_INPUTS
         try:
-            if isinstance(row, Mapping):
-                names = self._names or ()
-                row = dict.fromkeys(set(names).difference(row) if set(names).issuperset(row) else ()) | dict(
-                    row
-                )
             data = as_sequences(one_row(row))
-            values, inputs = read_columns(data, self._names, self.model.inputs, self.model._sizes)
+            found = read_columns(data, names, self.model.inputs, self.model._sizes)
         except UndertowError as error:
             raise UndertowError(f"Row {self.rows} of the stream: {error}") from None
-        if len(values) != 1:
-            raise UndertowError(f"update takes one row, not {len(values)}. Call it once for each.")
-        return values, inputs
+        if len(data.index) != 1:
+            raise UndertowError(f"update takes one row, not {len(data.index)}. Call it once for each.")
+        if not names and data.names and data.width == p + m and len(data.names) == p + len(inputs):
+            self._names = tuple(
+                name for name in data.names if name not in map(data.find, inputs)
+            )  # fixes their order
+        return found
 
     def _clock(self, time: Any) -> tuple[Any, Any]:
         if (time is not None) != self.model.continuous:
@@ -147,5 +155,7 @@ class Stream:
         return np.array([seconds]), time
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {name: getattr(self, name) for name in ("rows", "log_likelihood", "_belief", "_time")}
+        state = {
+            name: getattr(self, name) for name in ("rows", "log_likelihood", "_belief", "_time", "_names")
+        }
         return Stream, (self.model, self.lag), state | {"_window": self._window.copy()}

@@ -82,5 +82,5 @@ def discretise_move(rates: Floats, intervals: Floats) -> Floats:
     return np.concatenate([F[:, :n, :n], Q[:, :n, :n], F[:, :n, n:].mT], axis=1)
 
 
-def is_correlated(covariances: Floats) -> bool:
+def is_correlated(covariances: Any) -> bool:
     return bool(np.count_nonzero(covariances) > np.count_nonzero(covariances.diagonal(axis1=-2, axis2=-1)))

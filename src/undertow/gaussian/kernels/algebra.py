@@ -103,7 +103,15 @@ def _tile(width: int, out: Pointer, sign: float, left: Pointer, right: Pointer, 
 
 @subroutine
 def band(
-    width: int, size: int, out: Pointer, sign: float, left: Pointer, down: int, right: Pointer, stride: int, columns: int
+    width: int,
+    size: int,
+    out: Pointer,
+    sign: float,
+    left: Pointer,
+    down: int,
+    right: Pointer,
+    stride: int,
+    columns: int,
 ) -> None:
     """Eight rows of a product. The rows of `left` lie `down` apart, and those of `out` and `right` `stride`."""
     for j in range(0, columns, width):
@@ -120,7 +128,14 @@ def subtract_outers(
         return
     for i in range(0, size, width):
         for j in range(0, size, width):
-            _tile(width, after(out, i * size + j), -1.0, after(a, i), after(b, j), (size, 1, a_stride, b_stride, count))
+            _tile(
+                width,
+                after(out, i * size + j),
+                -1.0,
+                after(a, i),
+                after(b, j),
+                (size, 1, a_stride, b_stride, count),
+            )
 
 
 @subroutine

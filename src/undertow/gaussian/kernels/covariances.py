@@ -168,7 +168,13 @@ def _update(width: int, job: Job, P: Pointer, predicted: Pointer, vague_row: int
             _project(width, job, batch, h, P, end - begin)
         M = after(batch, (j - begin) * size)
         for k in range(begin, j):
-            add(width, M, -dot(width, size, h, cell_at(job, size, P, k)[1]), after(batch, (k - begin) * size), size)
+            add(
+                width,
+                M,
+                -dot(width, size, h, cell_at(job, size, P, k)[1]),
+                after(batch, (k - begin) * size),
+                size,
+            )
         f = max(dot(width, size, h, M), 0.0) + noise
         full = vague.eliminate(width, job, vague_row, j, M, f) if vague_row >= 0 else 0.0
         if full > 0:

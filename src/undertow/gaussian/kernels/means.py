@@ -98,7 +98,14 @@ def smooth_means(width: int, lanes: int) -> Callable[..., float]:
             entry, m = entry_at(job, t), after(job.filtered, (t + 1) * size * lanes)
             _apply(width, lanes, size, m, 1.0, entry, entry, r)
             for k in range(n if max(t, 0) < vague_rows else 0):
-                _push(width, lanes, size, m, load(rho, k * lanes, lanes), after(vague.directions(job, t), k * size))
+                _push(
+                    width,
+                    lanes,
+                    size,
+                    m,
+                    load(rho, k * lanes, lanes),
+                    after(vague.directions(job, t), k * size),
+                )
             if t < 0:
                 copy(width, moved, m, size)  # the mean on the row before, for a sequence cut into blocks
                 break
@@ -112,7 +119,9 @@ def smooth_means(width: int, lanes: int) -> Callable[..., float]:
                     if own[vague.PIVOT] >= 0:
                         known = own[vague.SHARE] * error + _project(width, lanes, size, g, r)
                         store(rho, int(own[vague.PIVOT]) * lanes, known)
-                        _push(width, lanes, size, rho, 0.0 - _project(width, lanes, size, mirror, rho), mirror)
+                        _push(
+                            width, lanes, size, rho, 0.0 - _project(width, lanes, size, mirror, rho), mirror
+                        )
                 u = scalars[WEIGHT] * error - _project(width, lanes, size, K, r)
                 _push(width, lanes, size, r, u, h)
                 if job.goal == LEARN:
@@ -155,7 +164,9 @@ def _push(width: int, lanes: int, size: int, x: Pointer, amounts: Vector, direct
 
 
 @inline
-def _apply(width: int, lanes: int, size: int, out: Pointer, sign: float, M: Pointer, Mt: Pointer, x: Pointer) -> None:
+def _apply(
+    width: int, lanes: int, size: int, out: Pointer, sign: float, M: Pointer, Mt: Pointer, x: Pointer
+) -> None:
     """out += sign M x"""
     keep_small()
     if lanes == 1:

@@ -95,7 +95,8 @@ class Coordinates:
         scaled = self.group >= self.linear
         self.ratios[scaled] = self.centre[self.entries[scaled]] / self.centre[self.heads[self.group[scaled]]]
         self.triangles = [np.tri(len(block), dtype=bool) for block in self.blocks]
-        self.size = len(self.heads) + sum(len(block) * (len(block) + 1) // 2 for block in self.blocks)
+        lower = (block[triangle] for block, triangle in zip(self.blocks, self.triangles, strict=True))
+        self.homes = np.concatenate([self.heads, *lower])  # the entry that each coordinate is named after
         self.units = np.ones(len(self.centre))  # of each entry; `learner` sets them
 
     def _add_covariance(self, name: str, places: Ints, free: Bools, tied: Ints) -> None:

@@ -57,8 +57,7 @@ def _learn(template: LinearGaussian, rows: Rows, n: int, diagonal: Any, scalar: 
     learners = [prepare(_guess(template, rows, n, delay), rows, None, diagonal, scalar) for delay in (1, 0)]
     # A change of basis leaves the likelihood alone: n² freedoms, less those that a plain transition_cov uses up.
     free = learners[0].free
-    noise = free.places.view("transition_cov")
-    kept = np.isin(free.heads, noise).sum() or n * (n + 1) // 2
+    kept = np.isin(free.homes, free.places.view("transition_cov")).sum()
     learners[0].free_parameters -= n * (n - 1) // 2 + int(kept)
     return climb(learners[0], rows, [learners[1].template], options)
 
@@ -85,9 +84,7 @@ def _guess(template: LinearGaussian, rows: Rows, n: int, delay: int) -> LinearGa
     linked = sequence[1:] == sequence[:-1]
     (F, Q), (H, R) = _regress(x[:-1][linked], x[1:][linked]), _regress(x, z)
     F *= min(1, 0.999 / max(np.abs(np.linalg.eigvals(F)).max(), 1e-3))
-    many = (
-        whole_of(rows).sequences > n
-    )  # enough first rows to learn their distribution; otherwise it is stationary
+    many = whole_of(rows).sequences > n  # enough first rows to learn their law; otherwise it is stationary
     return template.replace(
         transition=F,
         transition_cov=Q + 1e-3 * np.eye(n),

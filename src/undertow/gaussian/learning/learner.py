@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from undertow.arrays import Bools, Floats, Ints
+from undertow.arrays import Bools, Floats
 from undertow.errors import UndertowError
 from undertow.gaussian import arguments, start
 from undertow.gaussian.arguments import COVARIANCES
 from undertow.gaussian.learning.free import Coordinates, flatten, free_masks, unflatten
+from undertow.gaussian.learning.regression import Regression
 from undertow.gaussian.learning.statistics import Statistics, gather
-from undertow.gaussian.system import Rows, System, parts, sensor_parts
+from undertow.gaussian.system import Rows, System, is_correlated, parts, sensor_parts
 from undertow.learning import Executor, Fit, Learner, Options, maximise
 from undertow.learning.shards import whole_of
 
@@ -27,13 +28,6 @@ class Parameters(NamedTuple):
     vector: Floats | None = None  # the one it came from: signs in a factor cannot be told from its square
 
 
-class Regression(NamedTuple):
-    """The places of the coefficients and of the noise's covariance."""
-
-    weights: Ints
-    noise: Ints
-
-
 class KalmanLearner(Learner[Parameters]):
     def __init__(
         self,
@@ -44,22 +38,20 @@ class KalmanLearner(Learner[Parameters]):
     ) -> None:
         self.template, self.masks = model, free_masks(model, fixed, whole_of(data).sequences)
         self.free = free = Coordinates(model._plain, self.masks, {**(model.tied or {}), **tied})
-        self.free_parameters, self.observations = free.size, whole_of(data).total(_rows_with_data, None)
+        self.free_parameters, self.observations = len(free.homes), whole_of(data).total(_rows_with_data, None)
         if not self.observations:
             raise UndertowError("Every value is missing, so there is nothing to fit.")
-        self.magnitudes = np.fmax.reduce(np.abs(data.values), axis=0)
-        n = model._sizes["n"]
+        self.magnitudes = np.fmax(np.fmax.reduce(data.values), -np.fmin.reduce(data.values))
+        n, is_free = model._sizes["n"], np.zeros(len(free.centre), bool)
+        is_free[np.concatenate([free.entries, *(block.ravel() for block in free.blocks)])] = True
         (F, Q, c), (H, R, d) = parts(free.places.moves), sensor_parts(free.places.sensors[0], n)
-        pairs = (c[0, :1].T, Q[0]), (np.hstack([F[1], c[1].T]), Q[1]), (np.hstack([H, d]), R)
-        self.regressions = [Regression(*pair) for pair in pairs]
-        self.is_free = np.zeros(len(free.centre), bool)
-        self.is_free[np.concatenate([free.entries, *(block.ravel() for block in free.blocks)])] = True
-        self.entries, self.correlated = np.flatnonzero(self.is_free), model._plain.correlated
-        self.correlated |= bool(np.tril(self.is_free[self.regressions[2].noise], -1).any())
-        self.coefficients = len(free.coefficients) > 0
+        pairs: Any = (c[0, :1].T, Q[0]), (np.hstack([F[1], c[1].T]), Q[1]), (np.hstack([H, d]), R)
+        self.regressions = [Regression(weights, noise, is_free) for weights, noise in pairs]
+        self.entries, self.coefficients = np.flatnonzero(is_free), len(free.coefficients) > 0
+        self.correlated = model._plain.correlated or is_correlated(is_free[self.regressions[2].noise])
+        self.complete_update = not (model.continuous or model._varying or free.loose)
         # EM pays while there are many coefficients to move; for a few variances it only crawls.
-        simple = not (model.continuous or model._varying or free.loose)
-        self.em_steps = 20 if simple and len(free.coefficients) > n else 0
+        self.em_steps = 20 if self.complete_update and len(free.coefficients) > n else 0
 
     def system(self, flat: Floats) -> System:
         model, system = self.template, unflatten(flat.copy(), self.template._plain)
@@ -87,27 +79,17 @@ class KalmanLearner(Learner[Parameters]):
     def _moments(self, found: Statistics) -> list[tuple[Regression, Floats, float]]:
         n = self.template._sizes["n"]
         moments = np.array([[found.sequences]], float), found.before, found.during
-        counts = found.sequences, found.before[n, n], found.during[n, n]
+        rows = (found.before[n, n], found.during[n, n]) if self.coefficients else [self.observations] * 2
+        counts = found.sequences, *rows
         return list(zip(self.regressions, moments, counts, strict=True))
 
     def update(self, parameters: Parameters, statistics: Statistics) -> Parameters:
-        flat, gradient, free = parameters.flat.copy(), statistics.gradient, self.free
-        best = flat.copy()  # covariances with no constraints
-        for (weights, noise), moments, count in self._moments(statistics):
-            mask, cov, change = self.is_free[weights], flat[noise], np.zeros(weights.shape)
-            if not count or not (mask.any() or self.is_free[noise].any()):
-                continue
-            sd = np.sqrt(moments.diagonal()) + 1e-300
-            for columns in mask[:1] if (mask == mask[0]).all() else np.unique(mask, axis=0):
-                rows = (mask == columns).all(axis=1)
-                pull = cov[rows][:, rows] @ gradient[weights[rows][:, columns]] / sd[columns]
-                correlations = (moments / sd / sd[:, None])[columns][:, columns] + 1e-13 * np.eye(
-                    columns.sum()
-                )
-                change[np.ix_(rows, columns)] = np.linalg.solve(correlations, pull.T).T / sd[columns]
-            half = cov @ gradient[noise] @ cov + change @ (moments @ change.T / 2 - gradient[weights].T @ cov)
-            flat[weights] += change
-            best[noise] += (half + half.T) / count
+        flat, best, free = parameters.flat.copy(), parameters.flat.copy(), self.free
+        for regression, moments, count in self._moments(statistics):
+            if count and regression.is_free:
+                weights, noise = regression.step(flat, statistics.gradient, moments, count)
+                flat[regression.weights] += weights
+                best[regression.noise] += noise
         for block in free.blocks:
             flat[block] = best[block]
         for group in free.scaled:
@@ -121,6 +103,9 @@ class KalmanLearner(Learner[Parameters]):
     def gradient(self, parameters: Parameters, statistics: Statistics) -> Floats:
         return self.free.gradient(self.pack(parameters), statistics.gradient)
 
+    def curvature(self, parameters: Parameters, statistics: Statistics) -> Floats:
+        return self._counts
+
     def pack(self, parameters: Parameters) -> Floats:
         return self.free.pack(parameters.flat) if parameters.vector is None else parameters.vector
 
@@ -128,10 +113,8 @@ class KalmanLearner(Learner[Parameters]):
         return Parameters(self.free.unpack(vector), vector)
 
     def flaw(self, parameters: Parameters, statistics: Statistics) -> str | None:
-        precisions = statistics.variances[self.regressions[2].noise.diagonal()] / self.observations
-        if (
-            np.sqrt(np.abs(precisions)) * _EXACT * np.where(self.magnitudes > 0, self.magnitudes, 1) > 1
-        ).any():
+        precisions = np.abs(statistics.variances[self.regressions[2].variances]) / self.observations
+        if (np.sqrt(precisions) * _EXACT * np.where(self.magnitudes > 0, self.magnitudes, 1) > 1).any():
             return "the model fits the data exactly, so the likelihood has no maximum"
         return None
 
@@ -142,24 +125,18 @@ class KalmanLearner(Learner[Parameters]):
         which finds its order of magnitude in a step or two, whatever the units.
         """
         free = self.free
-        groups = free.scaled + [
-            block[at : at + 1, at : at + 1] for block in free.blocks for at in range(len(block))
-        ]
-        diagonal = np.concatenate([np.empty(0, np.int64), *(group.diagonal() for group in groups)])
+        singles = [np.array([[place]]) for block in free.blocks for place in block.diagonal()]
         log_likelihood, found = data.total(self.statistics, Parameters(flat))
         for _ in range(rounds):
-            expected, slopes = (
-                [np.vdot(flat[g], each[g]) for g in groups] for each in (found.variances, found.gradient)
-            )
-            ratios = np.array(
-                [max(1 + 2 * a / b, 1e-8) if b > 0 else 1 for a, b in zip(slopes, expected, strict=True)]
-            )
-            if (np.abs(np.log(ratios)) < 2).all() or self.flaw(Parameters(flat), found):
+            ratios, trial = np.ones(len(flat)), flat.copy()
+            for group in free.scaled + singles:
+                if (expected := np.vdot(flat[group], found.variances[group])) > 0:
+                    ratios[group] = max(1 + 2 * np.vdot(flat[group], found.gradient[group]) / expected, 1e-8)
+            if 0.1 < ratios.min() <= ratios.max() < 10 or self.flaw(Parameters(flat), found):
                 break
-            factors, trial = np.ones(len(flat)), flat.copy()
-            factors[diagonal] = np.repeat(np.sqrt(ratios), [len(group) for group in groups])
-            for _, noise in self.regressions:
-                trial[noise] *= np.outer(factors[noise.diagonal()], factors[noise.diagonal()])
+            for regression in self.regressions:
+                factors = np.sqrt(ratios[regression.variances])
+                trial[regression.noise] *= factors * factors[:, None]
             better, there = data.total(self.statistics, Parameters(trial))
             if not better > log_likelihood:
                 break
@@ -169,15 +146,15 @@ class KalmanLearner(Learner[Parameters]):
 
     def _set_units(self, flat: Floats, found: Statistics) -> None:
         """About the change that one row could tell, so that the curvature is much the same in all directions."""
-        free, counts = self.free, (found.sequences, self.observations, self.observations)
-        for (weights, noise), moments, count in zip(
-            self.regressions, (each[1] for each in self._moments(found)), counts, strict=True
-        ):
-            precisions, own = found.variances[noise.diagonal()] / count, flat[noise.diagonal()]
-            variances = np.where(precisions > 0, 1 / precisions, np.where(own > 0, own, 1))
-            free.units[noise] = 0.1 * np.outer(np.sqrt(variances), np.sqrt(variances))
+        free, counts = self.free, np.ones(len(flat))
+        for regression, moments, count in self._moments(found):
+            weights, noise, count = regression.weights, regression.noise, max(count, 1)
+            precisions, own = found.variances[regression.variances] / count, flat[regression.variances]
+            sd = np.sqrt(np.where(precisions > 0, 1 / precisions, np.where(own > 0, own, 1)))
             squares = moments.diagonal() / count
-            free.units[weights] = np.sqrt(variances[:, None] / np.where(squares > 0, squares, 1))
+            free.units[weights] = sd[:, None] / np.sqrt(np.where(squares > 0, squares, 1))
+            free.units[noise], counts[weights], counts[noise] = 0.1 * sd * sd[:, None], count, count
+        self._counts: Floats = counts[free.homes]
         rates = free.coefficients[found.variances[free.coefficients] > 0]  # in continuous time
         free.units[rates] = np.sqrt(self.observations / found.variances[rates])
         for group in free.scaled:
@@ -191,8 +168,9 @@ class KalmanLearner(Learner[Parameters]):
     def model(self, parameters: Parameters) -> "LinearGaussian":
         """It keeps the kind of start that was fitted, even if its new transition would suggest another."""
         model, changes = self.template, dict[str, Any](self.estimates(parameters))
-        if "transition" in changes and model._diffuse.any():
-            changes["diffuse"] = model._diffuse
+        if "transition" in changes and model.initial_cov is None:
+            default = start.unstable_states(changes["transition"], model.continuous)
+            changes["diffuse"] = model.diffuse if (default == model._diffuse).all() else model._diffuse
         return model.replace(**changes)
 
 

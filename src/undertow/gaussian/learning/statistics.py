@@ -64,7 +64,8 @@ def _stretch(system: System, data: Rows, coefficients: bool, entries: Ints, foun
         (by_F, _, by_c), (by_H, _, by_d) = parts(by.moves[1]), sensor_parts(by.sensors[0], n)
         by_F[:] = scores[:, :n].T @ earlier - E[1]
         by_H[:] = scores[:, n:].T @ now - found.sums[cut - p * size : cut].reshape(p, size)[:, :n]
-        by_c[:], by_d[:] = np.split(driven := drives.T @ scores, [n], axis=1)[0], driven[:, n:].T
+        driven = drives.T @ scores
+        by_c[:], by_d[:] = driven[:, :n], driven[:, n:].T
         square, ends = now.T @ now + V, earlier[opening]
         during = _moments(square, drives.T @ now, drives)
         square += np.outer(earlier[0], earlier[0]) - np.outer(now[-1], now[-1]) - ends.T @ ends
@@ -86,7 +87,14 @@ def _stretch(system: System, data: Rows, coefficients: bool, entries: Ints, foun
 
 
 def _moments(square: Floats, crossed: Floats, drives: Floats) -> Floats:
-    return np.vstack([np.hstack([square, crossed.T]), np.hstack([crossed, drives.T @ drives])])
+    n, moments = len(square), np.empty([len(square) + len(crossed)] * 2)
+    moments[:n, :n], moments[n:, :n], moments[:n, n:], moments[n:, n:] = (
+        square,
+        crossed,
+        crossed.T,
+        drives.T @ drives,
+    )
+    return moments
 
 
 def _slope(rates: Floats, entry: int, intervals: Floats) -> Floats:
