@@ -132,7 +132,7 @@ class Stream:
             raise UndertowError(f"Row {self.rows} of the stream: {error}") from None
         if len(data.index) != 1:
             raise UndertowError(f"update takes one row, not {len(data.index)}. Call it once for each.")
-        if not names and data.names and data.width == p + m and len(data.names) == p + len(inputs):
+        if not names and data.names and data.width == len(data.names) == p + len(inputs):
             self._names = tuple(
                 name for name in data.names if name not in map(data.find, inputs)
             )  # fixes their order
