@@ -16,7 +16,7 @@ from tests.discrete.oracle import (
 from tests.discrete.textbook import path_log_probability, recursions
 from undertow.discrete.engine import jobs, lanes
 from undertow.discrete.engine.run import Problem, run
-from undertow.discrete.engine.statistics import expectations
+from undertow.discrete.engine.statistics import Expectations
 
 
 def close(actual, expected):
@@ -128,7 +128,7 @@ def test_large_slices_agree_between_methods_and_widths(seed):
 def e_step(model, data, method="auto"):
     observations = model._observe(data)[1]
     pattern = observations.pattern(model._network.structure)._replace(statistics=True)
-    return expectations(Problem(*model._prepare(pattern, method), observations)).statistics
+    return Expectations(Problem(*model._prepare(pattern, method), observations))(model._network.laws)[1]
 
 
 @pytest.mark.parametrize("seed", range(100))

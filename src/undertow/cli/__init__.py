@@ -14,6 +14,7 @@ from undertow.errors import UndertowError
 
 # Each command, in the order of the help, and its module.
 COMMANDS = {
+    "fit": "fit",
     "smooth": "states",
     "filter": "states",
     "decode": "states",
@@ -31,6 +32,7 @@ HELP = """Find the hidden state behind time series.
 Results go to standard output: a summary on a terminal, and CSV anywhere else.
 
 ```
+undertow fit weather.csv --time date --states 3 -o model.json
 undertow smooth model.json weather.csv --time date
 undertow decode model.json patients.xlsx --by id --time visit -o states.csv
 cat today.csv | undertow score model.json -
@@ -39,7 +41,8 @@ cat today.csv | undertow score model.json -
 
 # The library's errors name arguments, as in step="row". Here they are options, as in --step "row".
 ARGUMENT = re.compile(
-    r"(?<![\w'(])(by|time|step|method|columns|sheet|header|separator|decimal|dates|empty_rows)=(\S?)"
+    r"(?<![\w'(])(by|time|step|method|columns|sheet|header|separator|decimal|dates|empty_rows"
+    r"|fixed|tied|start|max_iter|checkpoint)=(\S?)"
 )
 
 

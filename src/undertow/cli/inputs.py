@@ -130,13 +130,13 @@ def words_of(value: object) -> Iterator[str]:
 
 def call(model: object, verb: str, *arguments: Any, **options: Any) -> Any:
     """Apply one of the shared verbs, passing only the options that the user gave."""
-    family = type(model).__name__
+    family = (model if isinstance(model, type) else type(model)).__name__
     if not hasattr(model, verb):
         raise UndertowError(f"The file holds a {family}, which has no {verb}.")
     given = {name: value for name, value in options.items() if value is not None}
-    try:
-        inspect.signature(getattr(model, verb)).bind_partial(**given)
-    except TypeError as error:
-        flag = next(name for name in given if repr(name) in str(error)).replace("rng", "seed")
-        raise UndertowError(f"--{flag} does not apply to {family}.{verb}. Leave it out.") from None
+    taken = set(inspect.signature(getattr(model, verb)).parameters)
+    taken |= {"max_iter", "checkpoint"} if "options" in taken else set()  # those that every fit passes on
+    for name in sorted(given.keys() - taken):
+        flag = name.replace("rng", "seed").replace("_", "-")
+        raise UndertowError(f"--{flag} does not apply to {family}.{verb}. Leave it out.")
     return getattr(model, verb)(*arguments, **given)

@@ -52,10 +52,9 @@ class Checkpoint:
                 content = _File(0, 0, [])
             if content.undertow_checkpoint != 1 or content.passes < 1 or not content.runs:
                 raise UndertowError("It is not a checkpoint. Give checkpoint= another path.")
-            size, template = len(self._surface.learner.pack(like)), NOWHERE._replace(parameters=like)
-            runs = []
+            size, runs = len(self._surface.learner.pack(like)), []
             for vector, history in content.runs:
-                point = self._surface.trial(np.array(vector), template) if len(vector) == size else NOWHERE
+                point = self._surface.trial(np.array(vector), like) if len(vector) == size else NOWHERE
                 if not history or not math.isclose(point.objective, history[-1], rel_tol=1e-9, abs_tol=1e-6):
                     raise UndertowError("It is the checkpoint of another model or other data. Delete it.")
                 runs.append((point, history))

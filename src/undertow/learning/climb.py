@@ -18,6 +18,8 @@ from undertow.learning.shards import Executor
 
 INVALID = (UndertowError, np.linalg.LinAlgError, ArithmeticError)
 _MOST_FOR_NEWTON = 1000  # past this many parameters, a dense curvature costs more than it saves over EM
+_MEMORY = 5  # the updates that a leap looks back on
+_RIDGE, _TINY = 1 + 1e-9 * np.eye(_MEMORY), 1e-300 * np.eye(_MEMORY)
 _LONGEST_STEP = 3.0  # in any one entry of the vector
 
 
@@ -32,6 +34,16 @@ NOWHERE = Point(-math.inf, -math.inf, None, None)
 Steps = Generator[Point, None, tuple[Point, str | None]]
 
 
+class _Invalid:
+    """Swallows the errors that mean only that some parameters are not valid."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: Any, trace: Any) -> bool:
+        return isinstance(error, INVALID) and not isinstance(error, TooLarge)
+
+
 class Surface(NamedTuple):
     """The objective of one learner on one set of data."""
 
@@ -44,14 +56,11 @@ class Surface(NamedTuple):
         objective = float(log_likelihood + self.learner.log_prior(parameters))
         return Point(objective, log_likelihood, parameters, statistics) if objective < math.inf else NOWHERE
 
-    def trial(self, vector: Floats, like: Point) -> Point:
+    def trial(self, vector: Floats, like: Any) -> Point:
         """The point at a vector that may not be valid."""
-        try:
-            return self.at(self.learner.unpack(vector, like.parameters))
-        except TooLarge:
-            raise
-        except INVALID:
-            return NOWHERE
+        with _Invalid():
+            return self.at(self.learner.unpack(vector, like))
+        return NOWHERE
 
     def gradient(self, point: Point) -> Floats | None:
         return self.learner.gradient(point.parameters, point.statistics)
@@ -80,51 +89,69 @@ def climb(surface: Surface, point: Point, tol: float) -> Steps:
 
 
 def em(surface: Surface, point: Point, tol: float, passes: float) -> Steps:
-    """EM with SQUAREM (Varadhan and Roland 2008): two steps show a direction, and a leap follows it.
+    """EM with Anderson's acceleration: the last few updates show where they are heading, and a leap goes there.
 
-    A leap is kept only if it gains. The run has converged when a whole cycle gains less than `tol`, and the
-    geometric series of the plain steps' gains promises no more.
+    A leap that does not gain is replaced by the plain update. The run has converged when two whole leaps in a
+    row gain less than `tol`. A plain step says less about what remains, so it must gain a hundred times less.
     """
-    learner, longest, before = surface.learner, 4.0, -math.inf
-
-    def step(start: Point) -> Point:
-        try:
-            updated = learner.update(start.parameters, start.statistics)
-            return start if updated is None else surface.at(updated)
-        except TooLarge:
-            raise
-        except INVALID:
-            return NOWHERE
-
-    while passes > 0:
-        trail = [point]
-        for _ in range(2):
-            following = step(point)
-            gain = following.objective - point.objective
-            if gain <= rounding(point):
-                sound = gain > -max(tol, 1e5 * rounding(point))
-                return point, None if sound else "an EM step failed to raise the likelihood"
-            trail.append(point := following)
-            yield point
-        rate = gain / (trail[1].objective - trail[0].objective)
-        if point.objective - before < tol and gain < tol * (1 - rate):
-            return point, None
-        before, passes = point.objective, passes - 4
-        first, second, third = (learner.pack(each.parameters) for each in trail)
-        slope = second - first
-        bend = third - second - slope
-        length = min(longest, math.sqrt((slope @ slope) / (bend @ bend + 1e-300)))
-        if length > 1.5:
-            leap = surface.trial(first + 2 * length * slope + length**2 * bend, point)
-            if leap is not NOWHERE:  # a leap excites the fast directions, and one plain step calms them
-                yield point
-                leap = step(leap)
-            if leap.objective >= point.objective:
-                point, longest = leap, max(longest, 4 * length)
+    learner, calm = surface.learner, 0
+    vector = learner.pack(point.parameters)
+    leaps = _Leaps(len(vector))
+    while passes > 0 and calm < 2:
+        following, whole = NOWHERE, False
+        with _Invalid():
+            updated = learner.update(point.parameters, point.statistics)
+            plain = learner.pack(updated)
+            if (leap := leaps.after(vector, plain)) is not None:
+                following = surface.trial(plain + leap, updated)
+                whole = leaps.judge(following.objective > point.objective)
+                if following.objective <= point.objective:
+                    following, passes = NOWHERE, passes - 1
+                    yield point
+            if following is NOWHERE:
+                following, vector = surface.at(updated), plain
             else:
-                longest = max(2.0, length / 4)
-            yield point
+                vector = learner.pack(following.parameters)  # it may have met a bound
+        if (gain := following.objective - point.objective) <= rounding(point):
+            sound = gain > -max(tol, 1e5 * rounding(point))
+            return point, None if sound else "an EM step failed to raise the likelihood"
+        calm, passes = (calm + 1) * (gain < (tol if whole else tol / 100)), passes - 1
+        yield (point := following)
     return point, None
+
+
+class _Leaps:
+    """Finds the mix of recent updates whose steps cancel best (Walker and Ni 2011), within a radius of trust."""
+
+    def __init__(self, size: int) -> None:
+        self._changes = np.zeros(
+            (2, _MEMORY, size)
+        )  # from one update to the next: in its step, and in its end
+        self._last: Any = None
+        self._count, self._length, self._longest = 0, 0.0, 4.0  # lengths are in plain steps
+
+    def after(self, start: Floats, end: Floats) -> Floats | None:
+        """How to go on from the `end` of an update."""
+        step, last, (steps, ends) = end - start, self._last, self._changes
+        self._last = step, end
+        if last is None:
+            return None
+        steps[self._count % _MEMORY], ends[self._count % _MEMORY] = step - last[0], end - last[1]
+        self._count += 1
+        leap: Floats = np.linalg.solve(steps.dot(steps.T) * _RIDGE + _TINY, steps.dot(step)).dot(ends)
+        squared = step.dot(step)
+        self._length = math.sqrt(leap.dot(leap) / (squared + 1e-300))
+        backwards = leap.dot(step) > squared  # the steps come from a saddle, so go away from it
+        return leap * ((1 if backwards else -1) * min(1, self._longest / (self._length + 1e-300)))
+
+    def judge(self, gained: bool) -> bool:
+        """Adjust the radius. Returns whether the last leap gained, at its full length."""
+        whole = self._length <= self._longest
+        if not gained:
+            self._longest = max(1, min(self._length, self._longest) / 3)
+        elif not whole:
+            self._longest *= 3
+        return gained and whole
 
 
 def fixed_point(surface: Surface, point: Point, tol: float) -> Steps:
@@ -135,10 +162,9 @@ def fixed_point(surface: Surface, point: Point, tol: float) -> Steps:
     point, _ = yield from em(surface, point, tol, math.inf)
     calm = 0
     while calm < 3:
-        try:
+        following = NOWHERE
+        with _Invalid():
             following = surface.at(surface.learner.update(point.parameters, point.statistics))
-        except INVALID:
-            following = NOWHERE
         if not math.isfinite(following.objective):
             return point, "an EM step led to numbers that are not valid"
         calm = calm + 1 if abs(following.objective - point.objective) < max(tol, rounding(point)) else 0
@@ -162,7 +188,7 @@ def quasi_newton(surface: Surface, point: Point, tol: float) -> Steps:
         direction = direction / max(1, np.abs(direction).max() / (1 if inverse is None else _LONGEST_STEP))
         promise, length, small = float(direction @ gradient), 1.0, max(1e-3 * tol, rounding(point))
         while promise * length > rounding(point):
-            trial = surface.trial(vector + length * direction, point)
+            trial = surface.trial(vector + length * direction, point.parameters)
             gain = trial.objective - point.objective
             if gain > 1e-4 * length * promise:
                 break
@@ -177,7 +203,9 @@ def quasi_newton(surface: Surface, point: Point, tol: float) -> Steps:
             return point, "no step along the gradient raises the likelihood" if stuck or far else None
         yield (point := trial)
         while gain > 0.8 * length * promise and 3 * length * np.abs(direction).max() < _LONGEST_STEP:
-            trial = surface.trial(vector + 3 * length * direction, point)  # hardly any curve yet: go further
+            trial = surface.trial(
+                vector + 3 * length * direction, point.parameters
+            )  # hardly any curve yet: go further
             if trial.objective <= point.objective:
                 yield point
                 break

@@ -20,8 +20,14 @@ from undertow.learning.learner import Learner
 from undertow.learning.shards import Executor, Threads
 
 MAX_ITER, TOL = 2000, 1e-6
-_DISTINCT = 1e-3  # optima that differ by less are taken for the same
+_ROUGH_TOL = 1e-3  # enough to tell optima apart
+_DISTINCT = 5e-3  # optima that differ by less are taken for the same
 _QUIET_SECONDS = 2.0  # before a progress bar appears
+
+
+# Makes new starts from the best parameters, the share of runs that have ended about as high, and the number of
+# calls since one last paid. It ends the search by making none.
+Vary = Callable[[Any, float, int], Iterable[Any]]
 
 
 class Options(TypedDict, total=False):
@@ -58,6 +64,11 @@ class Run:
     def flaw(self) -> str | None:
         return self.surface.learner.flaw(self.point.parameters, self.point.statistics)
 
+    def prospect(self) -> float:
+        """A generous guess at where it will end, from its last few gains."""
+        recent = self.history[-1] - self.history[max(len(self.history) - 5, 0)]
+        return self.history[-1] + (0 if self.finished else 20 * recent)
+
     def rank(self) -> tuple[bool, float]:
         """Lower is better."""
         return self.flaw() is not None, -self.point.objective
@@ -75,14 +86,14 @@ def maximise(
     heat: int = 8,
     finalists: int = 2,
     sample: Sequence[Any] | None = None,
-    vary: Callable[[Any], Iterable[Any]] | None = None,
+    vary: Vary | None = None,
 ) -> Fit:
     """The best fit that any of `starts` leads to, on a list of shards or an `Executor`.
 
     Every start gets `heat` passes over the data. Then the worse half is dropped and the passes are doubled,
-    until `finalists` are left; those run to convergence, or to `max_iter` passes each. `vary` makes new starts
-    from the best parameters, and is called for as long as that pays. Given the shards of a `sample`, all this
-    happens on those, and only the finalists see the whole data. `tol` is in units of log-likelihood.
+    until `finalists` are left; those run to convergence, or to `max_iter` passes each. `vary` then adds more
+    starts. Given the shards of a `sample`, all this happens on those, and only the best few optima go on to the
+    whole data. `tol` is in units of log-likelihood.
 
     Nothing here is random, and no result depends on timing.
     """
@@ -92,16 +103,18 @@ def maximise(
     surface = Surface(learner, Threads(data) if isinstance(data, Sequence) else data)
     saved = None if checkpoint is None else Checkpoint(checkpoint, surface)
     with np.errstate(all="ignore"), _Progress(progress) as bar:
-        race, problem = _Race(surface, saved, bar, max_iter, tol, heat, finalists), None
+        searching = vary is not None or sample is not None
+        race = _Race(surface, saved, bar, max_iter, max(tol, _ROUGH_TOL * searching), heat, finalists)
+        problem = None
         try:
             if saved is not None and saved.path.exists():
                 race.resume(*saved.read(next(iter(starts))))
             else:
                 race.run(surface if sample is None else Surface(learner, Threads(sample)), starts)
-            while vary is not None and race.challenge(vary):
-                pass
-            if race.track is not surface:
-                race.run(surface, race.distinct())
+            if vary is not None and (sample is None or race.track is not surface):
+                race.challenge(vary)
+            if searching:
+                race.finish(tol)
         except KeyboardInterrupt:
             if not race.runs:
                 raise
@@ -130,6 +143,7 @@ class _Race:
     heat: int
     finalists: int
     runs: list[Run] = field(default_factory=list)
+    ends: list[tuple[float, float]] = field(default_factory=list)  # each retired run's height and prospect
     passes: int = 0
 
     @property
@@ -162,24 +176,43 @@ class _Race:
         self.runs = [Run(self.surface, point, self.tol, history) for point, history in points]
         self._heats(passes)
 
-    def challenge(self, vary: Callable[[Any], Iterable[Any]]) -> bool:
-        """Race variations of the best run against it. Returns whether one won."""
-        best = min(self.runs, key=Run.rank)
-        if not best.finished:
-            return False
-        for start in vary(best.point.parameters):
-            with suppress(*INVALID):
-                self.runs += self._entered(self.track, start)
-        self._heats(self.heat)
-        return min(self.runs, key=Run.rank).rank() < (best.rank()[0], best.rank()[1] - _DISTINCT)
+    def challenge(self, vary: Vary) -> None:
+        """Race variations of the best run against it, round after round."""
+        idle = 0
+        while (best := min(self.runs, key=Run.rank)).finished:
+            leaders = self._leaders(math.inf)
+            self._retire([run for run in self.runs if run not in leaders])
+            height = best.point.objective - 0.1
+            ends = [(run.point.objective, run.prospect()) for run in self.runs if not run.flaw()] + self.ends
+            agreeing = sum(reached > height for reached, _ in ends)
+            share = agreeing / max(1, agreeing + sum(prospect <= height for _, prospect in ends))
+            count = len(self.runs)
+            for start in vary(best.point.parameters, share, idle):
+                with suppress(*INVALID):
+                    self.runs += self._entered(self.track, start)
+            if len(self.runs) == count:
+                break
+            self._heats(self.heat)
+            flawed, loss = best.rank()
+            idle = 0 if min(map(Run.rank, self.runs)) < (flawed, loss - _DISTINCT) else idle + 1
 
-    def distinct(self) -> list[Any]:
-        """The parameters of the best few optima."""
-        kept: list[Run] = []
-        for run in sorted(self.runs, key=Run.rank):
-            if all(abs(run.point.objective - other.point.objective) > _DISTINCT for other in kept):
+    def finish(self, tol: float) -> None:
+        """Take the optima that might still win to full precision, on the whole data."""
+        self.tol = tol
+        if self.track is self.surface:
+            self.resume(self.heat, [(run.point, run.history) for run in self._leaders(0.1)])
+        else:
+            self.run(self.surface, [run.point.parameters for run in self._leaders(10.0)])
+
+    def _leaders(self, margin: float) -> list[Run]:
+        """The best few distinct optima, down to `margin` below the very best."""
+        best, *others = sorted(self.runs, key=Run.rank)
+        kept = [best]
+        for run in others:
+            end = run.point.objective
+            if abs(end - kept[-1].point.objective) > _DISTINCT and abs(end - best.point.objective) < margin:
                 kept.append(run)
-        return [run.point.parameters for run in kept[: self.finalists]]
+        return kept[: self.finalists]
 
     def _heats(self, passes: int) -> None:
         """Only runs that are still climbing can be dropped, and only they count as finalists."""
@@ -188,17 +221,28 @@ class _Race:
             run for run in self.runs if not run.finished and len(run.history) <= self.max_iter
         ]:
             limit = self.max_iter if len(climbing) <= self.finalists else min(self.passes, self.max_iter)
+            record = max(
+                [-math.inf, *(run.point.objective for run in self.runs if run.finished and not run.flaw())]
+            )
             for run in climbing:
                 while not run.finished and len(run.history) <= limit:
+                    if len(run.history) > self.heat and run.prospect() < record - 1:
+                        self._retire([run])
+                        break
                     run.advance()
                     self.bar.show(self.runs)
                     if self.saved is not None and self.saved.due():
                         self.save()
-            ranked = sorted((run for run in climbing if not run.finished), key=Run.rank)
+            ranked = sorted((run for run in climbing if run in self.runs and not run.finished), key=Run.rank)
             dropped[:0] = ranked[max(self.finalists, len(climbing) // 2) :]
             self.runs, self.passes = [run for run in self.runs if run not in dropped], 2 * self.passes
             if dropped and all(run.flaw() for run in self.runs):  # a run on its way to a flaw looks good
                 self.runs, dropped = self.runs + dropped[: self.finalists], dropped[self.finalists :]
+        self._retire(dropped)
+
+    def _retire(self, runs: list[Run]) -> None:
+        self.runs = [run for run in self.runs if run not in runs]
+        self.ends += [(run.point.objective, run.prospect()) for run in runs if not run.flaw()]
 
     def save(self) -> None:
         if self.saved is not None and self.track is self.surface:

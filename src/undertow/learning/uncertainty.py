@@ -31,7 +31,7 @@ def standard_errors(surface: Surface, parameters: Any, log_likelihood: float) ->
     middle = _flat(learner, parameters)
     for at in range(size):
         ends = [vector + step * units * (np.arange(size) == at) for step in (-_STEP, _STEP)]
-        points = [surface.trial(end, centre) for end in ends]
+        points = [surface.trial(end, parameters) for end in ends]
         low, high = (None if point is NOWHERE else surface.gradient(point) for point in points)
         if low is not None and high is not None and np.isfinite(low - high).all():
             information[at] = (low - high) * units / (2 * _STEP)

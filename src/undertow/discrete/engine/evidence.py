@@ -114,6 +114,7 @@ def _entry(tables: Tables, evidence: Evidence, term: Term, scope: Scope, linear:
             table, density, statistics, fields["totals_columns"] = law.kernels(
                 name in tables.factors.pattern.partial
             )
+            table = table.copy() if learning else table  # a fit overwrites it
             fields |= {"density": entry_of(density), "statistics": entry_of(statistics) if learning else 0}
         else:
             evidence.calls_python = True

@@ -7,7 +7,7 @@ evidence on its parents, and tells nothing where it is missing.
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from undertow.discrete.network import MAIN, Family, Key, Structure
@@ -54,6 +54,14 @@ class Factors:
     template: Template
     constants: tuple[tuple[Term, ...], ...]
     evidence: tuple[tuple[tuple[Term, ...], ...], ...]
+
+    @cached_property
+    def links(self) -> list[Term] | None:
+        """The constants through which the past reaches a slice; None if it also has another way."""
+        earlier = set(self.template.incoming)
+        if earlier & set(self.template.interface).union(*self.template.slices[-1].evidence):
+            return None
+        return [term for term in self.constants[-1] if earlier & set(term.axes)]
 
 
 @lru_cache(maxsize=256)

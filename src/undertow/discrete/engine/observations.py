@@ -28,6 +28,9 @@ class Observations:
         self.memo: dict[Any, Any] = {}  # whatever depends on these data but on no parameter
         self.whole: Any = None  # in a fit to partitions, of which these rows are a digest, all the shards
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"memo": {}}  # it can hold addresses
+
     @classmethod
     def read(cls, network: Network, data: Sequences, columns: Columns) -> "Observations":
         self = cls(data.index)

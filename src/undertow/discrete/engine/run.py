@@ -12,11 +12,9 @@ from undertow.discrete.engine import lanes
 from undertow.discrete.engine.call import NO_BELIEFS, NO_EDGES, Call, Task
 from undertow.discrete.engine.call import Problem as Problem
 from undertow.discrete.engine.call import Start as Start
-from undertow.discrete.engine.jobs import Setup
 from undertow.discrete.engine.lanes import UNCUT, Arrangement, Job
 from undertow.discrete.kernels.layout import NONE_IMPOSSIBLE, UNDERFLOW
 from undertow.discrete.kernels.ring import LOG, MAX, SUM
-from undertow.discrete.network import Key
 from undertow.discrete.planning.program import Goal
 from undertow.errors import ImpossibleEvidence
 
@@ -25,21 +23,9 @@ _PROBE_NANOSECONDS = 2e6  # for less work than this, a generous guess at the rea
 _AFRESH = Start(NO_BELIEFS, 0)
 
 
-class Tally(NamedTuple):
-    """What one job gathered for learning; `statistics` reads it."""
-
-    setup: Setup
-    ring: int
-    memory: Floats
-    totals: Floats
-    python: dict[Key, Floats]
-
-
 class Outcome(NamedTuple):
     log_likelihoods: Floats  # of each sequence
     last: Floats  # each sequence's last belief, as logs, if asked for
-    tallies: list[Tally]
-    reach: int  # what sufficed, and so a good start for a similar problem
 
 
 def run(
@@ -54,21 +40,39 @@ def run(
 ) -> Outcome:
     """Fill `results`, one array for each of the plan's queries. Impossible data raise, unless only scoring."""
     results = tuple(results)
-    reach = UNCUT if start else _first_reach(problem, ring) if reach is None else reach
+    reach = UNCUT if start else first_reach(problem, ring) if reach is None else reach
     while True:
-        arrangement = _arranged(problem, reach, goal not in ("score", "filter"))
-        task = _task(problem, goal, results, arrangement, start or _AFRESH, last, seed)
-        impossible, tallies = _attempt(task, ring)
-        if arrangement.sequences is None or _gaps(task).max(initial=0) <= SEAM_TOLERANCE:
+        task = task_at(problem, goal, reach, results, start or _AFRESH, last, seed)
+        impossible = _attempt(task, ring)
+        if joined(task):
             break
-        reach = _probed_reach(problem, ring, 2 * reach)
+        reach = probed_reach(problem, ring, 2 * reach)
     if impossible != NONE_IMPOSSIBLE and (goal != "score" or last):
         raise impossible_at(problem.observations.index.where(impossible))
-    totals, beliefs, sequences = task.log_likelihoods, task.last, arrangement.sequences
+    totals, beliefs, sequences = task.log_likelihoods, task.last, task.arrangement.sequences
     if sequences is not None:
         totals = np.bincount(sequences, totals).astype(np.float64, copy=False)
         beliefs = beliefs[np.diff(sequences, append=-1) != 0] if last else beliefs
-    return Outcome(totals, beliefs, tallies, reach)
+    return Outcome(totals, beliefs)
+
+
+def task_at(
+    problem: Problem,
+    goal: Goal,
+    reach: int,
+    results: tuple[Any, ...] = (),
+    start: Start = _AFRESH,
+    last: bool = False,
+    seed: int = 0,
+) -> Task:
+    return _task(
+        problem, goal, results, _arranged(problem, reach, goal not in ("score", "filter")), start, last, seed
+    )
+
+
+def joined(task: Task) -> bool:
+    """Whether the pieces agreed at every seam."""
+    return task.arrangement.sequences is None or bool(_gaps(task).max(initial=0) <= SEAM_TOLERANCE)
 
 
 def _arranged(problem: Problem, reach: int, returns: bool) -> Arrangement:
@@ -95,19 +99,13 @@ def _task(
     return Task(problem, goal, results, arrangement, np.empty(shape[0]), start, beliefs, edges, seed)
 
 
-def _attempt(task: Task, ring: int) -> tuple[int, list[Tally]]:
-    """Run every job. Returns the first impossible row, and the tallies."""
+def _attempt(task: Task, ring: int) -> int:
+    """Run every job. Returns the first impossible row."""
 
-    def work(job: Job) -> tuple[int, Tally | None]:
-        if (row := (call := Call(task, job, ring))()) == UNDERFLOW:
-            row = (call := Call(task, job, LOG))()
-        if task.goal != "count":
-            return row, None
-        memory = call.python.floats(0, call.setup.program.memory).copy()
-        return row, Tally(call.setup, call.ring, memory, call.totals, call.python.statistics)
+    def work(job: Job) -> int:
+        return Call(task, job, LOG)() if (row := Call(task, job, ring)()) == UNDERFLOW else row
 
-    done = parallel_map(work, task.arrangement.jobs)
-    return min([row for row, _ in done]), [tally for _, tally in done if tally]
+    return min(parallel_map(work, task.arrangement.jobs))
 
 
 def _gaps(task: Task) -> Floats:
@@ -125,17 +123,17 @@ def impossible_at(where: str) -> ImpossibleEvidence:
     )
 
 
-def _first_reach(problem: Problem, ring: int) -> int:
+def first_reach(problem: Problem, ring: int) -> int:
     index, plan = problem.observations.index, problem.plan
     rows = len(index)
     if rows < (lanes.SHORTEST_CUT if lanes.has_lanes(plan) else 64) or not problem.tables.forgets:
         return UNCUT
     if rows * lanes.step_nanoseconds(plan, 16) / 16 < _PROBE_NANOSECONDS or not lanes.has_lanes(plan):
         return min(max(rows // 600, 48), 256)
-    return _probed_reach(problem, ring, 48)
+    return probed_reach(problem, ring, 48)
 
 
-def _probed_reach(problem: Problem, ring: int, least: int) -> int:
+def probed_reach(problem: Problem, ring: int, least: int) -> int:
     """Watch how fast the seams of a few short pieces close, and extrapolate. This only guides; it proves nothing."""
     index, plan = problem.observations.index, problem.plan
     lengths = index.lengths

@@ -55,10 +55,14 @@ class Tables:
         """The product of some of a slice's constant tables, laid out along `axes`."""
         product = np.full(self.template.shape(axes), 1.0 if ring == SUM else 0.0)
         combine = np.multiply if ring == SUM else np.add
-        for source in sources:
-            term = self.factors.constants[phase][source]
-            combine(product, aligned(in_ring(self.table(term), ring), term.axes, axes), out=product)
+        for factor in self.factors_of(phase, sources, axes):
+            combine(product, in_ring(factor, ring), out=product)
         return product
+
+    def factors_of(self, phase: int, sources: tuple[int, ...], axes: Scope) -> list[Floats]:
+        """Views of the tables in that product."""
+        terms = [self.factors.constants[phase][source] for source in sources]
+        return [aligned(self.table(term), term.axes, axes) for term in terms]
 
     def memory(self, program: Program, ring: int) -> Floats:
         """A sweep's memory as it starts: constants in place, and counts at nothing."""
@@ -71,15 +75,9 @@ class Tables:
     @cached_property
     def mixing(self) -> float:
         """A lower bound on how much less one interface state can make of the future than another."""
-        template = self.template
-        earlier = set(template.incoming)
-        if isinstance(template, Clustered):
+        if isinstance(self.template, Clustered) or (links := self.factors.links) is None:
             return 0.0
-        if earlier & set(template.interface) or any(earlier & set(s) for s in template.slices[-1].evidence):
-            return 0.0
-        return math.prod(
-            float(self.table(term).min()) for term in self.factors.constants[-1] if earlier & set(term.axes)
-        )
+        return math.prod([float(np.minimum.reduce(self.table(term), None)) for term in links])
 
     @cached_property
     def forgets(self) -> bool:

@@ -10,9 +10,10 @@ from undertow import checks
 from undertow.arrays import Floats
 from undertow.data import Sequences, as_sequences
 from undertow.discrete.engine.observations import Observations
+from undertow.discrete.engine.statistics import Totals
 from undertow.discrete.hmm import HMM, STATE, TRANSITION
 from undertow.discrete.learning.choices import first_law, flat_table, informative, labels_of, suitable
-from undertow.discrete.learning.learner import Laws, NetworkLearner, Totals
+from undertow.discrete.learning.learner import Laws, NetworkLearner
 from undertow.discrete.learning.search import from_data, from_model
 from undertow.discrete.network import MAIN, Key, parse_parent
 from undertow.distributions.base import Recipe, recipe_for

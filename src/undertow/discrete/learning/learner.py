@@ -11,8 +11,7 @@ import numpy as np
 from undertow.arrays import Floats
 from undertow.discrete.engine.observations import Observations
 from undertow.discrete.engine.run import Problem
-from undertow.discrete.engine.statistics import expectations
-from undertow.discrete.engine.tables import Tables
+from undertow.discrete.engine.statistics import Expectations, Totals
 from undertow.discrete.methods import EXACT, Method
 from undertow.discrete.network import MAIN, Key
 from undertow.distributions.base import Distribution
@@ -25,7 +24,6 @@ from undertow.learning import Learner
 from undertow.learning.shards import whole_of
 
 Laws = dict[Key, Any]
-Totals = dict[Key, Floats]
 _TRACE = 1e-10
 _FEW_SEQUENCES = 10  # for each state of a continuous initial law, which sees one row of each
 
@@ -89,13 +87,16 @@ class NetworkLearner(Learner[Laws]):
 
     def statistics(self, parameters: Laws, shard: Observations) -> tuple[float, Totals]:
         structure = self.template._network.structure
-        if (known := shard.memo.get(structure)) is None:
+        if (
+            expectations := shard.memo.pop(structure, None)
+        ) is None:  # taken, so no other thread can share it
             pattern = shard.pattern(structure)._replace(statistics=True)
-            known = shard.memo[structure] = [*self.template._prepare(pattern, self.method), None]
-        tables, plan, reach = known
-        found = expectations(Problem(Tables(tables.factors, parameters), plan, shard), reach)
-        known[2] = found.reach
-        return float(found.log_likelihoods.sum()), found.statistics
+            tables, plan = self.template._prepare(pattern, self.method)
+            expectations = Expectations(Problem(tables, plan, shard))
+        try:
+            return expectations(parameters)  # type: ignore[no-any-return]
+        finally:
+            shard.memo[structure] = expectations
 
     def update(self, parameters: Laws, statistics: Totals) -> Laws:
         laws = parameters.copy()

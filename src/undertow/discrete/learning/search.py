@@ -1,6 +1,6 @@
 """The two ways into the driver: from a model's own numbers, and from data alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from undertow import checks
 from undertow.data import Index
 from undertow.discrete.engine.observations import Observations
-from undertow.discrete.learning.learner import NetworkLearner
+from undertow.discrete.learning.learner import Laws, NetworkLearner
 from undertow.discrete.learning.starts import Starts
 from undertow.distributions.base import Recipe
 from undertow.errors import UndertowError
@@ -21,7 +21,7 @@ _STRETCH = 1000
 
 def from_model(learner: NetworkLearner, data: Observations, options: Options) -> Fit:
     _require_data(learner)
-    return maximise(learner, whole_of(data), [learner.enter({})], **options)
+    return _maximise(learner, data, [learner.enter({})], **options)
 
 
 def from_data(
@@ -38,17 +38,30 @@ def from_data(
     maker = Starts(learner, sample, recipes, checks.generator(rng))
     if learner.symmetric:
         learner.sortable = [name for name in maker.hidden if name not in data.codes]
-    if starts is None:  # small data have more false optima, and each start costs little
-        starts = int(np.clip(4e4 / len(sample.index), 8, 32)) if maker.hidden else 1
-    count = checks.count("starts", starts, 1)
-    return maximise(
-        learner,
-        whole_of(data),
-        maker.fresh(count),
-        sample=None if sample is data and not (data.whole and learner.latent) else [sample],
-        vary=(lambda laws: maker.varied(laws, count // 2)) if count > 1 and maker.hidden else None,
-        **options,
-    )
+    rows, most = len(sample.index), max([1, *(maker.sizes[name] for name in maker.hidden)])
+    # Small data have more false optima, and each start costs little.
+    batch = 1 if most == 1 else int(np.clip(2e4 / rows, 3, 16)) + most // 2
+    count = batch if starts is None else checks.count("starts", starts, 1)
+
+    def vary(laws: Laws, agreement: float, idle: int) -> Iterator[Laws]:
+        """The less the starts agree, the longer the search goes on."""
+        doubts = sum(agreement < level for level in (1, 0.4, 0.2, 0.1))
+        patience = 1 + doubts * min(most - 1, 3) if rows < 5000 else max(doubts, most > 2)
+        if idle < min(patience, 8):
+            yield from maker.restarted(laws, idle)
+            yield from maker.varied(laws, min(batch // 2 + most // 2, 16))
+            yield from maker.fresh(batch // 2 if agreement < 1 else 0)
+
+    samples = None if sample is data and not (data.whole and learner.latent) else [sample]
+    varying = vary if count > 1 and most > 1 else None
+    return _maximise(learner, data, maker.fresh(count), sample=samples, vary=varying, **options)
+
+
+def _maximise(learner: NetworkLearner, data: Observations, starts: Iterable[Laws], **options: Any) -> Fit:
+    try:
+        return maximise(learner, whole_of(data), starts, **options)
+    finally:
+        data.memo.clear()  # the fit keeps the data, but need not keep the sweeps' workspaces
 
 
 def _require_data(learner: NetworkLearner) -> None:

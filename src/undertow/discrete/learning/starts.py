@@ -5,6 +5,7 @@ starts come from clusters of several kinds. Later ones redraw the best fit's sta
 and split another.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -46,6 +47,7 @@ class Starts:
         self.codes = {name: self._filled(name) for name in self.sizes if name not in self.hidden}
         ages = np.arange(self.rows) - np.repeat(data.index.offsets[:-1], data.index.lengths)
         self._phases = np.minimum(ages, network.structure.lags)
+        self._numbers, self._turns = itertools.count(), itertools.count()  # the kinds of start take turns
         self._served = {key: self._rows_of(key) for key in learner.estimators}
 
     def _filled(self, name: str) -> Ints:
@@ -164,9 +166,9 @@ class Starts:
 
     def fresh(self, count: int) -> Iterator[Laws]:
         symbols = not self.data.values
-        for number in range(count):
+        for number in itertools.islice(self._numbers, count):
             kind, bands = (0, 2, 1, 3)[number % 4], number // 4 % 2 == 1
-            blur = self.rng.uniform(0.2, 1) if kind < 2 and (symbols or number % 3 == 2) else 0
+            blur = self.rng.uniform(0.2, 1) if kind < 2 and number % 3 > 1 - symbols else 0
             sizes = {node: self.sizes[node] for node in self.hidden}
             yield self.counted(
                 {
@@ -178,16 +180,21 @@ class Starts:
     def varied(self, laws: Laws, count: int) -> Iterator[Laws]:
         """Starts near a good fit."""
         model = self.learner.model(laws)
-        first, second = (model._paths(self.data, "auto", self.rng)[0] for _ in range(2))
+        first, second = (
+            model._paths(self.data, "auto", rng)[0] for rng in (self.rng, None)
+        )  # a draw, and the mode
         nodes = [node for node in self.hidden if self.sizes[node] > 1]
-        for number in range(count if nodes else 0):
+        for number in itertools.islice(self._turns, count if nodes else 0):
             node, turn = nodes[number % len(nodes)], number // len(nodes)
             size, guess = self.sizes[node], first[node].copy()
             confusion = np.bincount(guess * size + second[node], minlength=size**2).reshape(size, size) + 0.1
             shares = confusion.sum(axis=1)
             overlap = (confusion + confusion.T) / shares[:, None] * (1 - np.eye(size))
             freed, kept = divmod(self._pick(overlap.ravel() ** 2), size)
-            guess[guess == freed] = kept
+            if turn % 5 == 4:  # no merger: part of one state just goes over to another
+                freed = int(self.rng.integers(size))
+            else:
+                guess[guess == freed] = kept
             features = self._view(node, (0, 2, 0, 3, 0, 1)[turn % 6])
             counts = np.bincount(guess, minlength=size)
             sums = np.array([np.bincount(guess, feature, size) for feature in features])
@@ -197,6 +204,13 @@ class Starts:
             rows = np.flatnonzero(guess == self._pick((np.abs(scatter) + 1e-9) ** 2 * (counts > 0)))
             guess[rows[self._groups(features[:, rows], 2, turn % 4 == 3) == 1]] = freed
             yield self.counted(first | {node: guess})
+
+    def restarted(self, laws: Laws, idle: int) -> Iterator[Laws]:
+        """One sequence makes its first state certain, and each choice of that state has an optimum of its own."""
+        for node in self.hidden if self.data.index.count == 1 else ():
+            if (key := (node, 0)) in self.learner.estimators and idle + 1 < self.sizes[node]:
+                probs = np.roll(laws[key].probs, idle + 1, axis=-1)
+                yield laws | {key: changed(laws[key], {"probs": probs})}
 
     def _pick(self, weights: Floats) -> int:
         sums = weights.cumsum()
