@@ -15,6 +15,7 @@ from undertow.distributions.mixture import Mixture
 from undertow.distributions.parameters import DOMAINS, Covariance, Parameter, Simplex
 from undertow.distributions.von_mises import wrapped
 from undertow.errors import UndertowError
+from undertow.frozen import argument_names
 
 
 def estimator(
@@ -35,7 +36,8 @@ def changed(law: Any, values: Values) -> Any:
     if not type(law).__module__.startswith("undertow."):
         return law.replace(**values)
     copy = object.__new__(type(law))
-    copy.__dict__.update({name: value for name, value in law.__dict__.items() if name[0] != "_"}, **values)
+    kept = (*argument_names(type(law)), "centre")  # and nothing that was worked out from the old values
+    copy.__dict__.update({name: value for name, value in vars(law).items() if name in kept}, **values)
     return copy
 
 
@@ -197,8 +199,7 @@ class MixtureEstimator(Estimator):
         return changed(law, {"components": self._inner.enter(law.components)})
 
     def leave(self, law: Any) -> Any:
-        inner = self._inner.leave(law.components)
-        return changed(law, {"components": inner})
+        return changed(law, {"components": self._inner.leave(law.components)})
 
     def update(self, law: Any, totals: Floats) -> Any:
         counts, rest = _parted(law, totals)

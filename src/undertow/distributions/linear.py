@@ -19,6 +19,9 @@ class Linear(Distribution):
     coefficients: Floats
     centre: Any = 0.0  # during a fit, the predictors' means, at which `intercept` then applies
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *super().__reduce__(), {"centre": self.centre}
+
     def _keep(self, coefficients: Any, inputs: Any, lags: int) -> None:
         self.inputs, self.lags = checks.names("inputs", inputs), checks.count("lags", lags)
         self.coefficients = checks.numbers("coefficients", coefficients)

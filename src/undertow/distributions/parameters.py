@@ -65,7 +65,7 @@ class Parameter:
     ) -> None:
         self.domain, self.lead, self.tied, self.unit = domain, lead, tied, unit
         self.free, self.all_free = free, bool(free.all())
-        self._map, self.low, self.high = DOMAINS[domain], None, None
+        self.low = self.high = None
         if domain == "concentration":
             self.high = np.maximum(floor**-2.0, start.max())
         elif domain in ("spread", "covariance"):
@@ -122,10 +122,10 @@ class Parameter:
         return flat.ndim == self.lead or bool(np.ptp(flat.sum(axis=-1)))
 
     def pack(self, value: Floats) -> Floats:
-        return self._map.forward(value / self.unit).take(self._entries)  # type: ignore[no-any-return]
+        return DOMAINS[self.domain].forward(value / self.unit).take(self._entries)  # type: ignore[no-any-return]
 
     def unpack(self, vector: Floats, like: Floats) -> Floats:
-        value = self._map.backward(self._spread_out(vector)) * self.unit
+        value = DOMAINS[self.domain].backward(self._spread_out(vector)) * self.unit
         return self._bounded(value if self.all_free else np.where(self.free, value, like))
 
     def _spread_out(self, vector: Floats) -> Floats:
@@ -140,7 +140,7 @@ class Parameter:
 
     def gradient(self, value: Floats, slope: Floats) -> Floats:
         """With respect to the vector, from the `slope` with respect to the value."""
-        pull = slope * self._map.stretch(value / self.unit) * self.unit
+        pull = slope * DOMAINS[self.domain].stretch(value / self.unit) * self.unit
         gradient = self._collected(pull)
         if (
             flat := self._at_bound(value)
@@ -151,7 +151,7 @@ class Parameter:
     def curvature(self, weight: Floats) -> Floats:
         """Roughly the information in states with these weights."""
         weight = weight.reshape(weight.shape + (1,) * (self.free.ndim - weight.ndim))
-        return self._collected(weight * self.free) * self._map.information + 1
+        return self._collected(weight * self.free) * DOMAINS[self.domain].information + 1
 
 
 class Covariance(Parameter):

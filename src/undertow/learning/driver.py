@@ -185,7 +185,7 @@ class _Race:
             height = best.point.objective - 0.1
             ends = [(run.point.objective, run.prospect()) for run in self.runs if not run.flaw()] + self.ends
             agreeing = sum(reached > height for reached, _ in ends)
-            share = agreeing / max(1, agreeing + sum(prospect <= height for _, prospect in ends))
+            share = max(agreeing, 1) / (max(agreeing, 1) + sum(prospect <= height for _, prospect in ends))
             count = len(self.runs)
             for start in vary(best.point.parameters, share, idle):
                 with suppress(*INVALID):

@@ -1,0 +1,45 @@
+from pathlib import Path
+
+import pytest
+
+import undertow as ut
+from undertow.cli import main
+
+WEATHER = str(Path(__file__).parents[2] / "examples/seattle-weather.csv")
+DAILY = [WEATHER, "--time", "date"]
+
+
+def test_fit_says_what_it_chose_and_its_model_serves_the_same_file(tmp_path, capsys):
+    path = str(tmp_path / "model.json")
+    assert main(["fit", *DAILY, "--states", "2", "-o", path]) == 0
+    said = capsys.readouterr().out
+    assert "precipitation: Gamma, with a mass at zero\ntemp_max, temp_min, wind: MultivariateGaussian" in said
+    score = ut.load(path).log_likelihood(ut.read_table(WEATHER, time="date"))
+    assert f"log-likelihood {score:.4f}" in said and "Converged" in said
+
+
+def test_a_range_one_column_and_then_a_model_file(tmp_path, capsys):
+    path = str(tmp_path / "model.json")
+    options = ["--states", "1-2", "--columns", "wind", "--emission", "gamma", "-o", path]
+    assert main(["fit", *DAILY, *options]) == 0
+    before = ut.load(path)
+    assert "wind: Gamma" in capsys.readouterr().out and len(before.start) == 2
+    assert main(["fit", *DAILY, "--model", path, "--fixed", "mean", "--tied", "sd", "-o", path]) == 0
+    after = ut.load(path).emission["wind"]
+    assert after.mean == pytest.approx(before.emission["wind"].mean) and after.sd[0] == after.sd[1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ([], "Give --states"),
+        (["--states", "3-2"], "range such as"),
+        (["--states", "2", "--emission", "wind=weibull"], "--emission takes"),
+        (["--states", "2", "--emission", "wind=poisson"], "whole number"),
+        (["--states", "2", "--fixed", "mean"], "--fixed does not apply"),
+        (["--states", "2", "--model", WEATHER.replace("weather.csv", "dbn.json")], "--states does not apply"),
+    ],
+)
+def test_bad_options(options, message, capsys):
+    assert main(["fit", *DAILY, *options]) == 1
+    assert message in capsys.readouterr().err
