@@ -7,6 +7,7 @@ import pytest
 from scipy.special import gammaln, xlogy
 
 import undertow as ut
+from undertow.cli import main
 from undertow.discrete.network import parse_parent
 from undertow.discrete.structure.gains import Gains
 
@@ -164,7 +165,7 @@ def test_bad_arguments_are_named(table, options, message):
 
 
 def test_columns_that_are_not_discrete_are_named():
-    for column in (np.linspace(0, 1, 50), [None] * 50):
+    for column in (np.arange(50), np.arange(50) % 23 / 10, [None] * 50):
         with pytest.raises(ut.UndertowError, match="'y' has"):
             ut.learn_parents({"x": [0, 1] * 25, "y": column})
 
@@ -199,3 +200,21 @@ def test_a_rare_event_in_long_complete_data_keeps_its_probability(starts):
     x[151_500] = 1
     fit = ut.DBN.learn({"x": x}, starts=starts)
     assert fit.model.nodes["x"].distribution.probs[1, 1] == pytest.approx(2 / 100_000, rel=1e-3)
+
+
+def test_the_command_line(table, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.savetxt("panel.csv", np.transpose([*table.values()]), "%d", ",", header=",".join(table), comments="")
+    command = ["fit", "panel.csv", "--by", "id", "--max-lag", "2"]
+    arcs = ["--arcs", "--required", "noise=a[t-1]", "noise=b", "--forbidden", "c=site", "-o", "network.json"]
+    assert main(command + arcs) == 0
+    parents = ut.load("network.json").parents
+    assert parents["noise"] == ("b", "a[t-1]") and "site" not in parents["c"] and "d[t-2]" in parents["a"]
+    assert "site (static)" in capsys.readouterr().out
+    for wrong in (
+        [],
+        ["--arcs", "--states", "2"],
+        ["--arcs", "--required", "a"],
+        ["--arcs", "--model", "network.json"],
+    ):
+        assert main(command + wrong) == 1

@@ -67,7 +67,7 @@ def info(
     """
     loaded = ut.load(model, fold=not unfolded)
     if hasattr(loaded, "nodes"):
-        lines = [*_structure(loaded)]
+        lines = [*structure(loaded)]
     else:
         lines = [type(loaded).__name__, *_aligned([*_arguments(loaded, "")])]
     if isinstance(loaded, ut.DBN):
@@ -85,7 +85,8 @@ def _aligned(rows: list[tuple[str, ...]]) -> Iterator[str]:
     return ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
-def _structure(model: Any) -> Iterator[str]:
+def structure(model: Any) -> Iterator[str]:
+    """A network's nodes, with their values and parents."""
     arcs = [parent for parents in model.parents.values() for parent in parents]
     counts = {
         "nodes": len(model.nodes),

@@ -8,6 +8,8 @@ from cyclopts import Parameter
 
 import undertow as ut
 from undertow.cli import printable
+from undertow.cli.arcs import NO_SEARCH, Search
+from undertow.cli.commands.files import structure
 from undertow.cli.inputs import PLAIN, DataFile, Reading, call
 from undertow.cli.output import check_output, emit_result
 from undertow.errors import UndertowError
@@ -44,13 +46,15 @@ def fit(
     seed: int | None = None,
     checkpoint: Path | None = None,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    search: Search = NO_SEARCH,
     reading: Reading = PLAIN,
 ) -> None:
-    """Learn a hidden Markov model from data alone, or improve the numbers in any model file.
+    """Learn an HMM or a DBN from data alone, or improve the numbers in any model file.
 
     ```
     undertow fit weather.csv --time date --states 3 -o model.json
     undertow fit tracks.csv --by id --states 2-4 --emission step=Gamma angle=VonMises
+    undertow fit panel.csv --by id --arcs --max-lag 2 -o network.json
     undertow fit weather.csv --time date --model guess.json --fixed transition -o model.json
     ```
 
@@ -83,9 +87,12 @@ def fit(
     output
         Write the model to this .json file.
     """
-    if model is None and states is None and known is None:
+    settings, hmm = search.options(), model is None and not search.arcs
+    if model is not None and search.arcs:
+        raise UndertowError("--arcs learns a new network, and --model starts from one. Leave one out.")
+    if hmm and states is None and known is None:
         raise UndertowError(
-            "Give --states to learn from the data alone, or --model to start from a model file."
+            "Give --states to learn an HMM, --arcs to learn a DBN, or --model to start from a model file."
         )
     if str(output) == "-":
         raise UndertowError("The summary takes standard output. Give -o a .json file.")
@@ -95,25 +102,39 @@ def fit(
     loaded = None if model is None else ut.load(model)
     sequences = reading.read(data, loaded)
     options = {
-        "states": states and _states(states), "emission": emission and _emission(emission), "rng": seed,
-        "covariates": covariates, "known": known, "start": start, "fixed": fixed, "tied": tied,
-        "pseudocounts": pseudocounts, "max_iter": max_iter, "checkpoint": checkpoint,
+        "states": states and _states(states),
+        "emission": emission and _emission(emission),
+        "rng": seed,
+        "covariates": covariates,
+        "known": known,
+        "start": start,
+        "fixed": fixed,
+        "tied": tied,
+        "pseudocounts": pseudocounts,
+        "max_iter": max_iter,
+        "checkpoint": checkpoint,
     }
     found = (
-        call(ut.HMM, "learn", sequences, **options)
+        call(ut.HMM if hmm else ut.DBN, "learn", sequences, **options, **settings)
         if loaded is None
         else call(loaded, "fit", sequences, **options)
     )
-    if loaded is None:
+    if hmm:
         found.model = _naming_columns(found.model, sequences, [known] if known else [])
     if output is not None:
         found.model.save(output)
-    lines = _choices(found.model, sequences, known) if loaded is None else []
+    lines = (
+        _choices(found.model, sequences, known)
+        if hmm
+        else [*structure(found.model), ""]
+        if search.arcs
+        else []
+    )
     errors = found.free_parameters * found.observations <= _MOST_FOR_ERRORS and not found.interrupted
     print(*map(printable, [*lines, *found.summary(standard_errors=errors).split("\n")]), sep="\n")
     if found.interrupted:
         raise KeyboardInterrupt
-    if loaded is None and sys.stdout.isatty():
+    if hmm and sys.stdout.isatty():
         print()
         emit_result(found.model.smooth(sequences), None, "Smoothed")
 

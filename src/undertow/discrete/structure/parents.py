@@ -18,6 +18,7 @@ from undertow.distributions.categorical import Categorical
 from undertow.errors import TooLarge, UndertowError
 
 MAX_CANDIDATES = 5000  # columns times slices
+_FEW_VALUES = 20  # fractions, or values that seldom repeat, can be this many categories
 _SETTINGS = ("score", "max_lag", "max_parents", "required", "forbidden", "prior_rows")
 Arcs = dict[str, set[Variable]]  # by child
 
@@ -76,7 +77,8 @@ class Columns:
                     f"Arcs are not learned from interventions. Give the parents, or drop {name!r}."
                 )
             labels = data.labels(name)
-            if not labels or len(labels) > min(MAX_STATES, max(20, len(data.index) // 2)):
+            measured = len(labels) > len(data.index) // 2 or any(isinstance(each, float) for each in labels)
+            if not labels or len(labels) > (_FEW_VALUES if measured else MAX_STATES):
                 raise UndertowError(
                     f"Arcs are learned between discrete columns, but {name!r} has {len(labels):,} distinct values "
                     f"in {len(data.index):,} rows. Leave it out, put it into bins, or give the parents yourself."
