@@ -1,12 +1,32 @@
 """Results as text: a line for each case, a summary, and the tables in docs/benchmarks.md."""
 
+import random
 import re
 from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks.harness import ratio
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+ROOT = Path(__file__).parents[1]
+# The geometric mean and the worst cell that each table aims at.
+TARGETS = {
+    "HMM smooth, decode and score": (10, 3),
+    "HMM fit to the same likelihood": (20, 8),
+    "DBN smoothing": (50, 20),
+    "Kalman smoothing": (10, 2),
+    "Kalman fitting": (10, 2),
+    "Structure learning": (5, 5),
+    "Latent forces, default method": (500, 500),
+    "Latent forces, successive method": (5, 5),
+    "DBN smoothing, flattened by hand": (1, 1),
+    "HMM learn, all starts, against one hmmlearn run": (1, 1),
+    "HMM, a call on 100 rows": (3, 3),
+    "Kalman call on 100 rows": (3, 3),
+    "HMM, 1,000 stream updates": (3, 3),
+    "Kalman stream": (3, 3),
+    "Smoothing a numeric frame": (0.77, 0.77),
+}
+HEADLINE = list(TARGETS)[:7]
 
 
 def duration(seconds: float) -> str:
@@ -25,23 +45,35 @@ def line(result: dict) -> str:
 
 
 def by_table(results: list[dict]) -> dict[str, list[dict]]:
-    tables: dict[str, list[dict]] = {}
+    tables: dict[str, list[dict]] = {table: [] for table in TARGETS}
     for result in results:
         tables.setdefault(result["table"], []).append(result)
-    return tables
+    return {table: cells for table, cells in tables.items() if cells}
 
 
 def markdown(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *rows])
 
 
-def summary(results: list[dict]) -> str:
+def summary(results: list[dict], targets: bool = True) -> str:
     rows = []
     for table, cells in by_table(results).items():
         ratios = [ratio(cell) for cell in cells]
         rivals = ", ".join(dict.fromkeys(name for cell in cells for name in cell["rivals"]))
         rows.append([table, rivals, str(len(cells)), times(geometric_mean(ratios)), times(min(ratios))])
-    return markdown(["Work", "Against the fastest of", "Cells", "Geometric mean", "Worst cell"], rows)
+        if targets and table in TARGETS:
+            mean, worst = TARGETS[table]
+            short = sum(value < worst for value in ratios)
+            misses = ["the mean"] * (geometric_mean(ratios) < mean) + [f"{short} cell{'s' * (short > 1)}"] * (
+                short > 0
+            )
+            rows[-1].append(
+                f"{mean}, {worst}: " + (f"**missed** by {' and '.join(misses)}" if misses else "met")
+            )
+        elif targets:
+            rows[-1].append("")
+    header = ["Work", "Against the fastest of", "Cells", "Geometric mean", "Worst cell", "Targets"]
+    return markdown(header[: len(rows[0])], rows) if rows else ""
 
 
 def details(results: list[dict]) -> str:
@@ -54,9 +86,35 @@ def details(results: list[dict]) -> str:
     return "\n\n".join(sections)
 
 
+def chart(results: list[dict]) -> None:
+    """A dot for every cell, so that the losses show as plainly as the wins."""
+    from matplotlib.figure import Figure
+
+    tables, jitter = by_table(results), random.Random(0)
+    ax = Figure(figsize=(8, 0.9 + 0.4 * len(tables)), layout="constrained").add_subplot()
+    for row, cells in enumerate(tables.values()):
+        ratios = [ratio(cell) for cell in cells]
+        heights = [row + jitter.uniform(-0.18, 0.18) for _ in ratios]
+        ax.scatter(ratios, heights, s=14, color="#0072B2", alpha=0.5, linewidth=0)
+        ax.plot([geometric_mean(ratios)] * 2, [row - 0.32, row + 0.32], color="#D55E00", linewidth=2.5)
+    ax.axvline(1, color="#222222", linewidth=1)
+    ax.set(xscale="log", xlabel="times faster than the fastest rival (bar: geometric mean)", axisbelow=True)
+    ax.set_yticks(range(len(tables)), list(tables))
+    ax.xaxis.set_major_formatter("{x:,.0f}×")
+    ax.invert_yaxis()
+    ax.grid(axis="x", color="#DDDDDD")
+    ax.spines[["top", "right", "left"]].set_visible(False)
+    ax.figure.savefig(ROOT / "docs" / "images" / "speed.png", dpi=110)
+
+
 def write(results: list[dict]) -> None:
-    page = PAGE.read_text(encoding="utf-8")
-    for name, text in (("summary", summary(results)), ("details", details(results))):
-        marks = f"<!-- {name} -->", f"<!-- /{name} -->"
-        page = re.sub(".*".join(marks), f"\n{text}\n".join(marks), page, flags=re.DOTALL)
-    PAGE.write_text(page, encoding="utf-8")
+    headline = [result for result in results if result["table"] in HEADLINE]
+    for file, name, text in (
+        ("docs/benchmarks.md", "summary", summary(results)),
+        ("docs/benchmarks.md", "details", details(results)),
+        ("README.md", "headline", summary(headline, targets=False)),
+    ):
+        marks, page = (f"<!-- {name} -->", f"<!-- /{name} -->"), (ROOT / file).read_text(encoding="utf-8")
+        page = re.sub(".*".join(marks), f"\n\n{text}\n\n".join(marks), page, flags=re.DOTALL)
+        (ROOT / file).write_text(page, encoding="utf-8")
+    chart(headline)

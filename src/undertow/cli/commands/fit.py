@@ -26,6 +26,7 @@ KINDS = (
     "StudentT",
     "Mixture",
 )
+FAMILIES = {"hmm": "HMM", "linear-gaussian": "LinearGaussian", "latent-force": "LatentForce"}
 _MOST_FOR_ERRORS = 10**8  # free parameters times rows, past which standard errors would keep the user waiting
 
 
@@ -35,6 +36,8 @@ def fit(
     *,
     states: str | None = None,
     model: Path | None = None,
+    family: Literal["hmm", "linear-gaussian", "latent-force"] | None = None,
+    forces: int | None = None,
     emission: Names = None,
     covariates: Names = None,
     known: str | None = None,
@@ -49,11 +52,12 @@ def fit(
     search: Search = NO_SEARCH,
     reading: Reading = PLAIN,
 ) -> None:
-    """Learn an HMM or a DBN from data alone, or improve the numbers in any model file.
+    """Learn a model from data alone, or improve the numbers in any model file.
 
     ```
     undertow fit weather.csv --time date --states 3 -o model.json
     undertow fit tracks.csv --by id --states 2-4 --emission step=Gamma angle=VonMises
+    undertow fit sensors.csv --family linear-gaussian --states 2 -o model.json
     undertow fit panel.csv --by id --arcs --max-lag 2 -o network.json
     undertow fit weather.csv --time date --model guess.json --fixed transition -o model.json
     ```
@@ -64,6 +68,10 @@ def fit(
         The number of states, or a range such as 2-5 to choose from by BIC.
     model
         A model file to start from.
+    family
+        The kind of model to learn; an HMM by default. A latent force rotates the columns.
+    forces
+        The number of latent forces.
     emission
         A distribution for all columns, or COLUMN=DISTRIBUTION for each one to use.
     covariates
@@ -87,10 +95,12 @@ def fit(
     output
         Write the model to this .json file.
     """
-    settings, hmm = search.options(), model is None and not search.arcs
-    if model is not None and search.arcs:
-        raise UndertowError("--arcs learns a new network, and --model starts from one. Leave one out.")
-    if hmm and states is None and known is None:
+    settings, hmm = search.options(), model is None and not search.arcs and family in (None, "hmm")
+    if (model is not None) + search.arcs + (family is not None) > 1:
+        raise UndertowError(
+            "--model starts from a model; --arcs and --family each learn a new one. Give only one."
+        )
+    if (hmm or family == "linear-gaussian") and states is None and known is None:
         raise UndertowError(
             "Give --states to learn an HMM, --arcs to learn a DBN, or --model to start from a model file."
         )
@@ -104,6 +114,8 @@ def fit(
     options = {
         "states": states and _states(states),
         "emission": emission and _emission(emission),
+        "forces": forces,
+        "basis": ut.so(sequences.width) if family == "latent-force" else None,
         "rng": seed,
         "covariates": covariates,
         "known": known,
@@ -114,11 +126,11 @@ def fit(
         "max_iter": max_iter,
         "checkpoint": checkpoint,
     }
-    found = (
-        call(ut.HMM if hmm else ut.DBN, "learn", sequences, **options, **settings)
-        if loaded is None
-        else call(loaded, "fit", sequences, **options)
-    )
+    if loaded is None:
+        kind = getattr(ut, "DBN" if search.arcs else FAMILIES[family or "hmm"])
+        found = call(kind, "learn", sequences, **options, **settings)
+    else:
+        found = call(loaded, "fit", sequences, **options)
     if hmm:
         found.model = _naming_columns(found.model, sequences, [known] if known else [])
     if output is not None:
