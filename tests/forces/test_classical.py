@@ -140,3 +140,12 @@ def test_the_mixture_shares_each_row_among_windows():
 def test_long_series_are_refused(method):
     with pytest.raises(ut.TooLarge, match="smoother"):
         EXAMPLE.smooth(EXAMPLE.sample(3000, rng=0), method=method)
+
+
+def test_ctrl_c_during_em_stops_the_whole_method(monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Chain, "update", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        EXAMPLE.smooth(DATA, method="successive")

@@ -34,7 +34,11 @@ def _beats(new: Found, old: Found) -> bool:
 
 def first_guess(engine: Smoother) -> Found:
     """The optimum nearest to the data with no force."""
-    return engine.settle(_joined(engine, np.zeros((len(engine.problem.times), len(engine.system.kernels)))))
+    path = _joined(engine, np.zeros((len(engine.problem.times), len(engine.system.kernels))))
+    # A little slack keeps the first errors of a long series from spreading along it.
+    for slack in (0.05, 0.02) if len(path.states) > 100 else ():
+        path = engine.settle(path, slack=slack, passes=1).path
+    return engine.settle(path)
 
 
 def search(engine: Smoother) -> Found:

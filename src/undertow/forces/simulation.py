@@ -10,7 +10,7 @@ from undertow.arrays import Floats, In3, IntsIn1, Out3
 from undertow.compiled.jit import kernel
 from undertow.data import Index
 from undertow.data.index import unused_name
-from undertow.errors import UndertowError
+from undertow.errors import TooLarge, UndertowError
 from undertow.forces.forcing import Forcing, root
 from undertow.forces.magnus import chunks, exponentials
 from undertow.forces.problem import Moments, Problem, System
@@ -147,7 +147,11 @@ def extrapolate(system: System, mean: Floats, cov: Floats, lags: Floats, toleran
     size, backward = system.basis.shape[1], bool(lags[0] < 0)
     times = np.concatenate([[0], np.abs(lags)])
     step = system.longest_step(float(np.diff(times).max()), tolerance)
-    nodes = _grid(times, step, 1000 + 2 * len(mean) ** 2)
+    if times[-1] / step > 1e4 + 200 * len(lags):
+        raise TooLarge(
+            f"Predicting this far takes {times[-1] / step:.3g} steps. Check the units of the times."
+        )
+    nodes = _grid(times, step, 2 * len(mean) ** 2)
     forcing, rng = Forcing(system.kernels, np.diff(nodes), backward), np.random.default_rng(0)
     generators, split = -system.generators if backward else system.generators, len(mean) - forcing.size
 

@@ -25,7 +25,7 @@ from undertow.gaussian import system as linear
 from undertow.gaussian.engine import Run
 from undertow.gaussian.kernels.layout import SCORE, SMOOTH, WIDE
 
-_MOST_STATES = 1000  # in the joint state: a row costs their cube
+_MOST_STATES = 500  # in the joint state: a row costs their cube, and Ctrl-C waits for a row
 _SETTLED = 0.01  # the distance from the optimum, in posterior standard deviations
 _PASSES = 60
 _REMEMBERED = 5  # earlier passes, to extrapolate from
@@ -162,8 +162,15 @@ class Smoother:
 
     def run(self, path: Path, slack: float = 0.0, width: int = 0, values: Floats | None = None) -> Any:
         """The evidence and the joint state's means, with `width` of its variances or covariances on each row."""
+        # Blocks are filtered twice, which pays once the whole series is too large for the cache.
+        block = max(8, 2**16 // self.size**2) if len(self.rows.values) * self.size**2 > 2**19 else None
         system = _Linearised(
-            self.start, self.sensors, WIDE, correlated=False, make=partial(self.moves, path, slack)
+            self.start,
+            self.sensors,
+            WIDE,
+            correlated=False,
+            block=block,
+            make=partial(self.moves, path, slack),
         )
         rows = self.rows if values is None else replace(self.rows, values=values)
         means, spreads = np.empty((len(rows.values), self.size)), np.empty((len(rows.values), width))

@@ -134,6 +134,8 @@ class Run:
         self.system, self.data, self.goal, self.visit = system, data, goal, visit
         self.means, self.spreads, self.beliefs = means, spreads, beliefs
         self.plan = plan_for(system.moves.shape[2], data.values.shape[1], system.correlated)
+        if system.block is not None:
+            self.plan = self.plan._replace(job_rows=min(system.block, self.plan.job_rows))
         self.terms = np.zeros(data.index.count)
         jobs = self._jobs()
         done = [self._job(jobs[0])] if len(jobs) == 1 else parallel_map(self._job, jobs)

@@ -38,6 +38,7 @@ class System:
     start: int = KNOWN
     continuous: bool = False
     correlated: bool = True  # False promises that every R is diagonal
+    block: int | None = None  # the most rows to ask `on` for at once
 
     def view(self, name: str) -> Floats:
         """Where an argument of the model lies, with a leading axis."""
