@@ -7,7 +7,7 @@ import pytest
 import undertow as ut
 from undertow.cli import inputs, main
 from undertow.cli.commands import states
-from undertow.io import batches
+from undertow.io import batches, export
 
 RNG = np.random.default_rng(0)
 
@@ -48,6 +48,7 @@ def shrink(monkeypatch, tmp_path):
             (batches, "_GROWTH", 1e15),
             (batches, "_BLOCK_BYTES", 1000),
             (batches, "_BATCH_CELLS", 400),
+            (export, "_HELD_BYTES", 2000),
             (inputs, "PART_ROWS", 33),
             (states, "PART_ROWS", 33),
         ]:

@@ -13,7 +13,7 @@ from undertow.data import panels
 from undertow.data.columns import Array, concatenate, factorise, from_list
 from undertow.data.index import offsets_of
 from undertow.data.names import listing
-from undertow.data.pools import Cluster, Function, Local
+from undertow.data.pools import Cluster, Function, Local, same
 from undertow.data.sequences import Sequences
 from undertow.data.tables import EMPTY, read
 from undertow.data.times import Step
@@ -116,7 +116,7 @@ class Partitions:
             for at, piece in zip(targets, self._pool.keep(handle, picks), strict=True):
                 arriving.setdefault(at, []).append(piece)
         merge = partial(_merged, self.time is not None or self.step is not None)
-        return self._kept(_same, [self._pool.submit(merge, *arriving[at]) for at in sorted(arriving)])
+        return self._kept(same, [self._pool.submit(merge, *arriving[at]) for at in sorted(arriving)])
 
 
 class Batches(Partitions):
@@ -127,11 +127,7 @@ class Batches(Partitions):
         self._parts, self.client, self._pool = parts, client, Local() if client is None else Cluster(client)
 
     def _read(self) -> list[Any]:
-        return [self._kept(_same, [self._pool.submit(partial(_same, part))])[0] for part in self._parts]
-
-
-def _same(value: Any) -> Any:
-    return value
+        return [self._kept(same, [self._pool.put(part)])[0] for part in self._parts]
 
 
 def _arranged(by: Any, time: Any, step: Any, table: Any) -> Sequences | None:

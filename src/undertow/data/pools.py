@@ -9,7 +9,7 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -29,6 +29,9 @@ class Local:
     def submit(self, function: Function, *handles: Any) -> Any:
         return partial(_called, function, *handles)
 
+    def put(self, value: Any) -> Any:
+        return partial(same, value)
+
     def adopt(self, delayed: Any) -> Any:
         return partial(delayed.compute, scheduler="synchronous")
 
@@ -43,18 +46,22 @@ class Local:
     def gather(self, handles: Sequence[Any]) -> list[Any]:
         return parallel_map(lambda handle: handle(), handles)
 
-    def evaluate(self, function: Function, parameters: Any, handles: Sequence[Any]) -> list[Any]:
-        """`function(parameters, value)` of each value. A fit does this on every pass."""
-        return self.gather([self.submit(partial(_quietly, function, parameters), each) for each in handles])
+    def evaluate(self, function: Any, parameters: Any, handles: Sequence[Any]) -> list[Any]:
+        """`function(parameters, value)` of each value, given a handle to the function. This is a pass of a fit."""
+        return self.gather([self.submit(partial(_quietly, parameters), function, each) for each in handles])
+
+
+def same(value: Any) -> Any:
+    return value
 
 
 def _called(function: Function, *handles: Any) -> Any:
     return function(*(handle() for handle in handles))
 
 
-def _quietly(function: Function, *arguments: Any) -> Any:
+def _quietly(parameters: Any, function: Function, value: Any) -> Any:
     with np.errstate(all="ignore"):  # the driver's setting does not reach other threads
-        return function(*arguments)
+        return function(parameters, value)
 
 
 class _Spilled:
@@ -86,6 +93,9 @@ class Cluster:
     def submit(self, function: Function, *handles: Any) -> Any:
         return self.client.submit(partial(_held, function), *handles, pure=False)
 
+    def put(self, value: Any) -> Any:
+        return self.submit(partial(same, value))
+
     def adopt(self, delayed: Any) -> Any:
         return self.client.compute(delayed)
 
@@ -98,9 +108,9 @@ class Cluster:
     def gather(self, handles: Sequence[Any]) -> list[Any]:
         return [held.value for held in self.client.gather(list(handles))]
 
-    def evaluate(self, function: Function, parameters: Any, handles: Sequence[Any]) -> list[Any]:
-        task = partial(_evaluated, _pickled(function), _pickled(parameters, exactly=True))
-        results: list[Any] = self.client.gather(self.client.map(task, handles, pure=False))
+    def evaluate(self, function: Any, parameters: Any, handles: Sequence[Any]) -> list[Any]:
+        futures = self.client.map(_Pass(parameters), [function] * len(handles), handles, pure=False)
+        results: list[Any] = self.client.gather(futures)
         for result in results:
             if isinstance(result, Exception):
                 raise result
@@ -123,27 +133,21 @@ def _held(function: Function, *values: Any) -> _Held:
     return _Held(function(*(value.value if isinstance(value, _Held) else value for value in values)))
 
 
-def _evaluated(function: bytes, parameters: bytes, shard: _Held) -> Any:
-    try:
-        return _quietly(_loaded(function), pickle.loads(parameters), shard.value)
-    except (
-        ValueError,
-        ArithmeticError,
-    ) as error:  # a trial step may fail, which is no news for the workers' logs
-        return error
+class _Pass:
+    """Our distributions travel around their constructors, which the steps of a fit also go around."""
 
+    def __init__(self, parameters: Any) -> None:
+        class Pickler(checks.extra("cloudpickle", "dask").Pickler):  # type: ignore[misc]
+            def reducer_override(self, each: Any) -> Any:
+                if isinstance(each, Frozen) and type(each).__module__.startswith("undertow."):
+                    return object.__new__, (type(each),), {k: v for k, v in vars(each).items() if k[0] != "_"}
+                return super().reducer_override(each)
 
-_loaded = lru_cache(maxsize=4)(pickle.loads)  # a learner is rebuilt once, not on every pass
+        Pickler(stream := io.BytesIO()).dump(parameters)
+        self.parameters = stream.getvalue()
 
-
-def _pickled(value: Any, exactly: bool = False) -> bytes:
-    """With `exactly`, our distributions go around their constructors, as they do in the steps of a fit."""
-
-    class Pickler(checks.extra("cloudpickle", "dask").Pickler):  # type: ignore[misc]
-        def reducer_override(self, each: Any) -> Any:
-            if exactly and isinstance(each, Frozen) and type(each).__module__.startswith("undertow."):
-                return object.__new__, (type(each),), {k: v for k, v in vars(each).items() if k[0] != "_"}
-            return super().reducer_override(each)
-
-    Pickler(stream := io.BytesIO()).dump(value)
-    return stream.getvalue()
+    def __call__(self, function: _Held, shard: _Held) -> Any:
+        try:
+            return _quietly(pickle.loads(self.parameters), function.value, shard.value)
+        except (ValueError, ArithmeticError) as error:  # a trial step may fail, which is no news for a log
+            return error

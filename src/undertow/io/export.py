@@ -10,11 +10,13 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from undertow import checks
 from undertow.errors import UndertowError
 from undertow.io.database import literal, scratch_database
 
 # What a spreadsheet would run. A lone sign, or a signed number, is harmless.
 FORMULA = re.compile(r"(?![-+][\d.]*\Z)\s*[-+=@]|[\t\r]")
+_HELD_BYTES, _QUICKLY = 2**28, "FORMAT parquet, COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0"
 
 
 def write_table(blocks: Iterable[Mapping[str, NDArray[Any]]], stream: BinaryIO, suffix: str = ".csv") -> None:
@@ -22,24 +24,23 @@ def write_table(blocks: Iterable[Mapping[str, NDArray[Any]]], stream: BinaryIO, 
     parquet, separator = suffix == ".parquet", "\t" if suffix == ".tsv" else ","
     options = "FORMAT parquet" if parquet else f"FORMAT csv, HEADER false, DELIMITER '{separator}'"
     with scratch_database(spill=True) as (db, file):
-        # All blocks but the last wait on disk, so that a column has one type throughout.
-        waiting, rows = list[str](), ""
+        # Blocks are written together, so that a column has one type throughout. Later ones wait on disk.
+        held, files, room = list[str](), list[str](), min(_HELD_BYTES, checks.memory_limit() // 16)
         for columns in blocks:
             if parquet and len({name.lower() for name in columns}) < len(columns):
-                raise UndertowError(
-                    "Some column names differ only in case, so they must be written as CSV or TSV."
-                )
-            if rows:
-                waiting.append(literal(f"{file}{len(waiting)}"))
-                db.execute(f"COPY ({rows}) TO {waiting[-1]} (FORMAT parquet, COMPRESSION uncompressed)")
-            arrays, casts = zip(
-                *(_storable(column, guard=not parquet) for column in columns.values()), strict=True
-            )
-            db.register("result", {f"c{i}": array for i, array in enumerate(arrays)})
-            rows = f"SELECT {', '.join(f'c{i}{cast} AS c{i}' for i, cast in enumerate(casts))} FROM result"
-        if waiting:
-            earlier = f"read_parquet([{', '.join(waiting)}], union_by_name=true, hive_partitioning=false)"
-            rows = f"FROM {earlier} UNION ALL {rows}"
+                raise UndertowError("Some column names differ only in case, so they must be written as CSV or TSV.")
+            arrays, casts = zip(*(_storable(column, guard=not parquet) for column in columns.values()), strict=True)
+            db.register(block := f"block{len(held)}", {f"c{i}": array for i, array in enumerate(arrays)})
+            rows = f"SELECT {', '.join(f'c{i}{cast} AS c{i}' for i, cast in enumerate(casts))} FROM {block}"
+            if room > 0 and len(held) < 100:
+                held.append(rows)
+                room -= sum(array.nbytes for array in arrays)
+            else:
+                files.append(literal(f"{file}{len(files)}"))
+                db.execute(f"COPY ({rows}) TO {files[-1]} ({_QUICKLY})")
+        if files:
+            held.append(f"FROM read_parquet([{', '.join(files)}], union_by_name=true, hive_partitioning=false)")
+        rows = " UNION ALL ".join(held)
         selection = ", ".join(f'c{i} AS "' + name.replace('"', '""') + '"' for i, name in enumerate(columns))
         db.execute(f"COPY (SELECT {selection} FROM ({rows})) TO {literal(file)} ({options})")
         if not parquet:  # DuckDB would rename "state=A" after "state=a"

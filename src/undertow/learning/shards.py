@@ -44,10 +44,13 @@ class Partitioned:
 
     def __init__(self, data: Partitions, read: Callable[[Sequences], Any]) -> None:
         self._pool, self._shards = data._pool, data._kept(read, data._placed[0])
+        self._sent: dict[Any, Any] = {}
         self.sequences = sum(self._pool.gather([self._pool.submit(_count, shard) for shard in self._shards]))
 
     def total(self, function: Callable[[Any, Any], Any], parameters: Any) -> Any:
-        return reduce(add, self._pool.evaluate(function, parameters, self._shards))
+        if function not in self._sent:  # it brings its learner along, which need travel only once
+            self._sent[function] = self._pool.put(function)
+        return reduce(add, self._pool.evaluate(self._sent[function], parameters, self._shards))
 
 
 def _count(shard: Any) -> int:
