@@ -82,6 +82,17 @@ def test_parts_give_the_same_table(verb, model, source, target, shrink):
     pd.testing.assert_frame_equal(read(f"parts.{target}"), read(f"whole.{target}"), rtol=1e-9)
 
 
+@pytest.mark.parametrize("options", ["--states 1 --columns y", "--model model.json --max-iter 3"])
+def test_fitting_in_batches(options, shrink):
+    MODELS["hmm"].save("model.json")
+    FRAME.to_csv("in.csv", index=False)
+    assert main(f"fit in.csv --by id --time t {options} -o whole.json".split()) == 0
+    shrink()
+    assert main(f"fit in.csv --by id --time t {options} -o parts.json".split()) == 0
+    whole, parts = (ut.load(f"{name}.json").log_likelihood(FRAME) for name in ("whole", "parts"))
+    assert parts == pytest.approx(whole, rel=1e-9)
+
+
 def test_a_late_fault_names_its_row_and_writes_nothing(shrink, capsys):
     ut.HMM([1, 0], np.eye(2), ut.Categorical(np.eye(2))).save("model.json")
     pd.DataFrame({"y": np.arange(100) // 80}).to_csv("in.csv", index=False)

@@ -105,16 +105,21 @@ class Reading:
         return as_sequences(ut.read_table(sys.stdin.buffer if str(data) == "-" else data, **options))
 
     def parts(self, data: Path, model: object) -> Iterator[Any]:
-        """The data, a bounded number of rows at a time, if the model takes its sequences one by one."""
+        """The data, a bounded number of rows at a time if the model allows."""
         from undertow.data.partitions import Batches, split
+        from undertow.data.pools import same
 
-        separable = hasattr(model, "_filter_blocks")
-        found = self.read(data, model, batches=separable)
-        for batch in found.map(lambda part: part) if isinstance(found, Batches) else [found]:
-            yield from split(batch, PART_ROWS) if separable else [batch]
+        found = self.read(data, model, batches=separable(model))
+        for batch in found.map(same) if isinstance(found, Batches) else [found]:
+            yield from split(batch, PART_ROWS) if separable(model) else [batch]
 
 
 PLAIN = Reading()
+
+
+def separable(model: object) -> bool:
+    """Whether the model takes sequences one by one. Those of a `LatentForce` share their forces."""
+    return hasattr(model, "_filter_blocks")
 
 
 def words_of(value: object) -> Iterator[str]:

@@ -10,7 +10,7 @@ import undertow as ut
 from undertow.cli import printable
 from undertow.cli.arcs import NO_SEARCH, Search
 from undertow.cli.commands.files import structure
-from undertow.cli.inputs import PLAIN, DataFile, Reading, call
+from undertow.cli.inputs import PLAIN, DataFile, Reading, call, separable
 from undertow.cli.output import check_output, emit_result
 from undertow.errors import UndertowError
 
@@ -109,8 +109,11 @@ def fit(
     check_output(output, data, checkpoint, suffixes=(".json",))
     if output and checkpoint and output.resolve() == checkpoint.resolve():
         raise UndertowError("--checkpoint and -o must be different files.")
+    from undertow.data.digest import Digest, digested
+
     loaded = None if model is None else ut.load(model)
-    sequences = reading.read(data, loaded)
+    whole = reading.read(data, loaded, batches=hmm or separable(loaded))
+    sequences = digested(whole, None, stepped=not getattr(loaded, "continuous", False))
     options = {
         "states": states and _states(states),
         "emission": emission and _emission(emission),
@@ -146,7 +149,7 @@ def fit(
     print(*map(printable, [*lines, *found.summary(standard_errors=errors).split("\n")]), sep="\n")
     if found.interrupted:
         raise KeyboardInterrupt
-    if hmm and sys.stdout.isatty():
+    if hmm and sys.stdout.isatty() and not isinstance(sequences, Digest):
         print()
         emit_result(found.model.smooth(sequences), None, "Smoothed")
 

@@ -4,13 +4,23 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import undertow as ut
-from undertow.cli.inputs import PART_ROWS, PLAIN, USUAL, DataFile, Inference, ModelFile, Reading, call
+from undertow.cli.inputs import (
+    PART_ROWS,
+    PLAIN,
+    USUAL,
+    DataFile,
+    Inference,
+    ModelFile,
+    Reading,
+    call,
+    separable,
+)
 from undertow.cli.output import OutputFile, check_output, emit_results
 
 
 def _results(model: Any, verb: str, parts: Iterator[Any], inference: Inference) -> Iterator[Any]:
     for part in parts:
-        long = len(part.index) > PART_ROWS and part.index.count == 1 and hasattr(model, "_filter_blocks")
+        long = len(part.index) > PART_ROWS and part.index.count == 1 and separable(model)
         if long and verb == "filter" and inference == USUAL:
             yield from model._filter_blocks(part, PART_ROWS)
         else:
