@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -92,11 +93,22 @@ def extra(module: str, name: str) -> Any:
         ) from None
 
 
+def setting(name: str, kind: type[int] | type[float]) -> Any:
+    """The positive number in an environment variable, or None if that is unset or empty."""
+    if not (text := os.environ.get(name)):
+        return None
+    with suppress(ValueError):
+        if 0 < kind(text) < 1e9:
+            return kind(text)
+    whole = "whole " * (kind is int)
+    raise UndertowError(f"{name} must be a positive {whole}number, such as 4, not {text!r}. Change or unset it.")
+
+
 @cache
 def memory_limit() -> int:
     """The bytes that one call may plan to use: `UNDERTOW_MEMORY_GB`, or half of the machine's memory."""
-    if setting := os.environ.get("UNDERTOW_MEMORY_GB"):
-        return int(float(setting) * 1e9)
+    if gigabytes := setting("UNDERTOW_MEMORY_GB", float):
+        return int(gigabytes * 1e9)
     if hasattr(os, "sysconf"):
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
     return 8 * 10**9

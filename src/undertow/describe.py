@@ -15,7 +15,8 @@ _MOST_ROWS, _MOST_COLUMNS, _MOST_TABLES = 24, 12, 30
 def describe(model: Any) -> Report:
     """Large tables are cut short; the model's attributes have every number."""
     if hasattr(model, "nodes"):
-        heading, parts = f"DBN of {len(model.nodes)} nodes", _nodes(model)
+        heading = f"{type(model).__name__} of {len(model.nodes)} nodes"
+        parts = _nodes(getattr(model, "_row", model))  # a static network is held as a DBN of one row
     elif hasattr(model, "emission"):
         heading, parts = f"HMM with {len(model.labels)} states", _chain(model)
     else:

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+from undertow import checks
+
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
@@ -17,8 +19,8 @@ _state = threading.local()
 @cache
 def thread_count() -> int:
     """`UNDERTOW_THREADS`, or the cores that this process may use."""
-    if setting := os.environ.get("UNDERTOW_THREADS"):
-        return max(1, int(setting))
+    if threads := checks.setting("UNDERTOW_THREADS", int):
+        return int(threads)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

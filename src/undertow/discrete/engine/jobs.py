@@ -34,9 +34,11 @@ class Setup(NamedTuple):
 def set_up(tables: Tables, plan: Plan, goal: Goal, ring: int, width: int) -> Setup:
     template, tracing, vector = plan.template, goal == "trace", min(width, 16)
     back: Any
+    # A chain's back stages write its posterior or path, for which only a query reserves room.
+    room = goal in ("score", "count") or all(factors.queries for factors in template.slices)
     if isinstance(template, Swarm):
         code, forward, back = swarm_program(template), particles.forward, goal != "score" and particles.report
-    elif is_chain(template) and (ring == MAX or (ring == SUM and not tracing)):
+    elif is_chain(template) and room and (ring == MAX or (ring == SUM and not tracing)):
         code, forward = chain_program(plan, width), chain.forward(ring, vector)
         stage = chain.trace if tracing else chain.filtered
         back = goal != "score" and (

@@ -83,8 +83,10 @@ def _normalise(weights: Floats, shares: Floats) -> float:
     high, total = -1e308, 0.0
     for weight in weights:
         high = max(high, weight)
+    room = ((len(weights) + 7) // 8 * 8,)  # both have memory up to a whole vector
+    logs, out = floats_at(location(weights), room), floats_at(location(shares), room)
     for p in range(0, len(weights), 8):
-        store(shares, p, simd.exp(load(weights, p, 8) - high))
+        store(out, p, simd.exp(load(logs, p, 8) - high))
     for share in shares:
         total += share
     gain = high + math.log(total)

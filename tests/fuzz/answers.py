@@ -1,0 +1,49 @@
+"""What must hold of any answer, whatever the input was."""
+
+import math
+
+import numpy as np
+
+import undertow as ut
+
+
+def check(answer):
+    if isinstance(answer, ut.Posterior):
+        assert answer.log_likelihood < math.inf, "the log-likelihood is NaN or infinite"
+        for variable in [*answer.values(), *answer.joints.values()]:
+            if hasattr(variable, "probs"):
+                totals = variable.probs.sum(axis=tuple(range(1, variable.probs.ndim)))
+                if variable.nodes:  # a joint is all zeros on rows that lack its lagged parents
+                    totals = totals[totals != 0]
+                assert (variable.probs >= 0).all() and (abs(totals - 1) < 1e-8).all(), "not probabilities"
+            else:
+                assert np.isfinite(variable.mean).all(), "a mean is not finite"
+                assert (variable.sd >= 0).all(), "an sd is NaN"
+                with np.errstate(over="ignore"):  # an sd may have no square among the floats
+                    assert (variable.cov.diagonal(axis1=1, axis2=2) >= 0).all(), "a variance is negative"
+    elif isinstance(answer, ut.Path | ut.Sample):
+        assert not math.isnan(getattr(answer, "log_probability", 0)), "the log-probability is NaN"
+        for values in answer.values():
+            assert values.dtype.kind != "f" or np.isfinite(values).all(), "a value is not finite"
+    elif isinstance(answer, ut.Fit):
+        assert math.isfinite(answer.log_likelihood), "the fit's log-likelihood is not finite"
+        repr(answer.model)
+    elif isinstance(answer, list | tuple):
+        for each in answer:
+            check(each)
+    elif isinstance(answer, float | np.ndarray) and np.asarray(answer).dtype.kind == "f":
+        assert not np.isnan(answer).any(), "a number is NaN"
+    else:
+        repr(answer)
+
+
+def same(answer, plain):
+    if isinstance(plain, float):
+        np.testing.assert_allclose(answer, plain, rtol=1e-10)
+        return
+    columns = answer.columns()
+    for name, column in plain.columns().items():
+        if column.dtype.kind == "f":
+            np.testing.assert_allclose(columns[name], column, rtol=1e-9, atol=1e-12)
+        else:
+            np.testing.assert_array_equal(columns[name], column)
