@@ -21,7 +21,8 @@ def numbers(name: str, value: Any, logs: bool = False) -> Floats:
     try:
         if np.iscomplexobj(value):
             raise TypeError("they are complex")
-        array = np.array(value, dtype=np.float64, order="C")
+        unmasked = value.astype(float).filled(np.nan) if hasattr(value, "filled") else value
+        array = np.array(unmasked, dtype=np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise UndertowError(f"{name} must be real numbers in rows of equal length ({error}).") from None
     require(name, array, array < np.inf if logs else np.isfinite(array), "finite")
@@ -54,13 +55,22 @@ def probabilities(name: str, value: Any) -> Floats:
 def count(name: str, value: Any, least: int = 0) -> int:
     """A whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise UndertowError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        raise UndertowError(f"{name} must be a whole number of at least {least}, not {value!r:.60}.")
+    if value >= 2**63:
+        raise TooLarge(f"{name} is past the limit of 2**63 - 1. Give a smaller number.")
     return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """True or False. Anything else, such as "no", would otherwise pass for True."""
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+        raise UndertowError(f"{name} must be True or False, not {value!r:.60}.")
+    return bool(value)
 
 
 def names(what: str, value: Any) -> tuple[str, ...]:
     """One name, or a list of them."""
-    listed = [value] if isinstance(value, str) else value
+    listed = [value] if isinstance(value, str) else value.tolist() if hasattr(value, "tolist") else value
     if not isinstance(listed, list | tuple) or not all(isinstance(name, str) for name in listed):
         raise UndertowError(f"{what} must be a list of names, not {value!r}.")
     return tuple(listed)
@@ -101,7 +111,9 @@ def setting(name: str, kind: type[int] | type[float]) -> Any:
         if 0 < kind(text) < 1e9:
             return kind(text)
     whole = "whole " * (kind is int)
-    raise UndertowError(f"{name} must be a positive {whole}number, such as 4, not {text!r}. Change or unset it.")
+    raise UndertowError(
+        f"{name} must be a positive {whole}number, such as 4, not {text!r}. Change or unset it."
+    )
 
 
 @cache

@@ -2,9 +2,17 @@
 
 import inspect
 import os
-from collections.abc import Mapping
-from functools import cache
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from functools import cache, wraps
+from typing import Any, Self, TypeVar, cast
+
+import numpy as np
+
+from undertow.errors import UndertowError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_GUARDED = {"__init__", "log_likelihood", "filter", "smooth", "decode", "forecast", "sample", "fit", "learn"}
 
 
 @cache
@@ -47,8 +55,34 @@ def _rebuild(cls: type, arguments: dict[str, Any]) -> Any:
     return cls(**arguments)
 
 
+def refusing_overflow(function: Function) -> Function:
+    """Numbers that leave the range of floats get an error, where NumPy would warn and go on with NaN."""
+    strict = np.errstate(over="raise", invalid="raise")(function)
+
+    @wraps(function)
+    def guarded(*arguments: Any, **options: Any) -> Any:
+        try:
+            return strict(*arguments, **options)
+        except (FloatingPointError, np.linalg.LinAlgError) as error:
+            raise UndertowError(
+                f"The numbers are too large or too small to compute with ({error}). Give the data and the "
+                "model in units that bring them nearer to 1."
+            ) from error
+
+    return cast(Function, guarded)
+
+
 class Model(Frozen):
     """What the four families share beyond the verbs that each defines."""
+
+    def __init_subclass__(cls) -> None:
+        """Every family's constructor and verbs refuse to overflow."""
+        for name in _GUARDED & vars(cls).keys():
+            member = vars(cls)[name]
+            if isinstance(member, classmethod | staticmethod):
+                setattr(cls, name, type(member)(refusing_overflow(member.__func__)))
+            else:
+                setattr(cls, name, refusing_overflow(member))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file that `undertow.load` reads back."""

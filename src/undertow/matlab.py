@@ -4,6 +4,7 @@ States and symbols count from 1, unless `statenames` or `symbols` name them. The
 sits in state 1 before the first emission. So each sequence is given a row 0, in that state, with nothing seen.
 """
 
+import operator
 import warnings
 from typing import Any
 
@@ -79,10 +80,8 @@ def hmmestimate(
     data, path = _one(seq), _one(states)
     if len(data.index) != len(path.index):
         raise UndertowError(f"seq has {len(data.index)} steps but states has {len(path.index)}.")
-    symbols = _names(symbols, _largest(data, pseudoemissions) if symbols is None else len(symbols))
-    statenames = _names(
-        statenames, _largest(path, pseudotransitions) if statenames is None else len(statenames)
-    )
+    symbols = _seen_names(symbols, data, pseudoemissions)
+    statenames = _seen_names(statenames, path, pseudotransitions)
     codes = path.codes(0, statenames), data.codes(0, symbols)
     return _counted(*codes, data.index, (len(statenames), len(symbols)), pseudotransitions, pseudoemissions)
 
@@ -118,7 +117,7 @@ def hmmtrain(
         model, history, converged = fit.model, list(fit.history), fit.converged
     else:
         model, history, converged = _train_on_paths(model, data, limit, pseudotransitions, pseudoemissions)
-    for iteration, value in enumerate(history if verbose else ()):
+    for iteration, value in enumerate(history if checks.flag("verbose", verbose) else ()):
         print(f"Iteration {iteration}: {value:.6f}")
     if not converged:
         warnings.warn(f"hmmtrain did not converge in {limit} iterations. Raise maxiterations.", stacklevel=2)
@@ -170,11 +169,14 @@ def _names(given: Any, count: int) -> tuple[Any, ...]:
     )
 
 
-def _largest(data: Sequences, pseudocounts: Any) -> int:
-    """The number of states or symbols: the largest seen, or more if the pseudocounts have more columns."""
+def _seen_names(given: Any, data: Sequences, pseudocounts: Any) -> tuple[Any, ...]:
+    """By default, numbers up to the largest seen, or more if the pseudocounts have more columns."""
+    if given is not None:
+        return _names(given, operator.length_hint(given) if np.iterable(given) else 0)
+    columns = () if pseudocounts is None else checks.numbers("The pseudocounts", pseudocounts).shape[-1:]
     seen = np.fmax.reduce(data.numbers(), axis=None, initial=1)
     checks.fits_in_memory(f"Numbering up to {seen:g}", 20 * seen, "Renumber them from 1, or name them.")
-    return max([int(seen), *np.shape(pseudocounts)[-1:]])
+    return _names(None, max([int(seen), *columns]))
 
 
 def _one(seq: Any) -> Sequences:

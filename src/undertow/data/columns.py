@@ -42,6 +42,8 @@ Column = Array | Coded
 
 def from_array(array: Array) -> Column:
     """The column for a NumPy array of any type."""
+    if array.dtype.names:
+        raise UndertowError("A column cannot be a structured array. Give each of its fields as a column.")
     if type(array) is not np.ndarray:
         mask, array = getattr(array, "mask", np.False_), np.asarray(array)
         if mask.any():

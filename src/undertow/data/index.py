@@ -13,6 +13,7 @@ from undertow.arrays import Bools, Floats, Ints
 from undertow.data.columns import Array, Column, decode, from_list, plain
 from undertow.data.times import TOLERANCE, Step, parse_step, show, usual_step
 from undertow.errors import UndertowError
+from undertow.frozen import refusing_overflow
 
 
 def offsets_of(lengths: ArrayLike) -> Ints:
@@ -210,6 +211,7 @@ class Index:
             return None
         return self.usual or usual_step(self.times, self.zone, self.inside())
 
+    @refusing_overflow
     def in_steps(self, width: int) -> tuple["Index", Ints | None]:
         """An index with a row for every step and, if any were inserted, the old row of each or -1."""
         if self.times is None or self.step == "row":

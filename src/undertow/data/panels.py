@@ -1,6 +1,6 @@
 """Long and wide panels: grouping rows into sequences and putting them in time order."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from datetime import tzinfo
 from typing import Any
@@ -52,10 +52,11 @@ def from_long(table: Table, by: Any, time: Any, step: Any) -> Table:
     elif time is not None:
         index.times, index.zone = _given_times(time, index)
         index.time, index.times_label_rows = None, False
-    if step is not None and index.times is None and step != "row":
+    by_row = isinstance(step, str) and step == "row"
+    if step is not None and index.times is None and not by_row:
         raise UndertowError(f"step={step!r} needs times: name their column with time=.")
     if step is not None or time is not None:
-        index.step = "infer" if step is None else "row" if step == "row" else parse_step(step)
+        index.step = "infer" if step is None else "row" if by_row else parse_step(step)
     ordered = index.times is not None and (time is not None or step is not None)
     if keys and index.count > 1:
         raise UndertowError("by= splits one long table, but the data are already several sequences.")
@@ -76,7 +77,8 @@ def regrouped(table: Table, by_time: bool) -> Table:
 
 def _given_times(time: Any, index: Index) -> tuple[Array, tzinfo | None]:
     """Times for all rows, from one array of them, one that all sequences share, or one for each."""
-    if not hasattr(time, "__len__") or getattr(time, "ndim", 1) == 0 or not len(time):
+    sized = hasattr(time, "__len__") and not isinstance(time, bytes | Set | Mapping)
+    if not sized or getattr(time, "ndim", 1) == 0 or not len(time):
         raise UndertowError(f"time must be a column's name or an array of times, not {time!r}.")
     nested = isinstance(time, NESTED) and np.ndim(time[0]) > 0
     parts = [read_column(each) for each in (time if nested and len(time) == index.count else [time])]

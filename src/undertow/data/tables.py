@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import tzinfo
 from itertools import chain
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -185,7 +186,7 @@ def _join_dicts(items: Sequence[dict[Any, Any]]) -> Table | None:
     columns = {name: [item[key] for item in items] for name, key in _names(items[0]).items()}
     if not set(map(type, chain.from_iterable(columns.values()))) <= set(NESTED):
         return None
-    lengths = {tuple(map(len, parts)) for parts in columns.values()}
+    lengths = {tuple(map(length_hint, parts)) for parts in columns.values()}  # 0 for an array without axes
     if len(lengths) != 1 or 0 in (common := lengths.pop()):
         return None
     return Table(
@@ -261,7 +262,7 @@ def _only_column(table: Table, at: int) -> Column:
 
 def find(name: Any, names: Any) -> str | None:
     """The name itself, or else the only one that differs from it just by case and stray spaces."""
-    if name in names:
+    if isinstance(name, str | int | np.integer) and name in names:
         return str(name)
     alike = [other for other in names if fold(other) == fold(name)]
     return alike[0] if len(alike) == 1 else None

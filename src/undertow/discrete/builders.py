@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from undertow import checks
 from undertow.discrete.dbn import DBN
 from undertow.discrete.network import Node
@@ -49,7 +51,7 @@ def factorial_hmm(start: Any, transition: Any, emission: Any, *, labels: Any = N
 def _named(what: str, value: Any, prefix: str) -> Mapping[Any, Any]:
     if isinstance(value, Mapping):
         return value
-    if isinstance(value, str) or not hasattr(value, "__len__"):
+    if isinstance(value, str) or not (hasattr(value, "__len__") and np.iterable(value)):
         raise UndertowError(f"{what} must be a list or a dict, with an entry for each chain, not {value!r}.")
     return {f"{prefix}{at}": each for at, each in enumerate(value)}
 
@@ -66,7 +68,7 @@ def _network(
         move = Categorical(checks.probabilities(f"transition[{name!r}]", moves[name]), labels)
         nodes[name] = Node(move, lagged, Categorical(checks.probabilities(f"start[{name!r}]", first)))
     for key, (law, chains) in sensors.items():
-        node = Node(law, chains, columns=None if isinstance(key, str) else key)
+        node = Node(law, chains, columns=None if isinstance(key, str) else checks.names("emission", key))
         if (name := ",".join(node.columns or [key])) in nodes:
             raise UndertowError(f"{name!r} names both a chain and a column. Rename one.")
         nodes[name] = node

@@ -159,7 +159,9 @@ class DBN(DiscreteModel):
 
         For each node in `joint`, `.joint(node)` is its posterior together with its parents.
         """
-        families = self._chosen("joint", None if joint is True else joint or ())
+        families = self._chosen(
+            "joint", None if joint is True else () if joint is False or joint is None else joint
+        )
         way = choose(self._network, "smooth", method, clusters)
         return self._posterior(data, "smooth", self._chosen("nodes", nodes), families, way)
 

@@ -63,7 +63,7 @@ class HMM(DiscreteModel):
                     f"The emission of {key!r} must be a distribution with an entry for each of the {states} "
                     f"states, such as ut.Poisson({list(range(1, states + 1))}), but it {found}."
                 )
-            node = Node(law, STATE, columns=None if isinstance(key, str) else key)
+            node = Node(law, STATE, columns=None if isinstance(key, str) else checks.names("emission", key))
             name = ",".join(node.columns or [key])
             if name in nodes:
                 raise UndertowError(f"The name {name!r} is taken. Rename that column.")
@@ -121,7 +121,9 @@ class HMM(DiscreteModel):
     @over_partitions
     def smooth(self, data: Any, *, joint: bool = False) -> Posterior:
         """The state on each row, given all rows. With `joint`, `.joint("state")` pairs it with the one before."""
-        return self._posterior(data, "smooth", _HIDDEN, _HIDDEN if joint else (), "auto")
+        return self._posterior(
+            data, "smooth", _HIDDEN, _HIDDEN if checks.flag("joint", joint) else (), "auto"
+        )
 
     @over_partitions
     def decode(self, data: Any) -> Path:

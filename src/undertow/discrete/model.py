@@ -67,7 +67,7 @@ class DiscreteModel(Model, ABC):
 
     def _log_likelihood(self, data: Any, per_sequence: bool, method: str | Method) -> Any:
         terms = resolved(method).run(self._problem(self._observe(data)[1], method), "score")
-        return terms if per_sequence else float(terms.sum())
+        return terms if checks.flag("per_sequence", per_sequence) else float(terms.sum())
 
     def _posterior(
         self, data: Any, goal: Goal, nodes: Sequence[str], joint: Sequence[str], method: str | Method

@@ -69,6 +69,10 @@ def _prior(
         values[name][np.concatenate([rows for *_, rows in parts])] = drawn
         if node.distribution.lags:
             _autoregress(parts, steps, values[name])
+        if not np.isfinite(values[name]).all():
+            raise UndertowError(
+                f"A draw of {name!r} overflows: its tails are too heavy, or it grows without bound."
+            )
         if node.columns is not None:
             values |= zip(node.columns, values.pop(name).reshape(len(index), -1).T, strict=True)
     return values, index

@@ -61,7 +61,7 @@ class Stream:
         soft: Sequence[str],
         method: str | Method,
     ) -> None:
-        self.model, self.lag, self._nodes = model, checks.count("lag", lag), tuple(nodes)
+        self.model, self.lag, self._nodes = model, (lag := checks.count("lag", lag)), tuple(nodes)
         self._arguments = (model, lag, nodes, inputs, soft, method)
         self.rows, self.log_likelihood, self._approximate = 0, 0.0, resolved(method).approximate
         network, length = model._network, lag + 1

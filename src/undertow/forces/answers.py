@@ -70,7 +70,11 @@ def _search(problem: Problem, system: System) -> tuple[Smoother, Found, dict[str
 @np.errstate(all="ignore")
 def evidence(rows: Rows, system: System, per_sequence: bool) -> Any:
     engine, found, _ = _search(rows.problem(), system)
-    return engine.evidence_by_sequence(found.path) if per_sequence else engine.run(found.path)[0]
+    return (
+        engine.evidence_by_sequence(found.path)
+        if checks.flag("per_sequence", per_sequence)
+        else engine.run(found.path)[0]
+    )
 
 
 def _by_smoother(rows: Rows, wanted: Floats, system: System) -> tuple[Floats, Moments, float, dict[str, Any]]:

@@ -95,7 +95,8 @@ class Rows(NamedTuple):
 
 def timed(name: str, times: Any, count: int) -> Index:
     """The index of `count` sequences that share some times."""
-    times = np.atleast_1d(times) if np.ndim(times) == 0 else times
-    if np.ndim(times) != 1 or not len(times):
+    shape = np.array(times, object).shape if isinstance(times, list | tuple) else np.shape(times)
+    times = times if shape else np.atleast_1d(times)
+    if len(shape) > 1 or not len(times):
         raise UndertowError(f"{name} must be a list of one or more times.")
     return Sequences(np.zeros((count, len(times), 1)), time=times).index

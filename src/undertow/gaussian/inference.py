@@ -120,7 +120,7 @@ def filter_blocks(model: "LinearGaussian", data: Any, length: int) -> Iterator[P
 def posterior(model: "LinearGaussian", data: Any, goal: int, joint: bool) -> Posterior:
     sequences, rows = model._read(data)
     state, terms = estimate(model._system, rows, goal, model.labels)
-    joints: Any = {STATE: _pairs(model._system, rows)} if joint else None
+    joints: Any = {STATE: _pairs(model._system, rows)} if checks.flag("joint", joint) else None
     return Posterior({STATE: state}, rows.index, terms, data=sequences, joints=joints)
 
 

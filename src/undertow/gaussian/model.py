@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from undertow import checks
 from undertow.arrays import Bools
 from undertow.data import Index, Sequences, as_sequences
 from undertow.data.digest import digested
@@ -153,7 +154,7 @@ class LinearGaussian(Model):
     def log_likelihood(self, data: Any, *, per_sequence: bool = False) -> Any:
         """The natural log of the density of the data: a float, or an array with `per_sequence`."""
         terms = Run(self._system, self._read(data)[1], SCORE).terms
-        return terms if per_sequence else float(terms.sum())
+        return terms if checks.flag("per_sequence", per_sequence) else float(terms.sum())
 
     @over_partitions
     def filter(self, data: Any) -> Posterior:

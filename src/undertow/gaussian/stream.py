@@ -42,7 +42,7 @@ class Stream:
     """
 
     def __init__(self, model: "LinearGaussian", lag: int) -> None:
-        self.model, self.lag = model, checks.count("lag", lag)
+        self.model, self.lag = model, (lag := checks.count("lag", lag))
         self.rows, self.log_likelihood = 0, 0.0
         self._system, (self._states, p, m, _) = model._system, (model._sizes[axis] for axis in "npmT")
         self._plan = plan = plan_for(self._states, p, self._system.correlated)
@@ -71,7 +71,7 @@ class Stream:
             NO_FLOATS, self._term, mean, cov, NOTHING, NO_FLOATS, *workspace(self._floats, 1),
         )  # fmt: skip
         term = self._term.item()
-        if not math.isfinite(term):
+        if not math.isfinite(term + sum(mean.tolist()[0])):
             raise (impossible_at if impossible >= 0 else overflow_at)(f"row {self.rows} of the stream")
         if self.lag:
             self._window.append((self._belief, values.copy(), inputs.copy(), clock))
@@ -105,6 +105,8 @@ class Stream:
             settings, moves, system.sensors, which, values, inputs, np.array([0, count]), ALONE, beliefs[0].copy(),
             NO_FLOATS, self._term, mean, cov, NOTHING, NO_FLOATS, *workspace(floats, count),
         )  # fmt: skip
+        if not np.isfinite(mean).all():
+            raise overflow_at(f"row {self.rows - 1} of the stream")
         return mean, cov
 
     def _read(self, row: Any) -> tuple[Floats, Floats]:

@@ -56,6 +56,10 @@ def load_cells(
         _refuse("JSON", separator=separator, header=header, decimal=decimal)
         _write(file, text.encode(), map(str.encode, rest))
         return _json(db, file, limited=more is None)
+    if re.match(r'(\s*(#|//).*\n)++\s*(\[\s*)?\{\s*"', text):
+        raise UndertowError(
+            "It starts with a comment, which JSON does not allow. Remove the lines above the first {."
+        )
     return _delimited(db, file, text, rest, separator, header)
 
 

@@ -43,6 +43,7 @@ def checked(options: Options) -> Options:
     """Refuse a misspelt argument before any work is done."""
     for name in options.keys() - Options.__optional_keys__:
         raise TypeError(f"got an unexpected keyword argument {name!r}")
+    checks.count("max_iter", options.get("max_iter", MAX_ITER))
     return options
 
 
@@ -98,7 +99,7 @@ def maximise(
     Nothing here is random, and no result depends on timing.
     """
     max_iter = checks.count("max_iter", max_iter)
-    if not isinstance(tol, Real) or not 0 <= tol < math.inf:
+    if not isinstance(tol, Real) or not 0 <= tol <= sys.float_info.max:
         raise UndertowError(f"tol must be a gain in log-likelihood, 0 or more, not {tol!r}.")
     surface = Surface(learner, Threads(data) if isinstance(data, Sequence) else data)
     saved = None if checkpoint is None else Checkpoint(checkpoint, surface)
@@ -254,7 +255,13 @@ class _Progress:
 
     def __init__(self, wanted: bool | None) -> None:
         automatic = wanted is None and sys.stderr is not None and sys.stderr.isatty()
-        self._next = 0.0 if wanted else time.monotonic() + _QUIET_SECONDS if automatic else math.inf
+        self._next = (
+            0.0
+            if wanted is not None and checks.flag("progress", wanted)
+            else time.monotonic() + _QUIET_SECONDS
+            if automatic
+            else math.inf
+        )
         self._bar: Any = None
 
     def __enter__(self) -> "_Progress":

@@ -11,10 +11,11 @@ from undertow.discrete.engine.observations import Observations
 from undertow.discrete.learning.learner import Laws, NetworkLearner
 from undertow.discrete.learning.starts import Starts
 from undertow.distributions.base import Recipe
-from undertow.errors import UndertowError
+from undertow.errors import TooLarge, UndertowError
 from undertow.learning import Fit, Options, maximise
 from undertow.learning.shards import whole_of
 
+MAX_STARTS = 10_000
 _SAMPLE_ROWS = 50_000  # starts compete on about this many rows, if there are far more
 _STRETCH = 1000
 
@@ -42,6 +43,8 @@ def from_data(
     # Small data have more false optima, and each start costs little.
     batch = 1 if most == 1 else int(np.clip(2e4 / rows, 3, 16)) + most // 2
     count = batch if starts is None else checks.count("starts", starts, 1)
+    if count > MAX_STARTS:
+        raise TooLarge(f"starts is {count:,}, and the limit is {MAX_STARTS:,}. Ask for fewer.")
 
     def vary(laws: Laws, agreement: float, idle: int) -> Iterator[Laws]:
         """The less the starts agree, the longer the search goes on."""

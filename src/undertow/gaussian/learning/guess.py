@@ -40,7 +40,10 @@ def learn(
 
 def _template(data: Sequences, columns: Any, inputs: Any) -> LinearGaussian:
     """A model of one state that reads the right columns."""
-    columns, inputs = ((each,) if isinstance(each, str) else each for each in (columns, inputs))
+    columns, inputs = (
+        None if each is None else checks.names(what, each)
+        for what, each in (("columns", columns), ("inputs", inputs))
+    )
     if columns is None and data.names:
         taken = {data.find(name) for name in inputs or ()}
         columns = [name for name in data.names if name not in taken]
