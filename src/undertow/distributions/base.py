@@ -132,6 +132,11 @@ class Recipe(NamedTuple):
     kind: type[Distribution]
     options: Mapping[str, Any]
 
+    @property
+    def takes_vectors(self) -> bool:
+        inner = self.options.get("components")
+        return self.kind.takes_vectors if inner is None else recipe_for(inner).takes_vectors
+
     def guess(self, x: Floats, weights: Floats) -> Distribution:
         return self.kind.guess(x, weights, **self.options)
 

@@ -55,7 +55,7 @@ class NegativeBinomial(Distribution):
 
     @classmethod
     def guess(cls, x: Floats, weights: Floats) -> Self:
-        mean, variance = weighted_moments(np.abs(x[0]), weights)
+        mean, variance = weighted_moments(np.minimum(np.abs(x[0]), 1e14), weights)
         return cls(mean, 1 / np.clip((variance - mean) / (mean**2 + 1e-12), 0.02, 20))
 
     def statistics(self, x: Floats, weights: Floats) -> Floats:

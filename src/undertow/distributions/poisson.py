@@ -52,7 +52,7 @@ class Poisson(CompiledDistribution):
 
     @classmethod
     def guess(cls, x: Floats, weights: Floats) -> Self:
-        return cls(weights @ np.abs(x[0]) / weights.sum(axis=-1))
+        return cls(weights @ np.minimum(np.abs(x[0]), 1e17) / weights.sum(axis=-1))
 
     def update(self, totals: Floats, settle: Settle) -> Values:
         return {"rate": settle("rate", totals[1] / totals[0], totals[0])}

@@ -89,7 +89,7 @@ def first_law(
         raise UndertowError(
             f"Column {columns[min(at, len(columns) - 1)]!r} has no values to learn from. Leave it out."
         )
-    if values.shape[1] > 1 and not recipe.kind.takes_vectors:
+    if values.shape[1] > 1 and not recipe.takes_vectors:
         raise UndertowError(
             f"A {recipe.kind.__name__} reads one column, not {values.shape[1]}. Give each its own."
         )

@@ -66,6 +66,7 @@ def fit(model: DBN, data: Any, constraints: Constraints, method: Method, options
     return from_model(DBNLearner(model, observations, constraints, method), observations, options)
 
 
+@np.errstate(all="ignore")  # extreme data are refused by the checks on each first law
 def learn(
     data: Any,
     parents: Any,

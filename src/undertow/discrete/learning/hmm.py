@@ -103,6 +103,7 @@ def fit(model: HMM, data: Any, known: Any, start: str, constraints: Constraints,
     return from_model(*_prepare(model, as_sequences(data).in_steps(), known, start, constraints), options)
 
 
+@np.errstate(all="ignore")  # extreme data are refused by the checks on each first law
 def learn(
     data: Any,
     states: Any,
@@ -196,7 +197,7 @@ def _emissions(
     normal = [column for column, recipe in kinds.items() if recipe.kind is Gaussian and given is None]
     if data.names is None and len(normal) < len(usable):
         normal = []  # unnamed columns are read in order
-    joint = usable if given and given.kind.takes_vectors else normal if len(normal) > 1 else []
+    joint = usable if given and given.takes_vectors else normal if len(normal) > 1 else []
     found = {}
     for column, recipe in kinds.items():
         if column not in joint:

@@ -228,7 +228,7 @@ def complete_block(values: Floats) -> Floats:
 
 def _standard(features: Floats) -> Floats:
     """The features that vary, with mean 0 and variance 1."""
-    centred = features - features.mean(axis=1, keepdims=True)
-    sd = np.sqrt(np.vecdot(centred, centred) / centred.shape[1])
-    varies = np.ptp(features, axis=1) > 0
-    return np.asarray(centred[varies] / sd[varies, None])
+    ranges = np.ptp(features, axis=1)
+    centred = features[ranges > 0] / ranges[ranges > 0, None]  # so that squares stay in range
+    centred -= centred.mean(axis=1, keepdims=True)
+    return np.asarray(centred / np.sqrt(np.vecdot(centred, centred) / centred.shape[1])[:, None])
