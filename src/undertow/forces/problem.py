@@ -15,6 +15,8 @@ LEAST_NOISE = 1e-6  # that learning may reach, over the size of the data: roundi
 MOST_STRAIN = 8.0  # prior standard deviations, past which a force is not believed
 MOST_ORDER = 60  # Picard steps
 START_SPREAD = 3.0  # the prior sd of a starting state, over the size of the data
+_SHRINKING = 2 ** (-np.arange(80) / 2)  # the steps to choose from, over the longest gap
+_NEIGHBOURS = np.ones(4)  # rows whose residuals are judged together
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +85,6 @@ class System:
             error += twist * np.minimum(steps / kernel.length_scale, 1) ** min(kernel.states - 0.5, 3) / 20
         within = error * steps**2 <= tolerance * np.sqrt(_SHRINKING)
         return float(steps[within.argmax() if within.any() else -1])
-
-
-_SHRINKING = 2 ** (-np.arange(80) / 2)
 
 
 class Path(NamedTuple):
@@ -193,23 +192,26 @@ class Problem:
     def part(self, nodes: slice) -> "Problem":
         return replace(self, times=self.times[nodes], values=self.values[nodes])
 
-    def _squares(self, states: Floats, noise: float) -> Floats:
-        """The sum of squared residuals, over the noise's variance, and their count, on each of `rows`."""
-        residuals = np.where(self.seen, (self.values - states) / noise, 0.0)
-        return np.array([np.einsum("nsk,nsk->n", residuals, residuals), self.seen.sum(axis=(1, 2))])[
-            :, self.rows
-        ]
+    def residuals(self, states: Floats, noise: float) -> tuple[float, int, Floats]:
+        """The sum of squared residuals over the noise's variance, their count, and their local excess.
 
-    def excess(self, states: Floats, noise: float) -> Floats:
-        """Around each of `rows`, the squared residuals over what chance would rarely exceed."""
-        sums, counts = (np.convolve(each, np.ones(4))[1:-2] for each in self._squares(states, noise))
-        return np.asarray(sums / _chance(counts, 10 * len(counts)))
+        The excess around each of `rows` is that sum over what chance would rarely exceed there.
+        """
+        scaled = np.where(self.seen, (self.values - states) / noise, 0.0)
+        sums, counts = (
+            np.einsum("nsk,nsk->n", scaled, scaled)[self.rows],
+            self.seen.sum(axis=(1, 2))[self.rows],
+        )
+        if not len(sums):
+            return 0.0, 0, sums
+        near, cells = (np.convolve(each, _NEIGHBOURS)[1:-2] for each in (sums, counts))
+        return float(sums.sum()), int(counts.sum()), near / _chance(cells, 10 * len(cells))
 
     def misfit(self, states: Floats, noise: float) -> tuple[float, bool]:
         """The residuals' RMS over `noise`, and whether it is too large, overall or in any few rows."""
-        total, count = self._squares(states, noise).sum(axis=1)
+        total, count, excess = self.residuals(states, noise)
         # The factors leave room for a noise that is a little understated.
-        sound = not count or (total <= 1.3 * _chance(count, 1e4) and self.excess(states, noise).max() <= 1.8)
+        sound = total <= 1.3 * _chance(count, 1e4) and excess.max(initial=0) <= 1.8
         return math.sqrt(total / max(count, 1)), not sound
 
     def patterned(self, states: Floats) -> bool:

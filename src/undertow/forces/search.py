@@ -61,7 +61,7 @@ def _doubts(problem: Problem, system: System, found: Found) -> Floats:
     gaps = np.diff(problem.times[rows])
     strains = np.maximum(np.maximum.reduceat(found.strain[: rows[-1]], rows[:-1]), found.strain[rows[1:]])
     doubts = [
-        problem.excess(found.path.states, system.noise)[1:],
+        problem.residuals(found.path.states, system.noise)[2][1:],
         strains / math.sqrt(2 * math.log(50 * len(rows))),
     ]
     # Across a long gap, the prior leaves the number of whole turns open.
