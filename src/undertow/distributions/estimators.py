@@ -35,8 +35,9 @@ def changed(law: Any, values: Values) -> Any:
     """A copy with other values. Undertow's own laws skip validation, which would cost more than a small E-step."""
     if not type(law).__module__.startswith("undertow."):
         return law.replace(**values)
-    copy = object.__new__(type(law))
-    kept = (*argument_names(type(law)), "centre")  # and nothing that was worked out from the old values
+    kind: type = type(law)
+    copy: Any = object.__new__(kind)
+    kept = (*argument_names(kind), "centre")  # and nothing that was worked out from the old values
     copy.__dict__.update({name: value for name, value in vars(law).items() if name in kept}, **values)
     return copy
 
