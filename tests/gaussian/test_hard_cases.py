@@ -175,3 +175,26 @@ def test_a_stream_matches_dicts_by_name():
     assert_allclose(
         stream.log_likelihood, model.log_likelihood({"a": [1, 3, None, None, 6], "b": [2, 4, 5, None, 7]})
     )
+
+
+@pytest.mark.parametrize("harmonics", [1, 3, 8])
+def test_a_yearly_cycle_in_daily_rows_starts_diffuse(harmonics):
+    """The first rows can hardly tell its waves from the trend, and leave variances of 1e16 and more."""
+    model, rows = ut.local_trend(0, 0) + ut.seasonal(365.25, 0, harmonics=harmonics), 500
+    X = np.vstack([model.observation @ np.linalg.matrix_power(model.transition, t) for t in range(rows)])
+    y = 1000 + np.random.default_rng(0).normal(size=rows)
+    start, squares = np.linalg.lstsq(X, y)[:2]
+    found = model.smooth(y)
+    (
+        assert_allclose(found.mean[0], start, atol=1e-4),
+        assert_allclose(found.cov[0], np.linalg.inv(X.T @ X), atol=1e-5),
+    )
+    expected = -(rows * np.log(2 * np.pi) + np.linalg.slogdet(X.T @ X)[1] + squares[0]) / 2
+    assert_allclose(found.log_likelihood, expected, atol=1e-3)
+
+
+def test_smoothed_variances_far_below_the_filtered_ones():
+    rows = 100_000
+    assert_allclose(ut.local_trend(0, 0).smooth(np.zeros(rows)).cov[:, 1, 1], 12 / rows / (rows**2 - 1))
+    sd = ut.local_trend(0, 1).smooth(np.pad(np.full(1000, np.nan), 50)).sd[:, 0]
+    assert_allclose(sd, sd[::-1], rtol=1e-4)

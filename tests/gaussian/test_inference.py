@@ -184,7 +184,7 @@ def test_the_default_start_is_stationary_where_stable_and_else_diffuse():
 
 
 def test_what_no_row_reveals_has_an_infinite_sd():
-    assert ut.local_trend().filter([3.0, 4.0]).sd.tolist() == [[1, np.inf], [1, 2]]
+    close(ut.local_trend().filter([3.0, 4.0]).sd, [[1, np.inf], [1, 2]])
     assert ut.local_trend().forecast([3.0], 1)["observation"].sd.item() == np.inf
     data, twice = np.arange(9.0) ** 2, ut.local_level(1, 1) + ut.local_level(2, 3)
     assert np.isinf(twice.smooth(data).sd).all()

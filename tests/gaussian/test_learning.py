@@ -17,6 +17,8 @@ CASES = {
     "diffuse": ({"diffuse": [True, True, False]}, {"scalar": "transition_cov"}),
     "wide": ({"initial_cov": 1e5}, {"fixed": PARTLY}),
     "singular": ({"transition_cov": [1, 0, 2], "observation_cov": [0, 1]}, {}),
+    "noiseless diffuse": ({"diffuse": True, "transition_cov": [1, 0, 2], "observation_cov": 0}, {}),
+    "noiseless wide": ({"initial_cov": 1e5, "observation_cov": 0}, {}),
     "varying": ({"observation": np.random.default_rng(0).normal(size=(90, 2, 3))}, {}),
     "continuous": ({"continuous": True, "transition": np.tri(3) / 2 - np.eye(3)} | NO_START, {}),
     "continuous diffuse": ({"continuous": True, "transition": np.eye(3, k=1) / 9} | NO_START, {}),

@@ -49,7 +49,7 @@ class Plan(NamedTuple):
 
     @property
     def belief(self) -> int:
-        return 2 * self.size**2 + self.size + SCALARS
+        return 2 * (self.size**2 + self.size + SCALARS)
 
     @property
     def future(self) -> int:
@@ -82,7 +82,8 @@ def plan_for(states: int, outputs: int, correlated: bool) -> Plan:
     width = 2 if states <= 2 else 4 if states <= 4 else WIDEST
     size = -(-states // width) * width
     cell = 2 * size + SCALARS + correlated * -(-outputs // width) * width
-    entry, vague = size**2 + SCALARS + outputs * cell, size**2 + outputs * (2 * size + SCALARS)
+    entry = size**2 + SCALARS + outputs * cell
+    vague = size**2 + size + SCALARS + outputs * (3 * size + SCALARS)
     time = 50 + size**3 / 6 + outputs * (25 + size**2 / 8 + outputs * (1 + correlated * outputs / 4))
     return Plan(width, size, outputs, cell, entry, vague, correlated, int(_LONGEST / time) + 1, time)
 
@@ -231,14 +232,14 @@ class Run:
             np.errstate(all="ignore"),
         ):  # from a wrong start, they may only seem so
             guesses: list[Floats] = []
-            while len(guesses) < 2 or not agree(guesses[-1], guesses[-2], 2 * area, 1e-7):
+            while len(guesses) < 2 or not agree(guesses[-1], guesses[-2], area, 1e-7):
                 if reach * (1 if guesses else 2) > furthest:
                     return None
                 guesses.append(left.copy())
                 self._in_blocks(SCORE, middle - reach, middle, guesses[-1], NO_FLOATS)
                 reach *= 2
             guess = guesses[-1]
-            if guess[0, area : 2 * area].any():  # some of a vague start is still unknown
+            if guess[0, -SCALARS]:  # a vague start has not yet joined the rest
                 return None
             if self.goal >= SMOOTH:
                 self._in_blocks(self.goal, middle, middle + reach // 2, guess.copy(), future)
@@ -246,7 +247,11 @@ class Run:
             (one, before), (other, after) = parallel_map(
                 lambda half: self._in_blocks(self.goal, *half), halves
             )
-            if agree(left, guess, 2 * area, 1e-12) and agree(back, future, 4 * area, 1e-12):
+            if (
+                agree(left, guess, area, 1e-12)
+                and agree(back, future, 4 * area, 1e-12)
+                and not left[0, -SCALARS]
+            ):
                 return one + other, before + after
         return None
 
@@ -257,7 +262,7 @@ class Run:
         moves, which = system.on(data.clock[rows])
         values, count, longest = data.values[rows], len(terms), rows.stop - rows.start
         offsets, links = offsets - rows.start if rows.start else offsets, ALONE
-        opens = not (len(beliefs) and beliefs[0, -SCALARS])
+        opens = not (len(beliefs) and beliefs[0, plan.belief // 2 - SCALARS])
         if count > 1:
             longest, links = int(np.diff(offsets).max()), np.ones((4, count), np.int64)
             if opens:

@@ -12,7 +12,7 @@ from undertow.data import Index, Sequences, as_sequences
 from undertow.errors import UndertowError
 from undertow.gaussian.arguments import root
 from undertow.gaussian.engine import NOTHING, Run, plan_for
-from undertow.gaussian.kernels.layout import FILTER, KNOWN, SCORE, SMOOTH, WIDE
+from undertow.gaussian.kernels.layout import FILTER, SCORE, SMOOTH, TRUST
 from undertow.gaussian.system import Rows, System, parts, sensor_parts
 from undertow.results import Continuous, Path, Posterior, Sample
 
@@ -155,7 +155,7 @@ def decode(model: "LinearGaussian", data: Any) -> Path:
     sensors = np.pad(np.insert(system.sensors, [n] * n, 0, axis=2), ((0, 0), (n, 0), (0, 0)))
     sensors[:, :n, :n] = np.eye(n)
     both = replace(rows, values=np.hstack([path, rows.values]))
-    terms = Run(replace(system, sensors=sensors), both, SCORE).terms
+    terms = Run(replace(system, sensors=sensors), both, TRUST).terms
     return Path({STATE: path}, {}, rows.index, terms, data=sequences)
 
 
@@ -192,11 +192,16 @@ def forecast(model: "LinearGaussian", data: Any, steps: int, inputs: Any) -> Pos
 
 def _unbounded_cov(system: System, rows: Rows, beliefs: Floats, H: Floats) -> Floats:
     """That of H x while some of a diffuse start is unknown. The unknowns may cancel, as two levels do."""
-    finite = estimate(replace(system, start=KNOWN), rows, FILTER, None, beliefs)[0].cov
-    quiet, alone = replace(system, moves=system.moves.copy(), start=WIDE), beliefs.copy()
-    quiet.view("transition_cov")[:] = 0
-    alone[:, : plan_for(H.shape[2], H.shape[1], system.correlated).size ** 2] = 0
-    unknown = estimate(quiet, rows, FILTER, None, alone)[0].cov
+    size = plan_for(H.shape[2], H.shape[1], system.correlated).size
+    known, unseen, quiet = beliefs.copy(), beliefs.copy(), replace(system, moves=system.moves.copy())
+    start = beliefs.shape[1] // 2
+    A, flags = slice(start, start + size**2), slice(start + size**2, start + size**2 + size)
+    unseen[:, A] *= np.repeat(beliefs[:, flags], size, axis=1)
+    known[:, A] -= unseen[:, A]
+    quiet.view("transition_cov")[:] = unseen[:, : size**2] = unseen[:, flags] = 0
+    finite, unknown = (
+        estimate(a, rows, FILTER, None, b)[0].cov for a, b in ((system, known), (quiet, unseen))
+    )
     seen, terms = H @ unknown @ H.mT, np.abs(H) @ np.abs(unknown) @ np.abs(H).mT
     return np.where(np.abs(seen) > 1e-10 * terms, np.copysign(np.inf, seen), H @ finite @ H.mT)
 

@@ -25,6 +25,7 @@ from undertow.gaussian.kernels.layout import (
     COLUMN,
     COUNT,
     FILTER,
+    IS_SHARP,
     LEARN,
     LOG_SCALE,
     SCALARS,
@@ -48,15 +49,15 @@ SHARP = 1e-4  # a sensor with this share of the error's variance makes P - K f K
 @kernel_family
 def filter_covariances(width: int) -> Callable[..., float]:
     def filter_covariances(job: Job, span: Span) -> float:
-        """Fill the table from entry 0. Returns the number of leading rows that have a vague part."""
+        """Fill the table from entry 0. Returns the rows before a vague part joins P, or -1 if there is none."""
         size, n = padded(width, job.size), job.states
         area = size * size
         half, predicted, earlier = job.spare, after(job.spare, area), after(job.spare, 2 * area)
         job.entries[0] = 0
-        vague_rows, steady = 0, False
+        vague_rows, steady = 0 if job.vague[area + size] else -1, False
         for t in range(span.rows):
             last = entry_at(job, t - 1)
-            is_vague = t == vague_rows and vague.remains(width, job, t)
+            is_vague = t == vague_rows
             again = t > max(vague_rows, span.opening) and _repeats(job, span.first + t)
             steady = steady and again
             if not steady:
@@ -65,22 +66,21 @@ def filter_covariances(width: int) -> Callable[..., float]:
                 multiply(width, size, half, 0.0, last, Ft, size)
                 copy(width, predicted, after(Ft, area), area)
                 multiply_symmetric(width, size, predicted, 1.0, F, half)
+                is_vague = is_vague and vague.predict(width, job, t, predicted)
+                vague_rows += is_vague
                 steady = again and _settled(n, size, predicted, earlier)
             job.entries[t + 1] = job.entries[t] + (not steady)
             entry = entry_at(job, t)
             if not steady:
                 copy(width, entry, predicted, area)
                 _read_sensors(width, job, entry, span.first + t)
-                if is_vague:
-                    vague.predict(width, job, t)
-                    vague_rows += 1
                 _update(width, job, entry, predicted, t if is_vague else -1)
             if job.goal == FILTER:
                 shown = after(job.spare, 5 * area)
                 if not steady:
                     copy(width, shown, entry, area)
                     if is_vague:
-                        vague.add_unknown(width, job, shown, vague.directions(job, t))
+                        vague.add_unknown(width, job, t, shown)
                     _tidy(width, job, shown)
                 _write(job, size, shown, span.first + t)
         return float(vague_rows)
@@ -149,8 +149,7 @@ def _whiten(job: Job, entry: Pointer, noise: Pointer, length: int) -> None:
                 variance -= slope * slope * other[WEIGHT]
                 for i in range(k + 1):
                     weights[i] -= slope * other[SCALARS + i]
-                for i in range(job.states):
-                    h[i] = vague.difference(h[i], slope * other_h[i], ROUNDING)
+                vague.subtract(h, slope, other_h, job.states, ROUNDING)
         weights[j], scalars[WEIGHT] = 1.0, variance if variance > ROUNDING * scalars[WEIGHT] else 0.0
 
 
@@ -159,7 +158,7 @@ def _update(width: int, job: Job, P: Pointer, predicted: Pointer, vague_row: int
     """Condition an entry's P on each of its cells. Within a batch, P waits, and each M = P h is corrected."""
     size = padded(width, job.size)
     batch, count, product, logs = after(job.spare, 3 * size * size), int(P[size * size + COUNT]), 1.0, 0.0
-    begin = end = 0
+    begin, end, sharp = 0, 0, False
     for j in range(count):
         h, K, scalars = cell_at(job, size, P, j)
         noise, slack = scalars[WEIGHT], 0.0
@@ -176,20 +175,22 @@ def _update(width: int, job: Job, P: Pointer, predicted: Pointer, vague_row: int
                 size,
             )
         f = max(dot(width, size, h, M), 0.0) + noise
-        full = vague.eliminate(width, job, vague_row, j, M, f) if vague_row >= 0 else 0.0
-        if full > 0:
-            f = full
-        else:
-            if noise == 0:
-                slack = _slack(job.states, size, h, P, predicted, f)
-            scalars[WEIGHT] = weight = 0.0 if slack else 1 / f
-            for i in range(0, size, width):
-                store(K, i, weight * load(M, i, width))
-            if j + 1 == end or noise < SHARP * f:
-                end, gains = j + 1, cell_at(job, size, P, begin)[1]
-                subtract_outers(width, size, P, batch, size, gains, job.cell_size, end - begin)
-            if noise < SHARP * f:
-                _sharpen(width, size, P, h, K, M, noise)
+        if noise == 0:
+            slack = _slack(job.states, size, h, P, predicted, f)
+        elif sharp:  # after a precise sensor, f may be mere rounding, which would make the gain wild
+            f = max(f, 1e-2 * _slack(job.states, size, h, P, P, f) ** 2)
+        scalars[WEIGHT] = weight = 0.0 if slack else 1 / f
+        for i in range(0, size, width):
+            store(K, i, weight * load(M, i, width))
+        scalars[IS_SHARP] = sharp = noise < SHARP * f
+        if j + 1 == end or sharp:
+            end, gains = j + 1, cell_at(job, size, P, begin)[1]
+            subtract_outers(width, size, P, batch, size, gains, job.cell_size, end - begin)
+        if sharp:
+            _sharpen(width, size, P, h, K, M, noise)
+        whole = vague.update(width, job, vague_row, j, 0.0 if slack else f) if vague_row >= 0 else 0.0
+        if whole:
+            f, slack = whole, 0.0
         scalars[SLACK] = slack
         if not slack:
             if not 1e-100 < product < 1e100 or not 1e-200 < f < 1e200:
@@ -244,7 +245,9 @@ def smooth_covariances(width: int) -> Callable[..., float]:
         size = padded(width, job.size)
         area, N = size * size, job.future
         Z, V, later = job.spare, after(job.spare, area), after(job.spare, 2 * area)
-        t = span.rows - 1
+        t, G = span.rows - 1, vague.hindsight(job)[0]
+        if span.closing and vague_rows == span.rows:
+            vague.part(width, job, t)
         while t >= 0:
             P, run = entry_at(job, t), 1
             if (
@@ -259,7 +262,8 @@ def smooth_covariances(width: int) -> Callable[..., float]:
             multiply(width, size, Z, 0.0, N, P, size)
             copy(width, V, P, area)
             if t < vague_rows:
-                vague.add_known(width, job, t, Z, V)
+                B = vague.effects(width, job, t, G)
+                vague.add_crossed(width, job, V, 1.0, B, B)
             multiply_symmetric(width, size, V, -1.0, P, Z)
             if job.goal == LEARN:
                 moments.add_row(width, job, P, Z, V, run * members, members if t == span.rows - 1 else 0)
@@ -269,15 +273,21 @@ def smooth_covariances(width: int) -> Callable[..., float]:
                 _tidy(width, job, V)
                 for row in range(span.first + t - run + 1, span.first + t + 1):
                     _write(job, size, V, row)
-            _step_back(width, job, P, V, t if t < vague_rows else -1)
+            if t < vague_rows:
+                moments.restore_row(width, job, t, members)
+            _step_back(width, job, P, V)
+            if t == vague_rows:
+                vague.part(width, job, t)
             number = move_number(job, span, t)
             F, Ft = use_move(width, job, number)
             multiply(width, size, Z, 0.0, N, F, size)
+            if t <= vague_rows:
+                multiply(width, size, V, 0.0, G, F, size)
             if job.goal == LEARN:
-                moments.add_move(width, job, number, t, t < vague_rows, Z, run * members)
+                moments.add_move(width, job, number, t, t <= vague_rows, Z, V, run * members)
+            if t <= vague_rows:
+                copy(width, G, V, area)
             multiply_symmetric(width, size, N, 0.0, Ft, Z)
-            if t < vague_rows:
-                vague.step_back(width, job, F)
             t -= run
         return 0.0
 
@@ -285,17 +295,22 @@ def smooth_covariances(width: int) -> Callable[..., float]:
 
 
 @inline
-def _step_back(width: int, job: Job, entry: Pointer, batch: Pointer, vague_row: int) -> None:
+def _step_back(width: int, job: Job, entry: Pointer, batch: Pointer) -> None:
     """Take N back through a row's cells. Each takes away h wᵀ + w hᵀ, where w = N K - (weight + Kᵀ N K) h / 2."""
     size, N = padded(width, job.size), job.future
     end = int(entry[size * size + COUNT])
     while end > 0:
-        count = _batch(width, size, end, vague_row >= 0)
+        count = _batch(width, size, end, cell_at(job, size, entry, end - 1)[2][IS_SHARP] > 0)
         begin = end - count
-        if vague_row >= 0:
-            vague.restore(width, job, vague_row, begin)
-        sensors, gains, _ = cell_at(job, size, entry, begin)
+        sensors, gains, scalars = cell_at(job, size, entry, begin)
         _project(width, job, batch, gains, N, count)
+        end = begin
+        if count == 1 and scalars[IS_SHARP]:  # one side at a time, as in `_sharpen`
+            add_outer(width, size, N, -1.0, batch, sensors)
+            combine(width, size, batch, 0.0, gains, N)
+            add(width, batch, -scalars[WEIGHT], sensors, size)
+            add_outer(width, size, N, -1.0, sensors, batch)
+            continue
         for j in range(count - 1, -1, -1):
             h, K, scalars = cell_at(job, size, entry, begin + j)
             w = after(batch, j * size)
@@ -306,7 +321,6 @@ def _step_back(width: int, job: Job, entry: Pointer, batch: Pointer, vague_row: 
             add(width, w, -0.5 * (scalars[WEIGHT] + dot(width, size, K, w)), h, size)
         subtract_outers(width, size, N, sensors, job.cell_size, batch, size, count)
         subtract_outers(width, size, N, batch, size, sensors, job.cell_size, count)
-        end = begin
 
 
 @inline

@@ -10,13 +10,13 @@ from undertow.compiled.jit import inline, subroutine
 from undertow.compiled.pointers import IntPointer, Pointer, after, keep_small
 from undertow.gaussian.kernels.algebra import padded, transpose
 
-SCORE, FILTER, SMOOTH, LEARN = range(4)  # goals
+TRUST, SCORE, FILTER, SMOOTH, LEARN = range(5)  # goals; the first scores data that are known to be possible
 KNOWN, WIDE, DIFFUSE = range(3)  # starts: with no vague part, with one of unit variance, or of infinite
 LANES = 8  # the sequences whose means advance together
 SCALARS = 8  # the numbers after the vectors of an entry, a cell or a belief
 COUNT, LOG_SCALE = range(2)  # of an entry: its cells, and the log of the constant of their density
-WEIGHT, COLUMN, SLACK = range(3)  # of a cell; one whose value is certain has a weight of 0 and some slack
-SPARE = 6  # matrices for intermediate results
+WEIGHT, COLUMN, SLACK, IS_SHARP = range(4)  # of a cell; one that is certain has no weight and some slack
+SPARE = 9  # matrices for intermediate results
 
 
 class Job(NamedTuple):
@@ -61,6 +61,12 @@ class Span(NamedTuple):
     first: int
     rows: int
     opening: bool  # whether they begin their sequences
+    closing: bool  # whether they end them
+
+
+@inline
+def spare(job: Job, number: int) -> Pointer:
+    return after(job.spare, number * job.size * job.size)
 
 
 @inline

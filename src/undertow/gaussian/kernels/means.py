@@ -21,6 +21,7 @@ from undertow.gaussian.kernels.layout import (
     LOG_SCALE,
     SCALARS,
     SLACK,
+    TRUST,
     WEIGHT,
     Job,
     Span,
@@ -35,7 +36,7 @@ from undertow.gaussian.kernels.layout import (
 
 @kernel_family
 def filter_means(width: int, lanes: int) -> Callable[..., float]:
-    def filter_means(job: Job, span: Span) -> float:
+    def filter_means(job: Job, span: Span, vague_rows: int) -> float:
         """Fill `job.terms` with log-likelihoods. Returns a row that is impossible, or -1."""
         size, n, p = padded(width, job.size), job.states, job.outputs
         raw, terms, impossible = after(job.errors, span.rows * p * lanes), splat(0.0, lanes), -1
@@ -68,8 +69,13 @@ def filter_means(width: int, lanes: int) -> Callable[..., float]:
                 error = y - _project(width, lanes, size, h, m)
                 store(job.errors, (t * p + j) * lanes, error)
                 _push(width, lanes, size, m, error, K)
-                terms = terms - 0.5 * scalars[WEIGHT] * error * error
-                for lane in range(lanes if scalars[SLACK] else 0):
+                weight = scalars[WEIGHT]
+                if t < vague_rows and vague.elimination(job, t, j)[3][vague.PIVOT] >= 0:
+                    _, gain, _, own = vague.elimination(job, t, j)
+                    _push(width, lanes, size, m, error, gain)
+                    weight = own[vague.WHOLE]
+                terms = terms - 0.5 * weight * error * error
+                for lane in range(lanes if scalars[SLACK] and job.goal != TRUST else 0):
                     scale = abs(job.values[cells[lane] + t * p + column])
                     for i in range(n):
                         scale += abs(h[i] * m[i * lanes + lane])
@@ -97,7 +103,7 @@ def smooth_means(width: int, lanes: int) -> Callable[..., float]:
         for t in range(span.rows - 1, -2, -1):
             entry, m = entry_at(job, t), after(job.filtered, (t + 1) * size * lanes)
             _apply(width, lanes, size, m, 1.0, entry, entry, r)
-            for k in range(n if max(t, 0) < vague_rows else 0):
+            for k in range(n if t < vague_rows else 0):
                 _push(
                     width,
                     lanes,
@@ -114,15 +120,14 @@ def smooth_means(width: int, lanes: int) -> Callable[..., float]:
             for j in range(int(entry[size * size + COUNT]) - 1, -1, -1):
                 h, K, scalars = cell_at(job, size, entry, j)
                 error = load(job.errors, (t * p + j) * lanes, lanes)
-                if t < vague_rows:
-                    mirror, g, own = vague.elimination(job, t, j)
-                    if own[vague.PIVOT] >= 0:
-                        known = own[vague.SHARE] * error + _project(width, lanes, size, g, r)
-                        store(rho, int(own[vague.PIVOT]) * lanes, known)
-                        _push(
-                            width, lanes, size, rho, 0.0 - _project(width, lanes, size, mirror, rho), mirror
-                        )
-                u = scalars[WEIGHT] * error - _project(width, lanes, size, K, r)
+                u = scalars[WEIGHT] * error
+                if t < vague_rows and vague.elimination(job, t, j)[3][vague.PIVOT] >= 0:
+                    mirror, _, old, own = vague.elimination(job, t, j)
+                    at = int(own[vague.PIVOT]) * lanes
+                    u = own[vague.WHOLE] * error + own[vague.PULL] * load(rho, at, lanes)
+                    store(rho, at, own[vague.SHARE] * error + _project(width, lanes, size, old, rho))
+                    _push(width, lanes, size, rho, 0.0 - _project(width, lanes, size, mirror, rho), mirror)
+                u = u - _project(width, lanes, size, K, r)
                 _push(width, lanes, size, r, u, h)
                 if job.goal == LEARN:
                     put(lanes, scores, int(scalars[COLUMN]) * lanes, 1.0, u)
@@ -132,6 +137,10 @@ def smooth_means(width: int, lanes: int) -> Callable[..., float]:
             if job.goal == LEARN:
                 _write(lanes, job, job.scores, n + p, t, r, n)
                 _write(lanes, job, after(job.scores, n), n + p, t, scores, p)
+            for k in range(n if t == vague_rows else 0):
+                store(
+                    rho, k * lanes, _project(width, lanes, size, after(vague.directions(job, t), k * size), r)
+                )
             F, Ft = use_move(width, job, move_number(job, span, t))
             _apply(width, lanes, size, moved, 0.0, Ft, F, r)
             copy(width, r, moved, size * lanes)

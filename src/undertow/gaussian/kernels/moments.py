@@ -8,7 +8,17 @@ from undertow.compiled.jit import subroutine
 from undertow.compiled.pointers import Pointer, after, keep_small
 from undertow.gaussian.kernels import vague
 from undertow.gaussian.kernels.algebra import add, clear, combine, copy, dot, multiply, padded
-from undertow.gaussian.kernels.layout import COLUMN, COUNT, SCALARS, WEIGHT, Job, cell_at, entry_at
+from undertow.gaussian.kernels.layout import (
+    COLUMN,
+    COUNT,
+    LEARN,
+    SCALARS,
+    WEIGHT,
+    Job,
+    cell_at,
+    entry_at,
+    spare,
+)
 
 
 @subroutine
@@ -50,14 +60,34 @@ def add_row(width: int, job: Job, entry: Pointer, Z: Pointer, V: Pointer, times:
 
 
 @subroutine
-def add_move(width: int, job: Job, number: int, t: int, is_vague: bool, NF: Pointer, times: int) -> None:
+def restore_row(width: int, job: Job, t: int, times: int) -> None:
+    """Take a vague part back through a row. For learning, correct the row's sums for what δ explains."""
+    keep_small()
+    size, p, entry = job.size, job.outputs, entry_at(job, t)
+    own, scores, B = spare(job, 3), job.filtered, spare(job, 4)
+    clear(width, scores, p * size)
+    for j in range(int(entry[size * size + COUNT]) - 1, -1, -1):
+        vague.restore(width, job, t, j, own)
+        for k in range(0 if job.correlated else j, j + 1):
+            weight = cell_at(job, size, entry, j)[2][SCALARS + k] if job.correlated else 1.0
+            add(width, after(scores, int(cell_at(job, size, entry, k)[2][COLUMN]) * size), weight, own, size)
+    for i in range(p if job.goal == LEARN else 0):
+        u, crossed = after(scores, i * size), after(job.sums, 2 * size * size)
+        combine(width, size, after(crossed, i * size), -1.0 * times, u, B)
+        for k in range(i + 1):
+            crossed[p * size + i * p + k] -= times * dot(width, size, u, after(scores, k * size))
+
+
+@subroutine
+def add_move(
+    width: int, job: Job, number: int, t: int, is_vague: bool, NF: Pointer, GF: Pointer, times: int
+) -> None:
     """Count the move into row `t`."""
     size, p = padded(width, job.size), job.outputs
-    area = size * size
+    area, G = size * size, vague.hindsight(job)[0]
     out = after(job.sums, (2 + 2 * min(number, job.sum_count - 1)) * area + p * (size + p))
-    crossed = after(job.spare, 3 * area)
-    multiply(width, size, crossed, 0.0, NF, entry_at(job, t - 1), size)
-    if is_vague:
-        vague.add_crossed(width, size, crossed, vague.hindsight(job)[0], vague.directions(job, t - 1))
     add(width, out, times, job.future, area)
-    add(width, after(out, area), times, crossed, area)
+    multiply(width, size, after(out, area), 1.0 * times, NF, entry_at(job, t - 1), size)
+    if is_vague:
+        vague.add_crossed(width, job, out, -1.0 * times, G, G)
+        vague.add_crossed(width, job, after(out, area), -1.0 * times, G, vague.effects(width, job, t - 1, GF))

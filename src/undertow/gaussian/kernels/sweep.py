@@ -6,8 +6,18 @@ from undertow.arrays import In2, In3, IntsIn1, IntsIn2, IntsOut1, IntsOut2, Out1
 from undertow.compiled.addresses import invoke
 from undertow.compiled.jit import kernel, subroutine
 from undertow.compiled.pointers import Pointer, after, keep_small
-from undertow.gaussian.kernels.layout import KNOWN, LANES, SCALARS, SMOOTH, SPARE, Job, Span, entry_at
-from undertow.gaussian.kernels.vague import directions, hindsight
+from undertow.gaussian.kernels.layout import (
+    DIFFUSE,
+    KNOWN,
+    LANES,
+    SCALARS,
+    SMOOTH,
+    SPARE,
+    Job,
+    Span,
+    entry_at,
+)
+from undertow.gaussian.kernels.vague import directions
 
 FEW = 3  # the fewest sequences worth running in lanes
 
@@ -71,9 +81,10 @@ def sweep(
 ) -> int:
     """Returns a row that is impossible, or -1.
 
-    Sequences go on from `beliefs` (P, A, the mean and a flag) and `future`, and leave theirs there, unless those
-    are empty; all zeros stand for the ends of a sequence. `engine.Plan` gives the `settings`, which end with the
-    addresses of the passes, so that each is compiled only when it is needed.
+    Sequences go on from `beliefs` and `future`, and leave theirs there, unless those are empty; all zeros stand
+    for the ends of a sequence. A belief is P, the mean and a flag, and then the same for a vague part: A, its
+    infinite rows and a flag. `engine.Plan` gives the `settings`. They end with the addresses of the passes, so
+    that each is compiled only when it is needed.
     """
     keep_small()
     goal, start, size, rows, most_lanes, cell_size, entry_size, vague_size, correlated = settings[:9]
@@ -95,41 +106,40 @@ def sweep(
     )  # fmt: skip
     _copy(move, move, 3 * area + size, False)
     move[3 * area + size] = impossible = -1
+    part = area + size + SCALARS  # each half of a belief
     carried, continued = len(beliefs) > 0, len(future) > 0 and future[-1] > 0
     for head in range(len(offsets) - 1):
         waiting, sequence = links[1, head], head
         if waiting == 0:
             continue
         belief = after(beliefs, head * beliefs.shape[1] if carried else 0)
-        begun = carried and belief[2 * area + size] > 0
-        span = Span(offsets[head], offsets[head + 1] - offsets[head], not begun)
+        begun = carried and belief[area + size] > 0
+        span = Span(offsets[head], offsets[head + 1] - offsets[head], not begun, not continued)
         _copy(table, belief, area, begun)
-        _copy(vague, after(belief, area), area, begun)
+        _copy(vague, after(belief, part), part, begun)
         for i in range(0 if begun or start == KNOWN else n):
-            vague[i * size + i] = 1.0
+            vague[i * size + i], vague[area + i], vague[area + size] = 1.0, start == DIFFUSE, 1.0
         vague_rows = int(invoke(passes[0], (job, span)))
         if goal >= SMOOTH:
-            _copy(ahead, after(future, 0), future_size if start != KNOWN or continued else area, continued)
-            for i in range(0 if continued or start == KNOWN else n):
-                hindsight(job)[2][i * size + i] = 1.0
+            _copy(ahead, after(future, 0), future_size if continued else area, continued)
             invoke(passes[1], (job, span, vague_rows, waiting))
         while waiting > 0:
             lanes, mean_passes = (LANES, after(passes, 4)) if waiting >= FEW else (1, after(passes, 2))
             for lane in range(lanes):  # spare lanes repeat the last sequence
                 indices[lane], job.firsts[lane], job.terms[lane] = sequence, offsets[sequence], 0.0
                 sequence = links[0, sequence] if lane + 1 < waiting else sequence
-            _copy(filtered, after(belief, 2 * area), size * lanes, begun)
-            row = int(invoke(mean_passes[0], (job, span)))
+            _copy(filtered, after(belief, area), size * lanes, begun)
+            row = int(invoke(mean_passes[0], (job, span, vague_rows)))
             impossible = row if impossible < 0 else impossible
             for lane in range(min(lanes, waiting)):
                 terms[indices[lane]] = job.terms[lane]
                 if carried:
                     out = after(beliefs, indices[lane] * beliefs.shape[1])
                     _copy(out, entry_at(job, span.rows - 1), area, True)
-                    _copy(after(out, area), directions(job, vague_rows - 1), area, vague_rows == span.rows)
+                    _copy(after(out, part), directions(job, span.rows - 1), part, vague_rows == span.rows)
                     for i in range(size):
-                        out[2 * area + i] = filtered[(span.rows * size + i) * lanes + lane]
-                    out[2 * area + size] = 1.0
+                        out[area + i] = filtered[(span.rows * size + i) * lanes + lane]
+                    out[area + size] = 1.0
                 if indices[lane] != head:
                     own, shared = job.firsts[lane] * job.spread_size, span.first * job.spread_size
                     _copy(after(spreads, own), after(spreads, shared), span.rows * job.spread_size, True)

@@ -1,204 +1,222 @@
 """A start that is diffuse, or so wide that it would swamp the other variances.
 
-The state is m + Aᵀδ + N(0, P), where δ has a unit or an infinite variance, so the large part never meets the
-small. A cell that sees δ reflects it so as to see one entry alone, and that row of A goes. In the infinite case
-this is the exact diffuse filter of Koopman and Durbin, in square-root form.
+The state is m + Aᵀδ + N(0, P), where each entry of δ has a unit or an infinite variance. P, K and N are those
+given δ (de Jong 1991), so the large part never meets the small, and it stays in square-root form: the first
+rows of a slow cycle leave variances that no covariance matrix could hold. A cell reflects δ so as to see one
+entry, and rescales that entry to a unit variance. Once AᵀA is no longer large, it joins P.
 
-Going back, δ has the mean ρ and the covariance C, and -G P is its covariance with the rest. The rows of U span
-what no cell resolves.
+Going back, δ is ρ + Lᵀξ for a standard normal ξ, and r gains Gᵀξ. The rows of U span what no cell resolves.
 """
 
 import math
 
 from undertow.compiled.jit import inline, subroutine
 from undertow.compiled.pointers import Pointer, after, keep_small
-from undertow.gaussian.kernels.algebra import add, add_outer, clear, combine, copy, dot, multiply
-from undertow.gaussian.kernels.layout import DIFFUSE, KNOWN, SCALARS, WEIGHT, Job, cell_at, entry_at
+from undertow.gaussian.kernels.algebra import add, clear, combine, copy, dot, multiply, padded, transpose
+from undertow.gaussian.kernels.layout import SCALARS, Job, cell_at, entry_at, spare
 
-CANCELLED = 1e-10  # a sum this far below its terms is zero; the rank of A rests on such zeros
-PIVOT, SHARE, VARIANCE = range(
-    3
-)  # of a cell: its entry of δ or -1, that entry's gain, and what is left unknown
+# A sum this far below its terms is zero: in what a cell sees of an infinite variance, in other sums on which a
+# rank depends, and elsewhere. The first leaves sds as large as its reciprocal, so it takes half of the digits.
+UNSEEN, LOST, CANCELLED = 1e-8, 1e-11, 4e-15
+JOINS = 100.0  # the most that δ may add to a variance of P when it joins it
+# Of a cell: its entry of δ, or -1; what its error adds to that; its whole weight; what that entry adds to u.
+PIVOT, SHARE, WHOLE, PULL = range(4)
 
 
 @inline
 def directions(job: Job, t: int) -> Pointer:
-    """A, after row `t`."""
+    """A after row `t`, and then 1 for each entry of δ that is infinite."""
     return after(job.vague, (t + 1) * job.vague_size)
 
 
 @inline
-def elimination(job: Job, t: int, j: int) -> tuple[Pointer, Pointer, Pointer]:
-    """A cell's mirror, the covariance of its entry of δ with the state, and its scalars."""
-    mirror = after(directions(job, t), job.size * job.size + j * (2 * job.size + SCALARS))
-    return mirror, after(mirror, job.size), after(mirror, 2 * job.size)
+def elimination(job: Job, t: int, j: int) -> tuple[Pointer, Pointer, Pointer, Pointer]:
+    """A cell's mirror, its gain by way of δ, its entry of δ in terms of the new ones, and its scalars."""
+    size = job.size
+    mirror = after(directions(job, t), size * size + size + SCALARS + j * (3 * size + SCALARS))
+    return mirror, after(mirror, size), after(mirror, 2 * size), after(mirror, 3 * size)
 
 
 @inline
 def hindsight(job: Job) -> tuple[Pointer, Pointer, Pointer]:
-    """G, C and U."""
+    """G, L and U."""
     area = job.size * job.size
     return after(job.future, area), after(job.future, 2 * area), after(job.future, 3 * area)
 
 
-@inline
-def difference(a: float, b: float, tolerance: float) -> float:
-    return a - b if abs(a - b) > tolerance * abs(a) else 0.0
-
-
-@inline
-def remains(width: int, job: Job, t: int) -> bool:
-    """Whether any of δ is left before row `t`."""
-    keep_small()
-    A, found = directions(job, t - 1), False
-    for at in range(0 if job.start == KNOWN else job.size * job.size):
-        found |= A[at] != 0
-    return found
+@subroutine
+def subtract(out: Pointer, factor: float, source: Pointer, count: int, tolerance: float) -> None:
+    """out -= factor source, with zeros where the two cancel."""
+    for i in range(count):
+        rest = out[i] - factor * source[i]
+        out[i] = rest if abs(rest) > tolerance * abs(out[i]) else 0.0
 
 
 @subroutine
-def _exact_product(size: int, out: Pointer, left: Pointer, right: Pointer, terms: Pointer) -> None:
+def _exact_product(
+    width: int, job: Job, out: Pointer, left: Pointer, right: Pointer, infinite: Pointer
+) -> None:
     """out = left right, with zeros where the terms cancel."""
-    for i in range(size):
-        row = after(out, i * size)
-        for j in range(size):
-            row[j] = terms[j] = 0.0
-        for k in range(size):
-            factor = left[i * size + k]
-            if factor != 0:
-                for j in range(size):
-                    row[j] += factor * right[k * size + j]
-                    terms[j] += abs(factor * right[k * size + j])
-        for j in range(size):
-            row[j] = row[j] if abs(row[j]) > CANCELLED * terms[j] + 1e-150 else 0.0
+    size, a, b, terms = padded(width, job.size), spare(job, 6), spare(job, 7), spare(job, 8)
+    for at in range(size * size):
+        a[at], b[at] = abs(left[at]), abs(right[at])
+    multiply(width, size, terms, 0.0, a, b, size)
+    multiply(width, size, out, 0.0, left, right, size)
+    for k in range(size):
+        tolerance = LOST if infinite[k] else CANCELLED
+        for at in range(k * size, (k + 1) * size):
+            out[at] = 0.0 if abs(out[at]) <= tolerance * terms[at] else out[at]
 
 
 @subroutine
-def reflect(size: int, mirror: Pointer, x: Pointer, stride: int, count: int, tolerance: float) -> None:
-    """Reflect `count` vectors: the rows of a matrix if `stride` is 1, or its columns if that is `size`."""
-    keep_small()
-    for number in range(count):
-        vector, along = after(x, number * (size + 1 - stride)), 0.0
-        for k in range(size):
-            along += mirror[k] * vector[k * stride]
-        for k in range(size if along != 0 else 0):
-            vector[k * stride] = difference(vector[k * stride], along * mirror[k], tolerance)
-
-
-@inline
-def add_crossed(width: int, size: int, out: Pointer, left: Pointer, right: Pointer) -> None:
-    """out += leftᵀ right"""
-    keep_small()
-    for k in range(size):
-        if dot(width, size, after(right, k * size), after(right, k * size)) != 0:
-            add_outer(width, size, out, 1.0, after(left, k * size), after(right, k * size))
-
-
-@inline
-def predict(width: int, job: Job, t: int) -> None:
-    Ft = after(job.move, job.size * job.size)
-    _exact_product(job.size, directions(job, t), directions(job, t - 1), Ft, job.spare)
+def add_crossed(width: int, job: Job, out: Pointer, sign: float, left: Pointer, right: Pointer) -> None:
+    """out += sign leftᵀ right"""
+    transpose(width, job.size, spare(job, 6), left)
+    multiply(width, job.size, out, sign, spare(job, 6), right, job.size)
 
 
 @subroutine
-def eliminate(width: int, job: Job, t: int, j: int, M: Pointer, f: float) -> float:
-    """Update on a cell if it sees δ, given M = P h and f without δ. Returns its whole variance, or else 0."""
+def predict(width: int, job: Job, t: int, P: Pointer) -> bool:
+    """Move A into row `t`. Returns False if it has joined P."""
     keep_small()
-    size, A, P, a = job.size, directions(job, t), entry_at(job, t), after(M, job.size)
-    h, K, cell = cell_at(job, size, P, j)
-    z, g, scalars = elimination(job, t, j)
-    pivot = 0
+    size, A, before = padded(width, job.size), directions(job, t), directions(job, t - 1)
+    _exact_product(width, job, A, before, after(job.move, size * size), after(before, size * size))
+    copy(width, after(A, size * size), after(before, size * size), size + SCALARS)
+    for i in range(job.states):
+        variance = 0.0
+        for k in range(job.states):
+            variance += math.inf if A[size * size + k] and A[k * size + i] else A[k * size + i] ** 2
+        if variance > JOINS * P[i * size + i]:
+            return True
+    add_crossed(width, job, P, 1.0, A, A)
+    return False
+
+
+@subroutine
+def update(width: int, job: Job, t: int, j: int, f: float) -> float:
+    """Update δ on a cell of variance `f` given δ. Returns its whole variance, or 0 if it does not see δ."""
+    keep_small()
+    size, A, z = padded(width, job.size), directions(job, t), spare(job, 6)
+    h, K, _ = cell_at(job, size, entry_at(job, t), j)
+    mirror, gain, old, scalars = elimination(job, t, j)
+    infinite, diffuse, pivot = after(A, size * size), False, 0
     for k in range(size):
-        value = terms = 0.0
-        for i in range(size):
-            value += A[k * size + i] * h[i]
+        z[k], terms = dot(width, size, after(A, k * size), h), 0.0
+        for i in range(job.states):
             terms += abs(A[k * size + i] * h[i])
-        z[k] = value if abs(value) > CANCELLED * terms else 0.0
-        pivot = k if abs(z[k]) > abs(z[pivot]) else pivot
-    seen = dot(width, size, z, z)
+        z[k] = z[k] if abs(z[k]) > (UNSEEN if infinite[k] or not f else CANCELLED) * terms else 0.0
+        diffuse |= z[k] != 0 and infinite[k] > 0
+    for k in range(size):
+        mirror[k] = 0.0 if diffuse and not infinite[k] else z[k]
+        pivot = k if abs(mirror[k]) > abs(mirror[pivot]) else pivot
+    seen = dot(width, size, mirror, mirror)
     scalars[PIVOT] = pivot if seen > 0 else -1
     if not seen > 0:
         return 0.0
-    cell[WEIGHT] = weight = 0.0 if job.start == DIFFUSE else 1 / (seen + f)
-    share = 1.0 if job.start == DIFFUSE else seen * weight
-    combine(width, size, a, 0.0, z, A)
-    for i in range(size):
-        a[i] /= seen
-        K[i], g[i] = share * a[i] + weight * M[i], share * (f * a[i] - M[i])
-    add_outer(width, size, P, 1.0, a, g)
-    add_outer(width, size, P, -1.0, M, K)
-    length = math.copysign(math.sqrt(seen), z[pivot])
-    scalars[SHARE], scalars[VARIANCE] = -share / length, share * f / seen
-    z[pivot] += length
-    norm = math.sqrt(length * z[pivot])
-    for i in range(size):
-        z[i], g[i] = z[i] / norm, -g[i] / length
-    reflect(size, z, A, size, size, CANCELLED)
-    clear(width, after(A, pivot * size), size)
-    return seen if job.start == DIFFUSE else seen + f
-
-
-@subroutine
-def restore(width: int, job: Job, t: int, j: int) -> None:
-    """Take G, C and U back through a cell, before N is."""
-    keep_small()
-    size = job.size
-    h, K, _ = cell_at(job, size, entry_at(job, t), j)
-    mirror, g, scalars = elimination(job, t, j)
-    G, C, U = hindsight(job)
-    pivot = int(scalars[PIVOT])
-    if pivot >= 0:
-        combine(width, size, after(G, pivot * size), 0.0, g, job.future)
-        for k in range(size):
-            C[k * size + pivot] = C[pivot * size + k] = -dot(width, size, after(G, k * size), g)
-            U[k * size + pivot] = 0.0
-        C[pivot * size + pivot] += scalars[VARIANCE]
+    whole, loading = seen if diffuse else seen + f, -math.copysign(math.sqrt(seen), z[pivot])
+    share, scale, row = loading / whole, math.sqrt(f / whole), after(A, pivot * size)
+    mirror[pivot] -= loading
+    norm = 1 / math.sqrt(-loading * mirror[pivot])
     for k in range(size):
-        row = after(G, k * size)
-        add(width, row, (scalars[SHARE] if k == pivot else 0.0) - dot(width, size, row, K), h, size)
-    if pivot >= 0:
-        for matrix, stride in ((G, size), (C, size), (C, size // size), (U, size // size)):
-            reflect(size, mirror, matrix, stride, size, 1e-15)
-
-
-@inline
-def step_back(width: int, job: Job, F: Pointer) -> None:
-    G = hindsight(job)[0]
-    multiply(width, job.size, job.spare, 0.0, G, F, job.size)
-    copy(width, G, job.spare, job.size * job.size)
-
-
-@subroutine
-def add_known(width: int, job: Job, t: int, Z: Pointer, V: Pointer) -> None:
-    """Add δ's terms to Z = N P and to V, so that V - P Z is the smoothed covariance."""
-    keep_small()
-    size, A, half = job.size, directions(job, t), after(job.spare, 3 * job.size * job.size)
-    G, C, _ = hindsight(job)
-    add_crossed(width, size, Z, G, A)
-    multiply(width, size, half, 0.0, C, A, size)
-    multiply(width, size, half, -1.0, G, entry_at(job, t), size)
-    add_crossed(width, size, V, A, half)
-
-
-@inline
-def add_unresolved(width: int, job: Job, t: int, V: Pointer) -> None:
-    rest = after(job.spare, 3 * job.size * job.size)
-    _exact_product(job.size, rest, hindsight(job)[2], directions(job, t), after(rest, job.size * job.size))
-    add_unknown(width, job, V, rest)
+        mirror[k], old[k] = norm * mirror[k], -share * z[k] if diffuse and not infinite[k] else 0.0
+    combine(width, size, gain, 0.0, mirror, A)
+    for k in range(size):
+        subtract(
+            after(A, k * size),
+            mirror[k],
+            gain,
+            size if mirror[k] else 0,
+            LOST if infinite[k] or not f else CANCELLED,
+        )
+    for k in range(size if diffuse else 0):
+        add(width, after(A, k * size), old[k], row, size)
+    subtract(row, loading, K, size, CANCELLED)
+    for i in range(size):
+        gain[i], row[i] = share * row[i], scale * row[i]
+    old[pivot], infinite[pivot] = scale, 0.0
+    scalars[SHARE], scalars[WHOLE] = share, 0.0 if diffuse else 1 / whole
+    scalars[PULL] = -loading * scale / f if f else 0.0
+    return whole
 
 
 @subroutine
-def add_unknown(width: int, job: Job, V: Pointer, A: Pointer) -> None:
-    """Add the variance of Aᵀδ before any data."""
+def add_unknown(width: int, job: Job, t: int, V: Pointer) -> None:
+    """Add δ's part to a filtered covariance."""
     keep_small()
-    size = job.size
-    extra = after(job.spare, 4 * size * size)
-    clear(width, extra, size * size)
-    add_crossed(width, size, extra, A, A)
+    size, A, finite, rest = job.size, directions(job, t), spare(job, 3), spare(job, 4)
+    for k in range(size):
+        for at in range(k * size, (k + 1) * size):
+            finite[at], rest[at] = (0.0, A[at]) if A[size * size + k] else (A[at], 0.0)
+    add_crossed(width, job, V, 1.0, finite, finite)
+    _add_infinite(width, job, V, rest)
+
+
+@subroutine
+def _add_infinite(width: int, job: Job, V: Pointer, A: Pointer) -> None:
+    keep_small()
+    size, square = job.size, spare(job, 7)
+    add_crossed(width, job, square, 0.0, A, A)
     for i in range(job.states):
-        for j in range(job.states):
-            term = extra[i * size + j]
-            if job.start != DIFFUSE:
-                V[i * size + j] += term
-            elif term * term > CANCELLED**2 * extra[i * size + i] * extra[j * size + j]:
+        for j in range(job.states if square[i * size + i] else 0):
+            term = square[i * size + j]
+            if term * term > LOST**2 * square[i * size + i] * square[j * size + j]:
                 V[i * size + j] = math.copysign(math.inf, term)
+
+
+@subroutine
+def part(width: int, job: Job, t: int) -> None:
+    """Take δ out of N where it joined P, or at the end: L is the Cholesky factor of I - A N Aᵀ."""
+    keep_small()
+    size, A = job.size, directions(job, t)
+    G, L, U = hindsight(job)
+    clear(width, L, 2 * size * size)
+    multiply(width, size, G, 0.0, A, job.future, size)
+    for k in range(size):
+        for i in range(k, size):
+            L[k * size + i] = (i == k) - dot(width, size, after(G, k * size), after(A, i * size))
+    for k in range(size):
+        pivot = math.sqrt(max(L[k * size + k], 1e-14))
+        for at in range(k * size, (k + 1) * size):
+            L[at], G[at] = L[at] / pivot, -G[at] / pivot
+        for i in range(k + 1, size):
+            add(width, after(G, i * size), L[k * size + i], after(G, k * size), size)
+            for j in range(i, size):
+                L[i * size + j] -= L[k * size + i] * L[k * size + j]
+        if A[size * size + k]:
+            L[k * size + k], U[k * size + k] = 0.0, 1.0
+    add_crossed(width, job, job.future, 1.0, G, G)
+
+
+@subroutine
+def effects(width: int, job: Job, t: int, G: Pointer) -> Pointer:
+    """What each entry of ξ adds to the smoothed state on row `t`."""
+    B = spare(job, 4)
+    multiply(width, job.size, B, 0.0, hindsight(job)[1], directions(job, t), job.size)
+    multiply(width, job.size, B, 1.0, G, entry_at(job, t), job.size)
+    return B
+
+
+@subroutine
+def add_unresolved(width: int, job: Job, t: int, V: Pointer) -> None:
+    size, A, U = job.size, directions(job, t), hindsight(job)[2]
+    if dot(width, size * size, U, U) > 0:
+        _exact_product(width, job, spare(job, 3), U, A, after(A, size * size))
+        _add_infinite(width, job, V, spare(job, 3))
+
+
+@subroutine
+def restore(width: int, job: Job, t: int, j: int, scores: Pointer) -> None:
+    """Take G, L and U back through a cell. `scores` gets what each entry of ξ adds to its u."""
+    keep_small()
+    size = padded(width, job.size)
+    h, K, _ = cell_at(job, size, entry_at(job, t), j)
+    mirror, _, old, scalars = elimination(job, t, j)
+    (G, L, _), pivot = hindsight(job), int(scalars[PIVOT])
+    for k in range(size):
+        scores[k] = scalars[PULL] * L[k * size + pivot] if pivot >= 0 else 0.0
+        scores[k] -= dot(width, size, K, after(G, k * size))
+        add(width, after(G, k * size), scores[k], h, size)
+    for k in range(2 * size if pivot >= 0 else 0):  # U follows L
+        row = after(L, k * size)
+        row[pivot] = dot(width, size, old, row)
+        add(width, row, -dot(width, size, mirror, row), mirror, size)

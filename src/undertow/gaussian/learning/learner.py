@@ -15,6 +15,7 @@ from undertow.gaussian.learning.regression import Regression
 from undertow.gaussian.learning.statistics import Statistics, gather
 from undertow.gaussian.system import Rows, System, is_correlated, parts, sensor_parts
 from undertow.learning import Executor, Fit, Learner, Options, maximise
+from undertow.learning.climb import INVALID
 from undertow.learning.shards import whole_of
 
 if TYPE_CHECKING:
@@ -70,7 +71,9 @@ class KalmanLearner(Learner[Parameters]):
 
     def statistics(self, parameters: Parameters, shard: Rows) -> tuple[float, Statistics]:
         system, model = self.system(parameters.flat), self.template
-        log_likelihood, found = gather(start.guarded(system), shard, self.coefficients, self.entries)
+        log_likelihood, found = gather(
+            start.loosened(start.guarded(system)), shard, self.coefficients, self.entries
+        )
         if model._has_stationary:
             gradient = unflatten(found.gradient, system).moves
             start.settle_gradient(system, model._stationary, model.initial_mean is None, gradient)
@@ -137,7 +140,10 @@ class KalmanLearner(Learner[Parameters]):
             for regression in self.regressions:
                 factors = np.sqrt(ratios[regression.variances])
                 trial[regression.noise] *= factors * factors[:, None]
-            better, there = data.total(self.statistics, Parameters(trial))
+            try:
+                better, there = data.total(self.statistics, Parameters(trial))
+            except INVALID:
+                break
             if not better > log_likelihood:
                 break
             flat, log_likelihood, found = trial, better, there
