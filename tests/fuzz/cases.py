@@ -11,7 +11,7 @@ import numpy as np
 import undertow as ut
 from tests.fuzz import answers, calls, files
 from tests.fuzz.calls import Call
-from tests.fuzz.values import disguise, junk, spoil
+from tests.fuzz.values import SCALES, disguise, junk, spoil
 
 
 def case(seed):
@@ -77,12 +77,17 @@ def _use(seed, model, data):
         return model.in_steps(), ut.local_level(columns=["y"]).smooth(model)
     if isinstance(model, ut.StaticNetwork):
         return model.query()
-    return _verb(random, model, data)() if hasattr(model, "smooth") else model
+    if not hasattr(model, "smooth"):
+        return model
+    return model.fit(data, max_iter=3) if random.random() < 0.05 else _verb(random, model, data)()
 
 
 def constructor(random):
     family, position = _pick(random)
     recipe, table = calls.MODELS[family][position]
+    if random.random() < 0.2:  # two oddities that may each be valid, and yet clash
+        scale = random.choice(SCALES)
+        table = {name: x * scale if x.dtype.kind == "f" else x for name, x in table.items()}
     return Call(_use, {"seed": random.getrandbits(32), "model": _spoilt(random, recipe), "data": table})
 
 
@@ -102,7 +107,8 @@ def _odd_data(random, table):
     if form == 0 and all(column.dtype.kind == "f" for column in table.values()):
         return spoil(random, np.column_stack(list(table.values())).squeeze())
     if form == 1:
-        return [table, spoil(random, table)]
+        lengths = random.choices([1, 2, 12], k=random.choice([1, 1, 8, 17, 40]))  # several widths of vector
+        return [*({name: x[:rows] for name, x in table.items()} for rows in lengths), spoil(random, table)]
     if form == 2:
         times = spoil(random, calls.TIMES)
         return Call(ut.Sequences, {"table": table, "time": times, "step": random.choice([None, 1, "row"])})

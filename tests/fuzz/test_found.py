@@ -25,6 +25,9 @@ REFUSED = [
     (lambda: ut.Sequences(Y, time=range(5), step=np.ones(2)), "step must be"),
     (lambda: ut.Sequences({"y": Y}, by=np.ones(2)), "names no column"),
     (lambda: HMM.filter({"y": np.zeros(2, "f8,i4")}), "structured array"),
+    (lambda: ut.learn_parents({"y": [1j, 2j]}), "is complex"),
+    (lambda: ut.load("\ud800.json"), "path must be the name of a file"),
+    (lambda: ut.seasonal(None), "period is nan"),
     (lambda: ut.matlab.hmmestimate([1, 2], [1, 2], symbols=2.5), "labels must be a list"),
     (lambda: ut.read_table(io.BytesIO(b'# export\n{"y": 1}\n{"y": 2}\n')), "starts with a comment"),
 ]

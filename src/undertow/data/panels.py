@@ -141,6 +141,10 @@ def _identified(index: Index, keys: dict[str, Column]) -> Index:
 
 def sort_key(value: Any) -> tuple[str, Any]:
     """Orders labels of mixed types: numbers first, then each other type."""
+    if isinstance(value, complex):
+        raise UndertowError(
+            f"{value} is complex, so it cannot be a label or an id. Give real numbers or text."
+        )
     return ("", value) if isinstance(value, int | float) else (type(value).__name__, value)
 
 

@@ -69,15 +69,15 @@ def seasonal(
     It has an effect for each row of the period, and those of any whole period sum to noise of this variance.
     With `harmonics` it is that many sine waves instead, and the period need not be a whole number.
     """
-    variance = _number("variance", variance)
+    period, variance = _number("period", period), _number("variance", variance)
     if harmonics is None:
-        if rest.get("continuous") or not _number("period", period).is_integer():
+        if rest.get("continuous") or not period.is_integer():
             raise UndertowError("Give harmonics=, such as 2, for a fractional period or for continuous time.")
         first = np.eye(_size("period", int(period), 2) - 1, 1)[:, 0]
         F = np.eye(len(first), k=-1) - first[:, None]
         return _component(F, variance * first, first, observation_cov, _lags("season", len(first)), **rest)
     waves = np.arange(1, _size("harmonics", harmonics, 1) + 1)
-    if not _number("period", period) > (0 if rest.get("continuous") else 2 * harmonics):
+    if not period > (0 if rest.get("continuous") else 2 * harmonics):
         raise UndertowError(
             f"period must be above {0 if rest.get('continuous') else 2 * harmonics}, not {period}."
         )

@@ -1,6 +1,7 @@
 """Reading and writing whole files, with the system's errors put in the user's terms."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,7 +15,7 @@ FilePath = str | os.PathLike[str]
 
 def local_path(path: FilePath) -> Path:
     """The one file that `path` names: never a pattern or a URL."""
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+    if not isinstance(path, str | os.PathLike) or re.search("[\0\ud800-\udc7f]", str(path)):
         raise UndertowError(f"path must be the name of a file, not {path!r:.60}.")
     return Path(os.path.expanduser(path))
 
