@@ -91,7 +91,7 @@ def root(cov: Floats) -> Floats:
 def read_names(name: str, value: Any, count: int) -> tuple[str, ...] | None:
     if value is None:
         return None
-    names = (value,) if isinstance(value, str) or not isinstance(value, Iterable) else tuple(value)
+    names = (value,) if isinstance(value, str) or not np.iterable(value) else tuple(value)
     if not all(isinstance(each, str) for each in names) or not len(set(names)) == len(names) == count:
         raise UndertowError(f"{name} must be {count} different name(s), not {value!r:.80}.")
     return tuple(map(str, names))
