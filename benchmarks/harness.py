@@ -1,6 +1,5 @@
 """What a benchmark is, and how it is timed."""
 
-import gc
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,14 +25,15 @@ class Case:
     recorded: dict[str, float] = field(default_factory=dict)
 
 
-def seconds(job: Callable[[], Any], budget: float = 0.1) -> tuple[float, Any]:
-    """The best time of a warm job, and its answer. A job of many seconds is run once: it has no warm-up to speak of."""
+def seconds(job: Callable[[], Any], compiles: bool, budget: float = 0.1) -> tuple[float, Any]:
+    """The best time of a warm job, and its answer. A job of over a second that compiles nothing runs once."""
     start = time.perf_counter()
     answer = job()
-    best = time.perf_counter() - start
-    gc.collect()
-    deadline, runs = time.perf_counter() + budget, 0
-    while best < 5 and (time.perf_counter() < deadline or (runs < 3 and best < 0.3)):
+    best, runs = time.perf_counter() - start, 0
+    deadline = time.perf_counter() + budget
+    while time.perf_counter() < deadline or (compiles and not runs) or (runs < 3 and best < 0.2):
+        if best > 1 and (runs or not compiles):
+            break
         start = time.perf_counter()
         job()
         best, runs = min(best, time.perf_counter() - start), runs + 1
@@ -42,10 +42,10 @@ def seconds(job: Callable[[], Any], budget: float = 0.1) -> tuple[float, Any]:
 
 def measure(case: Case) -> dict[str, Any]:
     case.ours()  # any compilation happens here
-    ours, answer = seconds(case.ours)
+    ours, answer = seconds(case.ours, compiles=True)
     rivals = dict(case.recorded)
     for name, job in case.rivals.items():
-        rivals[name], theirs = seconds(job)
+        rivals[name], theirs = seconds(job, compiles="dynamax" in name)
         case.check(answer, name, theirs)
     if case.rivals:
         time.sleep(0.15)  # the rivals' worker threads spin for a while after their work

@@ -8,7 +8,7 @@ import pytest
 SOURCE = Path(__file__).parents[1] / "src" / "undertow"
 LAYERS = [
     {"errors", "arrays"},
-    {"checks", "frozen"},
+    {"checks", "files", "frozen"},
     {"compiled"},
     {"data"},
     {"results"},
@@ -21,7 +21,8 @@ LAYERS = [
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 # `.save()`, `.plot()` and printing are methods, so they reach up, on first use, from inside a function.
-UPWARD = {"frozen": {"io", "plot", "describe"}, "results": {"plot"}, "learning": {"plot"}}
+# So does `Partitions`, to read a folder.
+UPWARD = {"frozen": {"io", "plot", "describe"}, "results": {"plot"}, "learning": {"plot"}, "data": {"io"}}
 
 
 def imported(node):

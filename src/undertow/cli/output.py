@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from undertow.errors import UndertowError
-from undertow.io.files import local_path, naming, replacing
+from undertow.files import local_path, naming, replacing
 
 OutputFile = Annotated[
     Path | None,

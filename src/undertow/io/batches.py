@@ -8,8 +8,8 @@ from typing import Any
 from undertow import checks
 from undertow.data import Sequences
 from undertow.errors import UndertowError
+from undertow.files import FilePath, local_path, naming
 from undertow.io.database import scratch_database
-from undertow.io.files import FilePath, local_path, naming
 from undertow.io.sources import MAX_BYTES
 from undertow.io.tables import empty_row, fetch, load_columns
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from undertow.errors import UndertowError
+from undertow.files import FilePath, local_path, naming
 from undertow.io.database import literal, scratch_database
-from undertow.io.files import FilePath, local_path, naming
 from undertow.io.sources import plain_columns
 from undertow.io.tables import Table, fetch
 

@@ -16,8 +16,8 @@ import numpy as np
 
 import undertow
 from undertow.errors import TooLarge, UndertowError
+from undertow.files import decode, naming
 from undertow.frozen import Frozen
-from undertow.io.files import decode, naming
 
 VERSION = 1
 MAX_BYTES = 256 * 10**6

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from undertow.errors import TooLarge, UndertowError
+from undertow.files import FilePath, local_path, naming, read_bytes, replacing
 from undertow.frozen import Frozen
 from undertow.io import model_json
-from undertow.io.files import FilePath, local_path, naming, read_bytes, replacing
 
 MAX_NETWORK_BYTES = 50 * 10**6
 # By lower-case suffix: a module of `networks`, its reader and its writer. Any other suffix means our own JSON.

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import duckdb
 
 from undertow.errors import TooLarge, UndertowError
+from undertow.files import decode
 from undertow.io.database import Database, first, literal
-from undertow.io.files import decode
 from undertow.io.layout import find_layout
 
 MAX_BYTES = 2 * 10**9

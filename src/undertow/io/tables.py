@@ -13,8 +13,8 @@ from undertow.data import Sequences
 from undertow.data.names import listing
 from undertow.data.tables import find
 from undertow.errors import UndertowError
+from undertow.files import FilePath, naming, read_bytes
 from undertow.io.database import Database, first, literal, scratch_database
-from undertow.io.files import FilePath, naming, read_bytes
 from undertow.io.meanings import Hints, interpret
 from undertow.io.sources import MAX_BYTES, Source, load_cells
 

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from undertow.errors import UndertowError
+from undertow.files import local_path, naming, read_bytes, replacing
 from undertow.learning.climb import NOWHERE, Point, Surface
 
 SECONDS_BETWEEN = 5.0
@@ -24,8 +25,6 @@ class _File(msgspec.Struct):
 
 class Checkpoint:
     def __init__(self, path: Any, surface: Surface) -> None:
-        from undertow.io.files import local_path
-
         self.path, self._surface, self._next = local_path(path), surface, 0.0
 
     def due(self) -> bool:
@@ -33,8 +32,6 @@ class Checkpoint:
         return time.monotonic() >= self._next
 
     def write(self, passes: int, runs: Runs) -> None:
-        from undertow.io.files import replacing
-
         pack = self._surface.learner.pack
         content = _File(1, passes, [(pack(point.parameters).tolist(), history) for point, history in runs])
         with replacing(self.path) as draft:
@@ -43,8 +40,6 @@ class Checkpoint:
 
     def read(self, like: Any) -> tuple[int, Runs]:
         """The saved runs. Each must score as it did, which shows that the model and data are the same."""
-        from undertow.io.files import naming, read_bytes
-
         with naming(self.path):
             try:
                 content = msgspec.json.decode(read_bytes(self.path, _MAX_BYTES), type=_File)

@@ -8,7 +8,7 @@ from undertow import checks
 from undertow.cli.inputs import PLAIN, Method, ModelFile, Reading, call
 from undertow.cli.output import check_output
 from undertow.errors import UndertowError
-from undertow.io.files import replacing
+from undertow.files import replacing
 
 PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
 

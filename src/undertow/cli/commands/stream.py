@@ -11,7 +11,7 @@ from cyclopts import Parameter
 import undertow as ut
 from undertow.cli.inputs import Method, ModelFile, call, words_of
 from undertow.errors import UndertowError
-from undertow.io.files import naming
+from undertow.files import naming
 
 Cells = dict[str, str]
 

@@ -16,7 +16,7 @@ from undertow.discrete.network import MAX_PARENTS, Node
 from undertow.discrete.unrolled import StaticNetwork
 from undertow.distributions.categorical import Categorical
 from undertow.errors import TooLarge, UndertowError
-from undertow.io.files import naming
+from undertow.files import naming
 
 ROUNDING = 1e-3  # other tools write as few as four decimals
 

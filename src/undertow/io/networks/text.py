@@ -15,7 +15,7 @@ import numpy as np
 from undertow import checks
 from undertow.arrays import Floats
 from undertow.errors import TooLarge, UndertowError
-from undertow.io.files import decode
+from undertow.files import decode
 from undertow.io.networks import agrum
 from undertow.io.networks.tables import Table, each_once, labels_from, model_from, spelled, tables_of
 
