@@ -77,6 +77,8 @@ def load_columns(
         not isinstance(separator, str) or len(separator) != 1 or separator in '"\r\n'
     ):
         raise UndertowError(f"separator must be one character, not {separator!r}.")
+    if not isinstance(sheet, str | None):
+        raise UndertowError(f"sheet must be the name of a sheet, not {sheet!r:.60}.")
     if decimal is not None:
         checks.choice("decimal", decimal, [".", ","])
     if dates is not None and not (isinstance(dates, str) and "%" in dates):

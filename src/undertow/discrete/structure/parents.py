@@ -55,7 +55,7 @@ def settled(
                 f"{name}= guides the search for arcs, but the parents are given. Leave one out."
             )
         return data, parents, () if static is None else static, distributions
-    if hidden or distributions:
+    if any(each is not None and (not isinstance(each, Mapping) or each) for each in (hidden, distributions)):
         raise UndertowError(
             "Arcs are learned only between discrete columns. With hidden nodes or other distributions, give the "
             'parents, as in parents={"x": ["x[t-1]"], "y": ["x"]}.'
