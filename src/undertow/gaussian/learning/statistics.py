@@ -4,12 +4,14 @@ A move and a row of sensors are each a regression with Gaussian noise. The smoot
 of both without inverting a covariance (Koopman and Shephard 1992), and EM follows from that gradient.
 """
 
+from contextlib import nullcontext
 from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from undertow.arrays import Floats, Ints
+from undertow.compiled.threads import one_blas_thread
 from undertow.gaussian.engine import Moments, Run
 from undertow.gaussian.kernels.layout import LEARN
 from undertow.gaussian.learning.free import unflatten
@@ -29,7 +31,9 @@ class Statistics(NamedTuple):
 
 def gather(system: System, data: Rows, coefficients: bool, entries: Ints) -> tuple[float, Statistics]:
     """Without `coefficients`, only covariances are served. In continuous time, only the free `entries` are."""
-    run = Run(system, data, LEARN, visit=partial(_stretch, system, data, coefficients, entries))
+    large = len(data.values) * system.sensors[0].size > 20_000  # BLAS would start threads that fight ours
+    with one_blas_thread() if large else nullcontext():
+        run = Run(system, data, LEARN, visit=partial(_stretch, system, data, coefficients, entries))
     return float(run.terms.sum()), reduce(add, run.visits)
 
 
