@@ -20,6 +20,7 @@ from undertow.distributions.base import state_labels
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.constraints import Constraints
 from undertow.errors import UndertowError
+from undertow.frozen import refusing_overflow
 
 __all__ = ["hmmdecode", "hmmestimate", "hmmgenerate", "hmmtrain", "hmmviterbi"]
 
@@ -67,6 +68,7 @@ def hmmviterbi(seq: Any, trans: Any, emis: Any, *, symbols: Any = None, statenam
     return model.decode(_with_step_zero(_one(seq), model.emission.labels)).states[1:]
 
 
+@refusing_overflow
 def hmmestimate(
     seq: Any,
     states: Any,

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import undertow as ut
+from tests.fuzz import calls
 from undertow import checks
 from undertow.cli import _reworded
 from undertow.compiled.threads import thread_count
@@ -61,6 +62,14 @@ def test_a_chain_that_is_not_asked_for_writes_no_posterior():
     dbn = ut.DBN({"x": ut.Node(move, ["x[t-1]"], start), "y": ut.Node(ut.Gaussian(states, 1), ["x"])})
     data = {"y": np.tile(Y, 40)}
     assert dbn.smooth(data, nodes=[]).log_likelihood == pytest.approx(dbn.log_likelihood(data))
+
+
+def test_probabilities_that_rounding_swamps_are_refused():
+    recipe, table = calls.hmm(
+        {"y": calls.NORMAL}, "y", "u", transition=ut.Logit(calls.MOVES, calls.MOVES[..., None], ["u"])
+    )
+    with pytest.raises(ut.UndertowError, match="rounding swamps"):
+        recipe().smooth({name: column * 1e100 for name, column in table.items()})
 
 
 def test_a_static_network_prints():

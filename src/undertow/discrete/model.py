@@ -25,6 +25,8 @@ from undertow.discrete.planning.tree import Plan
 from undertow.frozen import Model
 from undertow.results import Discrete, Path, Posterior
 
+_COARSE_LOG = -1e7  # logarithms this large round off enough to show in the probabilities
+
 
 class DiscreteModel(Model, ABC):
     _network: Network
@@ -84,6 +86,12 @@ class DiscreteModel(Model, ABC):
         answers, way = Answers(problem), resolved(method)
         terms = way.run(problem, goal, tuple(answers.tables.values()))
         variables = {name: Discrete(answers.marginal(name), labels[name]) for name in nodes}
+        if terms.min() < _COARSE_LOG:
+            for variable in variables.values():
+                totals = variable.probs.sum(axis=1, keepdims=True)
+                if not (np.abs(totals - 1) < 1e-3).all():
+                    raise FloatingPointError("rounding swamps the probabilities")
+                variable.probs = variable.probs / totals
         joints = {}
         for name in joint:
             axes = self._axes(name)

@@ -67,7 +67,7 @@ class Parameter:
         self.free, self.all_free = free, bool(free.all())
         self.low = self.high = None
         if domain == "concentration":
-            self.high = np.maximum(floor**-2.0, start.max())
+            self.high = np.maximum(np.maximum(floor, 1e-150) ** -2.0, start.max())
         elif domain in ("spread", "covariance"):
             self.low = np.minimum(floor ** (1 + (domain == "covariance")), self._least(start))
 

@@ -176,7 +176,11 @@ def _emissions(
             if data.names is None:
                 columns = range(start, start := start + len(columns))
             recipe = recipe_for(
-                kind or (suitable(data, columns[0]) if len(columns) == 1 else MultivariateGaussian)
+                kind
+                if kind is not None
+                else suitable(data, columns[0])
+                if len(columns) == 1
+                else MultivariateGaussian
             )
             found[key] = recipe, columns
         return found, False
