@@ -43,9 +43,7 @@ def cluster_errors():
         dbn, data = chains(count, pull)
         exact = dbn.filter(data), dbn.smooth(data)
         for label, clusters in CLUSTERS.items():
-            found = [
-                verb(data, method="boyen_koller", clusters=clusters) for verb in (dbn.filter, dbn.smooth)
-            ]
+            found = [verb(data, method="boyen_koller", clusters=clusters) for verb in (dbn.filter, dbn.smooth)]
             gaps = [np.abs(errors(*pair)) for pair in zip(found, exact, strict=True)]
             shift = (found[0].log_likelihood - exact[0].log_likelihood) / STEPS
             yield count, pull, label, *(f"{gap.mean():.4f}, {gap.max():.2f}" for gap in gaps), f"{shift:+.4f}"
@@ -55,21 +53,12 @@ def fifty_chains():
     yield "clusters", "first call, with planning", "later calls"
     dbn, data = chains(50, 0.5)
     for label, clusters in CLUSTERS.items():
-        first, *later = (
-            seconds(dbn.smooth, data, method="boyen_koller", clusters=clusters) for _ in range(4)
-        )
+        first, *later = (seconds(dbn.smooth, data, method="boyen_koller", clusters=clusters) for _ in range(4))
         yield label, f"{first:.2f} s", f"{1e3 * min(later):.0f} ms"
 
 
 def particle_errors():
-    yield (
-        "particles",
-        "RMS error",
-        "times √particles",
-        "log-likelihood error: mean, sd",
-        "effective share",
-        "time",
-    )
+    yield ("particles", "RMS error", "times √particles", "log-likelihood error: mean, sd", "effective share", "time")
     dbn, data = chains(8, 0.5)
     exact = dbn.filter(data)
     for count in (100, 1000, 10_000):

@@ -64,12 +64,8 @@ def summary(results: list[dict], targets: bool = True) -> str:
         if targets and table in TARGETS:
             mean, worst = TARGETS[table]
             short = sum(value < worst for value in ratios)
-            misses = ["the mean"] * (geometric_mean(ratios) < mean) + [f"{short} cell{'s' * (short > 1)}"] * (
-                short > 0
-            )
-            rows[-1].append(
-                f"{mean}, {worst}: " + (f"**missed** by {' and '.join(misses)}" if misses else "met")
-            )
+            misses = ["the mean"] * (geometric_mean(ratios) < mean) + [f"{short} cell{'s' * (short > 1)}"] * (short > 0)
+            rows[-1].append(f"{mean}, {worst}: " + (f"**missed** by {' and '.join(misses)}" if misses else "met"))
         elif targets:
             rows[-1].append("")
     header = ["Work", "Against the fastest of", "Cells", "Geometric mean", "Worst cell", "Targets"]

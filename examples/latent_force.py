@@ -39,6 +39,4 @@ ax.set(xlabel="time", ylabel="force")
 ax.legend(frameon=False)
 figure.savefig("force.png", dpi=150)
 
-print(
-    f"Force RMSE {np.sqrt(np.mean((force.mean - sample.force(fine)) ** 2)):.3f}; wrote layers.png and force.png"
-)
+print(f"Force RMSE {np.sqrt(np.mean((force.mean - sample.force(fine)) ** 2)):.3f}; wrote layers.png and force.png")

@@ -41,8 +41,6 @@ def test_vector_functions_equal_numpy(width):
 
 
 def test_parallel_map_keeps_order_nests_and_raises():
-    assert parallel_map(lambda n: sum(parallel_map(abs, range(n))), range(20)) == [
-        n * (n - 1) // 2 for n in range(20)
-    ]
+    assert parallel_map(lambda n: sum(parallel_map(abs, range(n))), range(20)) == [n * (n - 1) // 2 for n in range(20)]
     with pytest.raises(ZeroDivisionError):
         parallel_map(lambda n: 1 / (n - 7), range(20))

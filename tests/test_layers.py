@@ -29,11 +29,7 @@ def imported(node):
     if isinstance(node, ast.Import):
         names = [alias.name for alias in node.names]
     else:
-        names = (
-            [f"{node.module}.{alias.name}" for alias in node.names]
-            if isinstance(node, ast.ImportFrom)
-            else []
-        )
+        names = [f"{node.module}.{alias.name}" for alias in node.names] if isinstance(node, ast.ImportFrom) else []
     return {name.split(".")[1] for name in names if name.startswith("undertow.")}
 
 
@@ -44,13 +40,11 @@ def test_a_package_imports_only_from_below(package):
         tree = ast.parse(file.read_text(encoding="utf-8"))
         for node in ast.walk(tree):
             allowed = {package} | (UPWARD.get(package, set()) if node not in tree.body else set())
-            wrong += [
-                f"{file.name}: {name}" for name in imported(node) - allowed if HEIGHT[name] >= HEIGHT[package]
-            ]
+            wrong += [f"{file.name}: {name}" for name in imported(node) - allowed if HEIGHT[name] >= HEIGHT[package]]
     assert wrong == []
 
 
 def test_every_package_has_a_layer():
-    assert {
-        path.stem for path in SOURCE.iterdir() if path.suffix == ".py" or (path / "__init__.py").exists()
-    } <= set(HEIGHT)
+    assert {path.stem for path in SOURCE.iterdir() if path.suffix == ".py" or (path / "__init__.py").exists()} <= set(
+        HEIGHT
+    )

@@ -57,13 +57,7 @@ def test_a_forecast_band_follows_the_data():
 @pytest.mark.parametrize("rows", [1, 7])
 def test_every_result_draws_on_every_kind_of_time(times, rows):
     data = ut.Sequences(VALUES[:rows], time=None if times is None else times[:rows])
-    for result in (
-        HMM.filter(data),
-        HMM.decode(data),
-        HMM.forecast(data, 2),
-        HMM.sample(given=data),
-        HMM.sample(rows),
-    ):
+    for result in (HMM.filter(data), HMM.decode(data), HMM.forecast(data, 2), HMM.sample(given=data), HMM.sample(rows)):
         assert all(ax.collections or ax.lines for ax in result.plot().figure.axes)
 
 

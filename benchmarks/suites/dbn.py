@@ -122,12 +122,8 @@ def check(ours, name, theirs):
 def cases():
     rng = np.random.default_rng(0)
     networks = [("umbrella", umbrella(), (100, 5000), None)]
-    networks += [
-        (f"{n} coupled chains", coupled(rng, n), (100, t), None) for n, t in ((3, 2000), (5, 1000), (8, 300))
-    ]
-    networks += [
-        (f"{n} factorial chains", factorial(rng, n), (100, t), None) for n, t in ((4, 2000), (8, 300))
-    ]
+    networks += [(f"{n} coupled chains", coupled(rng, n), (100, t), None) for n, t in ((3, 2000), (5, 1000), (8, 300))]
+    networks += [(f"{n} factorial chains", factorial(rng, n), (100, t), None) for n, t in ((4, 2000), (8, 300))]
     if WATER.exists():
         networks += [("Water, 1 of 8 observed", water(), (10, 30), ["CNON"])]
         networks += [("Water, 4 of 8 observed", water(), (10, 30), ["CKNI", "CNOD", "CBODN", "CNON"])]
@@ -142,9 +138,7 @@ def cases():
                 return dbn.smooth(data)
 
             label = f"{row} ({lengths[0]} and {lengths[1]} rows)"
-            yield Case(
-                "DBN smoothing", label, column, ours, {"pyAgrum": pyagrum_job(dbn, data, hidden)}, check
-            )
+            yield Case("DBN smoothing", label, column, ours, {"pyAgrum": pyagrum_job(dbn, data, hidden)}, check)
             if dbn.cost(observed).interface_states <= 243 and "Water" not in row:
                 rivals = {"hmmlearn": flattened_job(dbn, data, hidden)}
                 yield Case("DBN smoothing, flattened by hand", label, column, ours, rivals, check)

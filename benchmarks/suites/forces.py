@@ -36,13 +36,9 @@ def recorded(path):
 
     row = name if baselines["pydygp"]["finished"] else f"{name} (pydygp unfinished)"
     for method, title, slack in [("smoother", "default", 1.05), ("successive", "successive", 2)]:
-        recovers(
-            smooth(method), np.transpose(case["true_force"]), slack * baselines["prototype"]["force_rmse"]
-        )
+        recovers(smooth(method), np.transpose(case["true_force"]), slack * baselines["prototype"]["force_rmse"])
         seconds = {PYDYGP: baselines["pydygp"]["cpu_seconds"]}
-        yield Case(
-            f"Latent forces, {title} method", row, "smooth", partial(smooth, method), {}, None, seconds
-        )
+        yield Case(f"Latent forces, {title} method", row, "smooth", partial(smooth, method), {}, None, seconds)
     if "pydygp_learning_beta" in baselines:
         seconds = {PYDYGP: baselines["pydygp_learning_beta"]["cpu_seconds"]}
         yield Case("Latent forces, learning", name, "learn", learn, {}, None, seconds)

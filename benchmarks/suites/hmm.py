@@ -14,9 +14,7 @@ TABLE = "HMM smooth, decode and score"
 def verb_cases(
     table, row, label, model, sequences, verbs=("smooth", "decode", "score"), against=("hmmlearn", "dynamax")
 ):
-    data = (
-        sequences[0] if len(sequences) == 1 else ut.Sequences(sequences)
-    )  # each side has them joined already
+    data = sequences[0] if len(sequences) == 1 else ut.Sequences(sequences)  # each side has them joined already
     rival, (values, lengths) = to_hmmlearn(model), stacked(sequences)
     jobs = {
         "smooth": (lambda: model.smooth(data).probs, lambda: rival.predict_proba(values, lengths)),

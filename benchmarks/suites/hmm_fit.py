@@ -55,9 +55,7 @@ def learn_case(row, column, model, kind, data):
         return type(template)(**template.get_params()).fit(values)
 
     states = len(model.start)
-    return Case(
-        LEARN, row, column, lambda: ut.HMM.learn(data, states, emission=kind), {"hmmlearn": rival}, no_worse
-    )
+    return Case(LEARN, row, column, lambda: ut.HMM.learn(data, states, emission=kind), {"hmmlearn": rival}, no_worse)
 
 
 def cases():

@@ -31,9 +31,7 @@ def awkward(rng):
             sequences = np.split(model.sample(rows, rng=rng, draws=count)["observation"], count)
             # dynamax's floor under its beliefs gives wrong answers where a transition is zero.
             against = ("hmmlearn", "dynamax") if kind == "very sticky" else ("hmmlearn",)
-            yield from verb_cases(
-                AWKWARD, f"{states} states, {kind}", label, model, sequences, against=against
-            )
+            yield from verb_cases(AWKWARD, f"{states} states, {kind}", label, model, sequences, against=against)
     for emission in ("diagonal 3-D", "full 3-D"):  # no rival takes gaps: hmmlearn gets the complete data
         model = random_hmm(7, emission, rng)
         values = model.sample(30_000, rng=rng)["observation"]

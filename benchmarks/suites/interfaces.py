@@ -68,9 +68,7 @@ def labelled_panels(rng):
                     lengths = frame.groupby("id", sort=False).size().to_numpy() if grouped else None
                 else:
                     codes = frame["y"].cast(pl.Enum(labels)).to_physical().to_numpy()
-                    lengths = (
-                        frame["id"].rle().struct.field("len").to_numpy().astype(int) if grouped else None
-                    )
+                    lengths = frame["id"].rle().struct.field("len").to_numpy().astype(int) if grouped else None
                 return make(rival.predict_proba(codes[:, None], lengths))
 
             yield Case(
@@ -79,9 +77,7 @@ def labelled_panels(rng):
                 name,
                 lambda frame=frame, keys=keys: model.smooth(ut.Sequences(frame, **keys)).to_frame(),
                 {"hmmlearn": theirs},
-                lambda ours, _, theirs: assert_close(
-                    ours.to_numpy()[:, -5:].astype(float), theirs.to_numpy()
-                ),
+                lambda ours, _, theirs: assert_close(ours.to_numpy()[:, -5:].astype(float), theirs.to_numpy()),
             )
 
 
@@ -106,9 +102,7 @@ def command_line(rng, folder):
         for verb in ("smooth", "decode", "score"):
             ours = process("-m", "undertow", verb, "model.json", f"{rows}.csv", "-o", "ours.csv")
             theirs = process("-c", SCRIPT, "model.pickle", verb, f"{rows}.csv", "theirs.csv")
-            yield Case(
-                "Command line, HMM", f"{rows:,} rows", verb, ours, {"pandas and hmmlearn": theirs}, check
-            )
+            yield Case("Command line, HMM", f"{rows:,} rows", verb, ours, {"pandas and hmmlearn": theirs}, check)
 
 
 def cases():

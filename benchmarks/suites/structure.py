@@ -22,9 +22,7 @@ def random_network(rng, count, states=3):
         same = rng.permutation(list(nodes))[: rng.integers(3)].tolist()
         other = rng.permutation([each for each in names if each != name])[: rng.integers(2) * (len(same) < 2)]
         parents = [*same, *(f"{each}[t-1]" for each in (name, *other))]
-        main, first = (
-            ut.Categorical(rng.dirichlet([1] * states, [states] * len(p))) for p in (parents, same)
-        )
+        main, first = (ut.Categorical(rng.dirichlet([1] * states, [states] * len(p))) for p in (parents, same))
         nodes[name] = ut.Node(main, parents, first)
     return ut.DBN({name: nodes[name] for name in names})
 
@@ -58,9 +56,7 @@ def case(count, sequences, steps, searches, seed=0):
     table["run"] = np.repeat(np.arange(sequences), steps)
 
     def check(fit, rival, theirs):
-        ours, theirs = (
-            len(found ^ arcs(truth.parents)) for found in (arcs(fit.model.parents), pyagrum_arcs(theirs))
-        )
+        ours, theirs = (len(found ^ arcs(truth.parents)) for found in (arcs(fit.model.parents), pyagrum_arcs(theirs)))
         print(f"  of {len(arcs(truth.parents))} arcs, missed or spurious: {ours}, and {theirs} by {rival}")
         assert ours <= theirs
 

@@ -88,9 +88,7 @@ def generator(rng: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(rng)
     except (TypeError, ValueError):
-        raise UndertowError(
-            f"rng must be a non-negative whole number or a NumPy Generator, not {rng!r}."
-        ) from None
+        raise UndertowError(f"rng must be a non-negative whole number or a NumPy Generator, not {rng!r}.") from None
 
 
 def extra(module: str, name: str) -> Any:
@@ -111,9 +109,7 @@ def setting(name: str, kind: type[int] | type[float]) -> Any:
         if 0 < kind(text) < 1e9:
             return kind(text)
     whole = "whole " * (kind is int)
-    raise UndertowError(
-        f"{name} must be a positive {whole}number, such as 4, not {text!r}. Change or unset it."
-    )
+    raise UndertowError(f"{name} must be a positive {whole}number, such as 4, not {text!r}. Change or unset it.")
 
 
 @cache

@@ -32,9 +32,7 @@ def _chain(hmm: Any) -> Iterator[str | Table]:
     else:
         moves = {f"to {label}": hmm.transition[:, at] for at, label in enumerate(hmm.labels)}
     yield _table("start and transition", states, {"start": hmm.start} | moves)
-    for key, law in (
-        hmm.emission if isinstance(hmm.emission, Mapping) else {"observation": hmm.emission}
-    ).items():
+    for key, law in (hmm.emission if isinstance(hmm.emission, Mapping) else {"observation": hmm.emission}).items():
         name = key if isinstance(key, str) else ", ".join(key)
         yield _table(f"{name}: {type(law).__name__}", states, dict(_parameters(law, 1)))
 
@@ -71,9 +69,7 @@ def _arguments(model: Any) -> Iterator[str | Table]:
             axes = [("", rows)] if value.ndim == 2 else []
             yield _table(name, axes, {str(label): value[..., at] for at, label in enumerate(columns)})
         elif isinstance(value, np.ndarray):
-            yield f"{name}: " + (
-                _number(value.item()) if value.size == 1 else f"an array of shape {value.shape}"
-            )
+            yield f"{name}: " + (_number(value.item()) if value.size == 1 else f"an array of shape {value.shape}")
         elif value is not None and value is not False and value != ():
             yield f"{name}: {_number(value) if isinstance(value, float) else repr(value)}"
 

@@ -33,9 +33,7 @@ def hmmgenerate(
     return drawn[OBSERVATION][1:], drawn.states[1:]
 
 
-def hmmdecode(
-    seq: Any, trans: Any, emis: Any, *, symbols: Any = None
-) -> tuple[Floats, float, Floats, Floats, Floats]:
+def hmmdecode(seq: Any, trans: Any, emis: Any, *, symbols: Any = None) -> tuple[Floats, float, Floats, Floats, Floats]:
     """`pstates` (states by length) and `logpseq`; then the scaled `forward` and `backward`, and the scale `s`.
 
     The last three have a first column for step 0.
@@ -110,10 +108,7 @@ def hmmtrain(
     nested = isinstance(listed, list | tuple) and len(listed) and np.ndim(listed[0])
     data = as_sequences([np.asarray(each) for each in listed]) if nested else _one(seqs)
     data = _with_step_zero(data, model.emission.labels)
-    if (
-        checks.choice("algorithm", str(algorithm).lower().replace("-", ""), ("baumwelch", "viterbi"))
-        == "baumwelch"
-    ):
+    if checks.choice("algorithm", str(algorithm).lower().replace("-", ""), ("baumwelch", "viterbi")) == "baumwelch":
         given = {"transition": pseudotransitions, "emission": pseudoemissions}
         fit = model.fit(data, pseudocounts=given, tol=tolerance, max_iter=limit)
         model, history, converged = fit.model, list(fit.history), fit.converged
@@ -126,9 +121,7 @@ def hmmtrain(
     return model.transition.copy(), model.emission.probs.copy()
 
 
-def _train_on_paths(
-    model: HMM, data: Sequences, limit: int, *pseudocounts: Any
-) -> tuple[HMM, list[float], bool]:
+def _train_on_paths(model: HMM, data: Sequences, limit: int, *pseudocounts: Any) -> tuple[HMM, list[float], bool]:
     history, before, codes = [], None, data.codes(0, model.emission.labels)
     for _ in range(limit):
         path = model.decode(data)
@@ -154,9 +147,7 @@ def _counted(
         return np.asarray(totals / np.maximum(totals.sum(axis=1, keepdims=True), 1e-300))
 
     moves = states[:-1][index.inside()], states[1:][index.inside()]
-    return table("transitions", *moves, shape[0], transitions), table(
-        "emissions", states, symbols, shape[1], emissions
-    )
+    return table("transitions", *moves, shape[0], transitions), table("emissions", states, symbols, shape[1], emissions)
 
 
 def _model(trans: Any, emis: Any, symbols: Any, statenames: Any = None) -> HMM:

@@ -60,13 +60,9 @@ def test_smooth_writes_times_then_probabilities(run):
     assert_allclose(table["rain=yes"], SMOOTHED, atol=5e-5)
 
 
-@pytest.mark.parametrize(
-    ("verb", "arguments"), [("smooth", ()), ("filter", ()), ("decode", ()), ("forecast", (2,))]
-)
+@pytest.mark.parametrize(("verb", "arguments"), [("smooth", ()), ("filter", ()), ("decode", ()), ("forecast", (2,))])
 def test_commands_equal_the_library(run, verb, arguments):
-    data = ut.Sequences(
-        {"id": ["007", "007", "b", "b"], "t": [2, 1, 1, 4], "y": [0.5, 3.5, -1, 2]}, "id", "t", 1
-    )
+    data = ut.Sequences({"id": ["007", "007", "b", "b"], "t": [2, 1, 1, 4], "y": [0.5, 3.5, -1, 2]}, "id", "t", 1)
     expected = getattr(ut.load("hmm.json"), verb)(data, *arguments).columns()
     table = frame(run(f"{verb} hmm.json panel.csv --by id --time t --step 1" + " --steps 2" * len(arguments)))
     assert list(table) == list(expected)
@@ -85,9 +81,7 @@ def test_a_sample_can_be_piped_back(run, monkeypatch):
     expected = ut.load("hmm.json").sample(9, rng=3)
     assert_array_equal(frame(drawn)["observation"], expected["observation"])
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(drawn.encode())))
-    assert frame(run("score hmm.json -")).iloc[0, 0] == pytest.approx(
-        ut.load("hmm.json").log_likelihood(expected)
-    )
+    assert frame(run("score hmm.json -")).iloc[0, 0] == pytest.approx(ut.load("hmm.json").log_likelihood(expected))
 
 
 def test_paths_are_drawn_given_data(run):

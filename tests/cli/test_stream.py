@@ -38,14 +38,11 @@ def test_an_empty_line_under_one_column_is_a_missing_step(stream):
 def test_a_continuous_model_reads_the_times(stream):
     model = ut.LinearGaussian([[-0.5]], 1.0, [[1.0]], 0.3, continuous=True)
     answer = stream(model, "t,y\n0,1\n0.25,2\n4,0\n", "--time", "t")
-    np.testing.assert_allclose(
-        answer["state"], model.filter(ut.Sequences([1, 2, 0], time=[0, 0.25, 4])).mean[:, 0]
-    )
+    np.testing.assert_allclose(answer["state"], model.filter(ut.Sequences([1, 2, 0], time=[0, 0.25, 4])).mean[:, 0])
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
-    [("y\n1\nwet\n", "Line 3: .*'wet'"), ("y,z\n1,2,3\n", "Line 2 has 3"), ("x\n1\n", "'y'")],
+    ("text", "message"), [("y\n1\nwet\n", "Line 3: .*'wet'"), ("y,z\n1,2,3\n", "Line 2 has 3"), ("x\n1\n", "'y'")]
 )
 def test_a_bad_line_is_named(stream, text, message):
     assert pd.Series([stream(HMM, text)]).str.contains(message).all()

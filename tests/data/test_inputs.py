@@ -36,10 +36,7 @@ WORDS = ["b", None, "a", "b"]
         np.array([3, 0, NAN, 0, 1])[::-2],
         np.ma.array([1, 99, 3], mask=[0, 1, 0]),
         np.ma.masked_invalid([1, np.inf, 3]),
-        *(
-            pd.Series(GAPPY, dtype=t)
-            for t in ("float32", "Int8", "Float64", "category", object, "int64[pyarrow]")
-        ),
+        *(pd.Series(GAPPY, dtype=t) for t in ("float32", "Int8", "Float64", "category", object, "int64[pyarrow]")),
         pd.array(GAPPY),
         pd.Categorical(GAPPY),
         pl.Series(GAPPY),
@@ -68,10 +65,7 @@ def test_missing_numbers(column):
         np.ma.array(list("bzab"), mask=[0, 1, 0, 0]),
         np.ma.array([b"b", b"z", b"a", b"b"], mask=[0, 1, 0, 0]),
         np.array(WORDS, np.dtypes.StringDType(na_object=None)),
-        *(
-            pd.Series(WORDS, dtype=t)
-            for t in ("str", "string[python]", object, pd.CategoricalDtype(list("zba")))
-        ),
+        *(pd.Series(WORDS, dtype=t) for t in ("str", "string[python]", object, pd.CategoricalDtype(list("zba")))),
         *(pl.Series(WORDS, dtype=t) for t in (pl.String, pl.Categorical, pl.Enum(list("zba")))),
         pa.array(WORDS),
         pa.chunked_array([pa.array(WORDS[:2]).dictionary_encode(), pa.array(WORDS[2:]).dictionary_encode()]),
@@ -96,8 +90,7 @@ def test_booleans(make, last):
 
 
 @pytest.mark.parametrize(
-    "column",
-    [[None] * 2, [NAN] * 2, pl.Series([None] * 2), pl.Series([None] * 2, dtype=pl.String), pa.nulls(2)],
+    "column", [[None] * 2, [NAN] * 2, pl.Series([None] * 2), pl.Series([None] * 2, dtype=pl.String), pa.nulls(2)]
 )
 def test_all_missing(column):
     data = as_sequences(column)
@@ -205,10 +198,7 @@ def test_labels_spelt_differently():
         ("data.csv", None, "read_table"),
         (None, None, "NoneType"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), None, "same name"),
-        *(
-            (empty, None, "empty")
-            for empty in ([], {}, {"y": []}, np.ones((0, 2)), pd.DataFrame(), pl.Series())
-        ),
+        *((empty, None, "empty") for empty in ([], {}, {"y": []}, np.ones((0, 2)), pd.DataFrame(), pl.Series())),
     ],
 )
 def test_bad_input_is_named(data, labels, message):

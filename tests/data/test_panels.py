@@ -33,12 +33,7 @@ def test_grouped_rows_keep_their_order_and_memory():
 
 
 def test_interleaved_rows_without_times_keep_their_order():
-    assert Sequences({"id": [2, 1, 2, 1], "y": [4, 3, 2, 1]}, by="id").numbers()[:, 0].tolist() == [
-        3,
-        1,
-        4,
-        2,
-    ]
+    assert Sequences({"id": [2, 1, 2, 1], "y": [4, 3, 2, 1]}, by="id").numbers()[:, 0].tolist() == [3, 1, 4, 2]
 
 
 def test_pandas_index_levels_serve_as_keys():
@@ -46,9 +41,7 @@ def test_pandas_index_levels_serve_as_keys():
     assert Sequences(frame, by="id", time="t").numbers()[:, 0].tolist() == [2, 1, 3]
 
 
-@pytest.mark.parametrize(
-    "time", [[5, 1], [5, 1] * 3, [[5, 1]] * 3, np.array([[5, 1]] * 3), pl.Series([5, 1])]
-)
+@pytest.mark.parametrize("time", [[5, 1], [5, 1] * 3, [[5, 1]] * 3, np.array([[5, 1]] * 3), pl.Series([5, 1])])
 def test_times_given_as_arrays(time):
     data = Sequences(np.arange(6).reshape(3, 2, 1), time=time)
     assert data.index.elapsed().tolist() == [1, 5] * 3
@@ -85,14 +78,7 @@ def test_bad_settings(settings, message):
 
 
 def test_wide_forms():
-    table = {
-        "id": [7, 8],
-        "sex": ["f", "m"],
-        "a1": [1, 2],
-        "a2": [3, None],
-        "b1": list("xy"),
-        "b2": list("yz"),
-    }
+    table = {"id": [7, 8], "sex": ["f", "m"], "a1": [1, 2], "a2": [3, None], "b1": list("xy"), "b2": list("yz")}
     variables = {"a": slice("a1", "a2"), "b": ["b1", "b2"]}
     data = Sequences.from_wide(pl.DataFrame(table), variables, by="id", static="sex", time=[2000, 2001])
     assert (data.names, data.index.ids.tolist()) == (("a", "b", "sex"), [7, 8])

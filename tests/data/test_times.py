@@ -89,9 +89,7 @@ def test_gaps_in_a_panel():
 def test_rounded_times_are_regular():
     data = Sequences(np.ones(30), time=np.round(1960 + np.arange(30) / 12, 3))
     assert data.in_steps() is data
-    assert_allclose(
-        Sequences([1, 2, 3], time=[0.1, 0.2, 0.5], step=0.1).in_steps().index.times, np.r_[1:6] / 10
-    )
+    assert_allclose(Sequences([1, 2, 3], time=[0.1, 0.2, 0.5], step=0.1).in_steps().index.times, np.r_[1:6] / 10)
 
 
 def test_timedeltas():
@@ -130,9 +128,7 @@ def test_24_hours_are_not_a_day_when_the_clocks_change():
     times = pd.date_range("2024-03-29", periods=6, freq="24h", tz="Europe/Berlin")
     with pytest.raises(UndertowError, match='step="24h"'):
         Sequences(np.ones(5), time=times.delete(4)).in_steps()
-    assert_array_equal(
-        Sequences(np.ones(5), time=times.delete(4), step="24h").in_steps().index.times, utc(times)
-    )
+    assert_array_equal(Sequences(np.ones(5), time=times.delete(4), step="24h").in_steps().index.times, utc(times))
 
 
 @pytest.mark.parametrize("step", ["2 D", timedelta(2), pd.Timedelta(days=2), np.timedelta64(2, "D")])

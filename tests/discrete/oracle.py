@@ -61,11 +61,7 @@ class Enumeration:
                 if name not in self.discrete:
                     self.add(log_density(law, value), parents)
                 else:
-                    hard = (
-                        [label == value for label in node.distribution.labels]
-                        if np.ndim(value) == 0
-                        else value
-                    )
+                    hard = [label == value for label in node.distribution.labels] if np.ndim(value) == 0 else value
                     self.add(np.log(np.array(hard, float)), [own])
         top = self.log.max()
         self.possible = top > -np.inf
@@ -122,22 +118,16 @@ def random_network(rng, count=None, most_states=3):
             shape = tuple(sizes[other] for other, _ in axes)
             if name not in sizes:
                 return random_continuous(rng, kind, shape)
-            return ut.Categorical(
-                random_table(rng, (*shape, sizes[name]), zeros), labels and labels[: sizes[name]]
-            )
+            return ut.Categorical(random_table(rng, (*shape, sizes[name]), zeros), labels and labels[: sizes[name]])
 
         early = max([lag for _, lag in parents] + [name not in static and rng.random() < 0.2])
-        rows = [
-            [p for p in parents if p[1] <= row] for row in range(rng.integers(1, early + 1) if early else 0)
-        ]
+        rows = [[p for p in parents if p[1] <= row] for row in range(rng.integers(1, early + 1) if early else 0)]
         first = None
         if rows and rng.random() < 0.3:
             rows[0] = [(other, 0) for other in earlier if rng.random() < 0.5]
             first = [other for other, _ in rows[0]]
         spelt = [f"{other}[t-{lag}]" if lag else other for other, lag in parents]
-        nodes[name] = ut.Node(
-            law(parents), spelt, [law(axes) for axes in rows], name in static, initial_parents=first
-        )
+        nodes[name] = ut.Node(law(parents), spelt, [law(axes) for axes in rows], name in static, initial_parents=first)
     return ut.DBN({name: nodes[name] for name in rng.permutation(list(nodes)).tolist()})
 
 
@@ -156,14 +146,10 @@ def random_data(rng, dbn, steps):
             continue
         gaps = rng.random(drawn[name].shape) < (0.3 if how != "complete" else 0)
         if how == "soft" and discrete and len(node.distribution.labels) > 1:
-            data[name] = np.where(
-                gaps[:, None], np.nan, rng.gamma(1.0, 2.0, (steps, len(node.distribution.labels)))
-            )
+            data[name] = np.where(gaps[:, None], np.nan, rng.gamma(1.0, 2.0, (steps, len(node.distribution.labels))))
         elif discrete:
             gaps[0] = gaps.all() if node.static else gaps[0]
-            data[name] = [
-                None if gap else value for gap, value in zip(gaps, drawn[name].tolist(), strict=True)
-            ]
+            data[name] = [None if gap else value for gap, value in zip(gaps, drawn[name].tolist(), strict=True)]
         else:
             data[name] = np.where(gaps, np.nan, drawn[name])
     return data

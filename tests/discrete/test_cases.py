@@ -69,10 +69,7 @@ def test_the_interface_is_the_nodes_with_a_child_in_the_next_slice():
     rng = np.random.default_rng(0)
     b = ut.Categorical(random_table(rng, (2, 2, 3, 3)))
     dbn = ut.DBN(
-        {
-            "A": ut.Node(COIN),
-            "B": ut.Node(b, ["A", "A[t-1]", "B[t-1]"], ut.Categorical(random_table(rng, (2, 3)))),
-        }
+        {"A": ut.Node(COIN), "B": ut.Node(b, ["A", "A[t-1]", "B[t-1]"], ut.Categorical(random_table(rng, (2, 3))))}
     )
     assert (dbn.cost().interface_states, dbn.cost(["B"]).interface_states) == (6, 2)
     for data in ({"B": [0, 2, 1, 1]}, {"B": [0, None, 1, 1]}):
@@ -96,11 +93,7 @@ def test_an_hmm_equals_its_dbn_its_stream_and_its_file(emission, tmp_path):
     dbn = as_dbn(hmm)
     dbn.save(tmp_path / "dbn.json")
     hmm.save(tmp_path / "hmm.json")
-    for model in (
-        ut.load(tmp_path / "dbn.json"),
-        ut.load(tmp_path / "hmm.json"),
-        pickle.loads(pickle.dumps(dbn)),
-    ):
+    for model in (ut.load(tmp_path / "dbn.json"), ut.load(tmp_path / "hmm.json"), pickle.loads(pickle.dumps(dbn))):
         close(model.log_likelihood(data, per_sequence=True), hmm.log_likelihood(data, per_sequence=True))
         close(model.smooth(data)["state"].probs, hmm.smooth(data).probs)
         close(model.forecast(data, 3)["state"].probs, hmm.forecast(data, 3).probs)
@@ -110,22 +103,14 @@ def test_an_hmm_equals_its_dbn_its_stream_and_its_file(emission, tmp_path):
     close([stream.update(row).probs[0] for row in values], hmm.filter(values).probs)
     close(stream.log_likelihood, hmm.log_likelihood(values))
     answers = [lagging.update(row) for row in values]
-    close(
-        [answer.probs[0] for answer in answers[3:]], [hmm.smooth(values[: t + 4]).probs[t] for t in range(37)]
-    )
+    close([answer.probs[0] for answer in answers[3:]], [hmm.smooth(values[: t + 4]).probs[t] for t in range(37)])
 
 
 def test_impossible_data():
     hmm = ut.HMM([1, 0], [[0.5, 0.5], [0, 1]], ut.Categorical(np.eye(2)))
     data = [[0, 1], [0, 1, 1, 0, 1]]
     assert hmm.log_likelihood(data, per_sequence=True).tolist() == [np.log(0.5), -np.inf]
-    for verb in (
-        hmm.smooth,
-        hmm.filter,
-        hmm.decode,
-        lambda d: hmm.forecast(d, 1),
-        lambda d: hmm.sample(given=d),
-    ):
+    for verb in (hmm.smooth, hmm.filter, hmm.decode, lambda d: hmm.forecast(d, 1), lambda d: hmm.sample(given=d)):
         with pytest.raises(ut.ImpossibleEvidence, match="sequence 1, row 3"):
             verb(data)
     stream = hmm.stream()
@@ -162,9 +147,7 @@ def test_a_bad_value_is_located(emission, value):
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 def test_a_panel_comes_back_as_the_callers_frame(frame):
-    table = frame(
-        {"id": ["b", "a", "a", "b"], "t": [2, 1, 2, 1], "umbrella": ["no", "yes", None, "yes"], "x": [1] * 4}
-    )
+    table = frame({"id": ["b", "a", "a", "b"], "t": [2, 1, 2, 1], "umbrella": ["no", "yes", None, "yes"], "x": [1] * 4})
     answer = umbrella().smooth(ut.Sequences(table, by="id", time="t")).to_frame()
     assert isinstance(answer, frame)
     assert list(answer.columns)[:4] == ["id", "t", "rain=yes", "rain=no"]
@@ -182,9 +165,7 @@ def test_scattered_gaps_share_one_plan():
 def test_a_network_too_large_is_refused_with_its_size_and_the_way_out():
     names = [f"x{i}" for i in range(40)]
     table = ut.Categorical(np.full((2,) * 6, 0.5))
-    dbn = ut.DBN(
-        {n: ut.Node(table, [f"{names[i - j * j]}[t-1]" for j in range(5)], COIN) for i, n in enumerate(names)}
-    )
+    dbn = ut.DBN({n: ut.Node(table, [f"{names[i - j * j]}[t-1]" for j in range(5)], COIN) for i, n in enumerate(names)})
     assert dbn.cost().interface_states == 2**40
     with pytest.raises(ut.TooLarge, match=r"GB of memory.*boyen_koller.*particle"):
         dbn.smooth({"x0": [0, 1]})
@@ -193,10 +174,7 @@ def test_a_network_too_large_is_refused_with_its_size_and_the_way_out():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (
-            lambda: ut.DBN({"a": ut.Node(COIN), "b": ut.Node(COIN, ["a"])}),
-            r"shape \(2,\).*need shape \(2, 2\)",
-        ),
+        (lambda: ut.DBN({"a": ut.Node(COIN), "b": ut.Node(COIN, ["a"])}), r"shape \(2,\).*need shape \(2, 2\)"),
         (lambda: ut.DBN({"rain": ut.Node(COIN, ["rian"])}), "Did you mean 'rain'"),
         (lambda: ut.DBN({"a": ut.Node(ut.Categorical(np.eye(2)), ["a[t-1]"])}), "initial="),
         (lambda: ut.DBN({"a": ut.Node(ut.Categorical(np.eye(2)), ["a"])}), "cycle"),
@@ -262,20 +240,13 @@ def test_published_likelihoods(shared):
     hmm = ut.HMM(given["start"], given["transition"], ut.Categorical(given["emission"], list("ACGT")))
     bases = (shared / "data" / "lambda_phage.csv").read_text().split()[1:]
     path = hmm.decode(bases)
-    close(
-        [hmm.log_likelihood(bases), path.log_probability],
-        [expected["loglik"], expected["viterbi_logprob"]],
-        1e-6,
-    )
+    close([hmm.log_likelihood(bases), path.log_probability], [expected["loglik"], expected["viterbi_logprob"]], 1e-6)
     changes = np.flatnonzero(np.diff(path.states)) + 1
     assert len(changes) == len(expected["viterbi_new_segment_starts_0_based"])
 
     case = cases["speed"]["cases"][2]
     given, correct = case["model"], np.array(case["model"]["p_correct"])
-    emission = {
-        "rt": ut.Gaussian(given["means"], given["sds"]),
-        "corr": ut.Categorical(np.c_[1 - correct, correct]),
-    }
+    emission = {"rt": ut.Gaussian(given["means"], given["sds"]), "corr": ut.Categorical(np.c_[1 - correct, correct])}
     with (shared / "data" / "speed.csv").open() as file:
         table = pd.DataFrame(csv.DictReader(file)).astype(float)
     hmm = ut.HMM(given["start"], given["transition"], emission)

@@ -61,9 +61,7 @@ def test_forecast_equals_enumeration(seed):
     data = random_data(rng, dbn, total)
     lengths = rng.integers(1, total, size=3)
     steps = total - lengths.max()
-    parts = dbn.forecast(
-        [{name: column[:n] for name, column in data.items()} for n in lengths], steps
-    ).split()
+    parts = dbn.forecast([{name: column[:n] for name, column in data.items()} for n in lengths], steps).split()
     for length, part in zip(lengths, parts, strict=True):
         exact = Enumeration(dbn, data, length + steps, upto=length)
         close(part.log_likelihood, exact.log_likelihood)
@@ -84,9 +82,7 @@ def test_forecast_equals_enumeration(seed):
 def test_stream_equals_enumeration_and_survives_pickling(seed):
     rng, dbn, data, steps = case(seed)
     lag = int(rng.integers(3))
-    soft = [
-        n for n in data if np.ndim(data[n]) == 2 and isinstance(dbn.nodes[n].distribution, ut.Categorical)
-    ]
+    soft = [n for n in data if np.ndim(data[n]) == 2 and isinstance(dbn.nodes[n].distribution, ut.Categorical)]
     stream = dbn.stream(lag, soft=soft)
     for t in range(steps):
         answer = stream.update({name: column[t] for name, column in data.items()})
@@ -97,9 +93,7 @@ def test_stream_equals_enumeration_and_survives_pickling(seed):
             close(answer[name].probs, [exact.marginal(name, t - lag)])
         stream = pickle.loads(pickle.dumps(stream)) if t == 1 else stream
     for name in exact.discrete if lag else ():
-        close(
-            stream.flush()[name].probs, [exact.marginal(name, t) for t in range(max(steps - lag, 0), steps)]
-        )
+        close(stream.flush()[name].probs, [exact.marginal(name, t) for t in range(max(steps - lag, 0), steps)])
 
 
 @pytest.mark.parametrize("seed", range(700, 900))

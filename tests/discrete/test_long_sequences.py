@@ -5,14 +5,7 @@ import pytest
 from scipy import stats
 
 import undertow as ut
-from tests.discrete.oracle import (
-    Enumeration,
-    family,
-    random_data,
-    random_network,
-    random_table,
-    steps_that_fit,
-)
+from tests.discrete.oracle import Enumeration, family, random_data, random_network, random_table, steps_that_fit
 from tests.discrete.textbook import path_log_probability, recursions
 from undertow.discrete.engine import jobs, lanes
 from undertow.discrete.engine.run import Problem, run
@@ -111,9 +104,7 @@ def test_large_slices_agree_between_methods_and_widths(seed):
     for name in names:
         parents = sorted({name, *rng.choice(names, 2).tolist()})
         table = ut.Categorical(random_table(rng, [sizes[other] for other in (*parents, name)]))
-        nodes[name] = ut.Node(
-            table, [f"{p}[t-1]" for p in parents], ut.Categorical(random_table(rng, sizes[name]))
-        )
+        nodes[name] = ut.Node(table, [f"{p}[t-1]" for p in parents], ut.Categorical(random_table(rng, sizes[name])))
     nodes["y"] = ut.Node(ut.Gaussian(rng.normal(size=[sizes[n] for n in names[1:4]]), 0.5), names[1:4])
     dbn, data = ut.DBN(nodes), {"y": rng.normal(size=8)}
     flat = dbn.smooth(data, joint=True, method="flat")

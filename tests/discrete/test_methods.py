@@ -17,9 +17,7 @@ ONE_CLUSTER = {"method": "boyen_koller", "clusters": 10**9}
 
 def chains(count, steps, seed=0, parents="neighbours"):
     rng, names = np.random.default_rng(seed), [f"x{i}" for i in range(count)]
-    lists = (
-        {n: names[max(i - 1, 0) : i + 2] for i, n in enumerate(names)} if parents == "neighbours" else parents
-    )
+    lists = {n: names[max(i - 1, 0) : i + 2] for i, n in enumerate(names)} if parents == "neighbours" else parents
     moves = [random_table(rng, (2,) * (len(lists[name]) + 1)) for name in names]
     sensors = [ut.Categorical([[0.85, 0.15], [0.2, 0.8]])] * count
     dbn = ut.coupled_hmm(random_table(rng, (count, 2)), moves, sensors, parents=parents)
@@ -38,9 +36,7 @@ def same(found, expected):
 
 def worst(found, expected):
     return max(
-        np.abs(found[name].probs - each.probs).max()
-        for name, each in expected.items()
-        if hasattr(each, "probs")
+        np.abs(found[name].probs - each.probs).max() for name, each in expected.items() if hasattr(each, "probs")
     )
 
 
@@ -94,9 +90,7 @@ def dense_boyen_koller(dbn, data, clusters, factored):
     for t in reversed(range(steps)):
         smoothed.insert(0, [normal(total(t, beliefs[t], messages, [i])[0]) for i in now])
         pairs = zip(clusters, beliefs[t], strict=True) if t else ()
-        messages = [
-            normal(np.prod([x / b for x in total(t, beliefs[t], messages, c)], axis=0)) for c, b in pairs
-        ]
+        messages = [normal(np.prod([x / b for x in total(t, beliefs[t], messages, c)], axis=0)) for c, b in pairs]
     return log_likelihood, np.array(smoothed)
 
 
@@ -123,10 +117,7 @@ def test_approximations_serve_any_network(seed):
         for name, joint in exact.joints.items():
             close(*(p.reshape(len(p), -1).sum(axis=1) for p in (found.joint(name).probs, joint.probs)))
             assert (found[name].probs[exact[name].probs > 0] > 0).all()
-        assert (
-            worst(dbn.forecast(data, 2, method="boyen_koller", clusters=clusters), dbn.forecast(data, 2))
-            < 0.5
-        )
+        assert worst(dbn.forecast(data, 2, method="boyen_koller", clusters=clusters), dbn.forecast(data, 2)) < 0.5
     options = {"method": "particle", "particles": 40_001, "rng": seed}
     found = dbn.filter(data, **options)
     assert worst(found, dbn.filter(data)) < 0.03
@@ -169,9 +160,7 @@ def test_barren_nodes_cost_nothing():
 
 
 def test_densely_linked_chains_fall_back_to_the_factored_frontier():
-    dbn, data = chains(
-        40, 5, parents={f"x{i}": [f"x{(i - j * j) % 40}" for j in range(6)] for i in range(40)}
-    )
+    dbn, data = chains(40, 5, parents={f"x{i}": [f"x{(i - j * j) % 40}" for j in range(6)] for i in range(40)})
     assert dbn.smooth(data, method="boyen_koller").diagnostics == {"clusters": "factored"}
     with pytest.raises(ut.TooLarge, match="factored"):
         dbn.smooth(data, method="boyen_koller", clusters=2**20)
@@ -194,15 +183,9 @@ def test_particle_error_falls_as_the_root_of_the_count():
     exact, errors = dbn.filter(data), []
     for count in (50, 5000):
         found = dbn.filter(data, method="particle", particles=count, rng=0)
-        errors.append(
-            np.sqrt(np.mean([(found[f"x{i}"].probs - exact[f"x{i}"].probs) ** 2 for i in range(3)]))
-        )
+        errors.append(np.sqrt(np.mean([(found[f"x{i}"].probs - exact[f"x{i}"].probs) ** 2 for i in range(3)])))
         sizes = found.diagnostics["effective_sample_size"]
-        assert (
-            found.approximate
-            and sizes.shape == (300,)
-            and 1 <= sizes.min() < count / 2 < sizes.max() < count + 1
-        )
+        assert found.approximate and sizes.shape == (300,) and 1 <= sizes.min() < count / 2 < sizes.max() < count + 1
     assert 8 < errors[0] / errors[1] < 12.5
     assert dbn.log_likelihood(data, method="particle", particles=5000, rng=0) == found.log_likelihood
 
@@ -325,19 +308,10 @@ def test_mistakes_are_explained(call, message):
     [
         ("smooth --method frontier", {}),
         ("smooth --method unrolled", {}),
-        (
-            "smooth --method boyen_koller --clusters x0,x2 x1",
-            {"method": "boyen_koller", "clusters": [["x0", "x2"]]},
-        ),
-        (
-            "filter --method boyen_koller --clusters factored",
-            {"method": "boyen_koller", "clusters": "factored"},
-        ),
+        ("smooth --method boyen_koller --clusters x0,x2 x1", {"method": "boyen_koller", "clusters": [["x0", "x2"]]}),
+        ("filter --method boyen_koller --clusters factored", {"method": "boyen_koller", "clusters": "factored"}),
         ("filter --method boyen_koller --clusters 4", {"method": "boyen_koller", "clusters": 4}),
-        (
-            "filter --method particle --particles 50 --seed 1",
-            {"method": "particle", "particles": 50, "rng": 1},
-        ),
+        ("filter --method particle --particles 50 --seed 1", {"method": "particle", "particles": 50, "rng": 1}),
         ("forecast -n 3 --do x0=1,,0 --do x2=1", {"steps": 3, "do": {"x0": [1, None, 0], "x2": 1}}),
     ],
 )

@@ -60,11 +60,7 @@ def test_gains_are_differences_of_textbook_scores(prior, rows, lags, gaps):
     codes = [np.where(rng.random(rows) < gaps, -1, rng.integers(size, size=rows)) for size in sizes]
     usable = np.concatenate([np.arange(start + lags, stop) for start, stop in itertools.pairwise(offsets)])
     columns = np.array([each[usable - lag] for lag in range(lags, -1, -1) for each in codes])
-    child, sizes, gains = (
-        len(columns) - 1,
-        np.tile(sizes, lags + 1),
-        Gains(codes, sizes, offsets, lags, prior),
-    )
+    child, sizes, gains = (len(columns) - 1, np.tile(sizes, lags + 1), Gains(codes, sizes, offsets, lags, prior))
     for parents in ([], [2, 0], [0], [2]):
         found = gains.of(child, parents)
         for other in set(range(child)) - set(parents):
@@ -79,9 +75,7 @@ def test_the_search_reaches_the_best_of_all_graphs(seed):
     data = simulate({"x": ("y", "z"), "y": ("y[t-1]",), "z": ("y", "x[t-1]")}, 1500, 1, seed)
     del data["id"]
     variables = {
-        f"{n}{suffix}": data[n][rows]
-        for n in data
-        for suffix, rows in (("", np.s_[1:]), ("[t-1]", np.s_[:-1]))
+        f"{n}{suffix}": data[n][rows] for n in data for suffix, rows in (("", np.s_[1:]), ("[t-1]", np.s_[:-1]))
     }
     scores = {name: {} for name in data}
     for name, count in itertools.product(data, range(6)):
@@ -89,15 +83,10 @@ def test_the_search_reaches_the_best_of_all_graphs(seed):
             columns = [variables[each] for each in (*parents, name)]
             scores[name][frozenset(parents)] = family_score(columns, [c.max() + 1 for c in columns], 0)
     best = max(
-        sum(
-            max(s for p, s in scores[name].items() if not p & set(order[at:]))
-            for at, name in enumerate(order)
-        )
+        sum(max(s for p, s in scores[name].items() if not p & set(order[at:])) for at, name in enumerate(order))
         for order in itertools.permutations(data)
     )
-    assert sum(scores[name][frozenset(p)] for name, p in ut.learn_parents(data).items()) == pytest.approx(
-        best
-    )
+    assert sum(scores[name][frozenset(p)] for name, p in ut.learn_parents(data).items()) == pytest.approx(best)
 
 
 @pytest.mark.parametrize("score", ["bic", "bdeu"])
@@ -173,11 +162,7 @@ def test_columns_that_are_not_discrete_are_named():
 @pytest.mark.parametrize(
     ("name", "steps", "static"),
     [
-        (
-            "mvad",
-            slice("Jul.93", "Jun.99"),
-            ["male", "catholic", "Grammar", "funemp", "gcse5eq", "fmpr", "livboth"],
-        ),
+        ("mvad", slice("Jul.93", "Jun.99"), ["male", "catholic", "Grammar", "funemp", "gcse5eq", "fmpr", "livboth"]),
         ("biofam", slice("a15", "a30"), ["sex", "plingu02", "p02r01"]),
     ],
 )

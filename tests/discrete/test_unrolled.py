@@ -22,9 +22,7 @@ def test_queries_and_folding_equal_enumeration(seed, tmp_path):
     for name, column in data.items():
         if dbn.nodes[name].static:
             soft = np.ndim(column) == 2
-            evidence[name] = (
-                np.nanprod(column, 0) if soft else next((x for x in column if x is not None), None)
-            )
+            evidence[name] = np.nanprod(column, 0) if soft else next((x for x in column if x is not None), None)
         else:
             evidence |= {f"{name}_{t}": value for t, value in enumerate(column)}
     answer = dbn.unroll(steps).query(evidence)
@@ -82,10 +80,7 @@ def test_every_other_slice_folds_into_a_slower_chain():
         (chain("x_0", "x_1", "x_01"), "'x_1' and 'x_01'"),
         (chain("odeur_0", "odour_1"), "'odour_1' has no counterpart.*'odeur_0'"),
         (chain("x_0", "x_1", "x_2", rng=np.random.default_rng(0)), "'x_1' and 'x_2' have different"),
-        (
-            chain("x_0") | {"x_1": ut.Node(ut.Categorical([0.5, 0.25, 0.25]))},
-            "'x_0' has 2 states.*'x_1' has 3",
-        ),
+        (chain("x_0") | {"x_1": ut.Node(ut.Categorical([0.5, 0.25, 0.25]))}, "'x_0' has 2 states.*'x_1' has 3"),
         (chain("x_0") | {"x_1": ut.Node(ut.Categorical([0.5, 0.5], ["a", "b"]))}, "'x_0' has the states"),
     ],
 )

@@ -35,9 +35,7 @@ def integrate(model, forces, times, starts, tolerance=1e-11):
     generators, starts = np.tensordot(model.beta, model.basis, 1), np.atleast_2d(starts)
 
     def slope(t, x):
-        field = generators[0] + sum(
-            force(t) * each for force, each in zip(forces, generators[1:], strict=True)
-        )
+        field = generators[0] + sum(force(t) * each for force, each in zip(forces, generators[1:], strict=True))
         return (x.reshape(starts.shape) @ field.T).ravel()
 
     solved = solve_ivp(slope, times[[0, -1]], starts.ravel(), "DOP853", times, rtol=tolerance, atol=tolerance)
@@ -48,9 +46,7 @@ def simulated(model, times, starts, seed):
     """Observations (sequences, times, K), the states behind them, and the forces (times, R)."""
     rng = np.random.default_rng(seed)
     forces = [draw_force(kernel, times[-1], rng) for kernel in model.kernels]
-    states = model.sample(times=times, start=starts, forces=forces)["state"].reshape(
-        len(starts), len(times), -1
-    )
+    states = model.sample(times=times, start=starts, forces=forces)["state"].reshape(len(starts), len(times), -1)
     noisy = states + model.noise * rng.standard_normal(states.shape)
     return noisy, states, np.column_stack([force(times) for force in forces])
 

@@ -52,18 +52,14 @@ def test_the_e_step_is_dense_conditioning_and_the_kalman_smoother(small):
     blocks = second.reshape(4, 10, 4, 10)
     assert_allclose(moments.psi0, sum(blocks[m, :, m] for m in range(3)), atol=1e-11)
     assert_allclose(moments.psi1, sum(blocks[m + 1, :, m] for m in range(3)), atol=1e-11)
-    assert_allclose(
-        [moments.psi2, moments.error, moments.log_likelihood], [second[10:, 10:].trace(), error, total]
-    )
+    assert_allclose([moments.psi2, moments.error, moments.log_likelihood], [second[10:, 10:].trace(), error, total])
 
 
 def test_the_m_steps_quadratic_equals_its_kronecker_form(small):
     window, basis, coefficients, picard, *_, moments = small
     curvature, pull, constant = quadratic(window, basis, moments)
     copy = np.kron(np.eye(2), np.outer(np.ones(5), np.eye(5)[2]))
-    ways = np.array(
-        [np.kron(each, window.integral * node).ravel("F") for node in np.eye(5) for each in basis]
-    ).T
+    ways = np.array([np.kron(each, window.integral * node).ravel("F") for node in np.eye(5) for each in basis]).T
     assert_allclose(picard, copy + (ways @ coefficients.ravel()).reshape(10, 10).T, atol=1e-14)
     assert_allclose(curvature, ways.T @ np.kron(moments.psi0, np.eye(10)) @ ways, atol=1e-12)
     assert_allclose(pull, ways.T @ (moments.psi1 - copy @ moments.psi0).ravel("F"), atol=1e-12)
@@ -74,10 +70,7 @@ def test_the_m_steps_quadratic_equals_its_kronecker_form(small):
 
 def chain_and_guess(**learned):
     problem, system = EXAMPLE._read(DATA).problem(), EXAMPLE._system
-    windows, factor = (
-        [Window.over(TIMES, 0, 7, 3), Window.over(TIMES, 7, 14, 10)],
-        force_factor(system, TIMES),
-    )
+    windows, factor = ([Window.over(TIMES, 0, 7, 3), Window.over(TIMES, 7, 14, 10)], force_factor(system, TIMES))
     guess = Guess(np.full(factor.shape[2], 0.1), system.beta, problem.values[[3, 10]], 300.0, 0.03)
     return Chain(problem, system, factor, windows, 5, **learned), guess
 
@@ -89,14 +82,9 @@ def objective(chain, guess):
 def test_the_e_step_gives_the_gradient():
     chain, guess = chain_and_guess()
     moments = chain.statistics(guess, chain.values)[1]
-    forms = [
-        quadratic(window, chain.basis, each) for window, each in zip(chain.windows, moments, strict=True)
-    ]
+    forms = [quadratic(window, chain.basis, each) for window, each in zip(chain.windows, moments, strict=True)]
     curvature, pull = chain.normal_equations(guess, forms)
-    ends = [
-        [objective(chain, guess._replace(u=guess.u + h * way)) for way in np.eye(len(pull))]
-        for h in (1e-4, -1e-4)
-    ]
+    ends = [[objective(chain, guess._replace(u=guess.u + h * way)) for way in np.eye(len(pull))] for h in (1e-4, -1e-4)]
     assert_allclose(pull - curvature @ guess.u, np.subtract(*ends) / 2e-4, rtol=1e-6, atol=1e-6)
 
 
@@ -120,12 +108,7 @@ def test_the_layers_close_in_on_the_data():
 
 
 def test_too_low_an_order_for_the_windows_is_reported():
-    assert [next(m for m in range(60) if truncation(theta, m) < 1e-3) for theta in (1, 2, 4, 8)] == [
-        6,
-        9,
-        14,
-        25,
-    ]
+    assert [next(m for m in range(60) if truncation(theta, m) < 1e-3) for theta in (1, 2, 4, 8)] == [6, 9, 14, 25]
     with pytest.warns(RuntimeWarning, match="Raise order"):
         assert not EXAMPLE.smooth(DATA, method="successive", order=2, windows=1).diagnostics["converged"]
 

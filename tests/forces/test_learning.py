@@ -34,9 +34,7 @@ def test_it_finds_the_maximum_that_a_simplex_search_finds(learned):
         return -model.log_likelihood(DATA)
 
     simplex = np.array([0.5, 1, 0, -3]) + 0.2 * np.eye(5, 4)
-    best = minimize(
-        loss, simplex[0], method="Nelder-Mead", options={"xatol": 1e-3, "initial_simplex": simplex}
-    )
+    best = minimize(loss, simplex[0], method="Nelder-Mead", options={"xatol": 1e-3, "initial_simplex": simplex})
     assert learned.converged and learned.log_likelihood == pytest.approx(-best.fun, abs=1e-3)
     assert_allclose(learned.model.beta[:, 0], best.x[:2], atol=0.01)
     assert learned.standard_errors["noise"] == pytest.approx(learned.model.noise / np.sqrt(2 * 60), rel=0.15)

@@ -34,9 +34,7 @@ def test_units_do_not_matter(method):
         scaled = model.smooth(ut.Sequences(VALUES * size, time=(TIMES + 1000) * time), method=method)
         assert_allclose(scaled["force"].mean, plain["force"].mean, atol=1e-4)
         assert_allclose(scaled.sd / size, plain.sd, rtol=1e-3)
-        assert scaled.log_likelihood + VALUES.size * np.log(size) == pytest.approx(
-            plain.log_likelihood, abs=1e-2
-        )
+        assert scaled.log_likelihood + VALUES.size * np.log(size) == pytest.approx(plain.log_likelihood, abs=1e-2)
 
 
 @every_method
@@ -90,9 +88,7 @@ def test_likelihoods_follow_the_chain_rule():
 
 def test_a_frame_with_dates():
     dates = pd.Timestamp("2024-03-01", tz="Europe/Oslo") + pd.to_timedelta(np.arange(15), "h")
-    frame = pd.DataFrame(VALUES.reshape(-1, 3), columns=[*"xyz"]).assign(
-        id=np.repeat([*"abc"], 15), when=[*dates] * 3
-    )
+    frame = pd.DataFrame(VALUES.reshape(-1, 3), columns=[*"xyz"]).assign(id=np.repeat([*"abc"], 15), when=[*dates] * 3)
     unit = 3600 / TIMES[1]
     model = ut.LatentForce(ut.so(3), np.divide(BETA, unit), ut.RBF(unit), 0.01, columns=["x", "y", "z"])
     data = ut.Sequences(frame.assign(note="text").sample(frac=1, random_state=0), by="id", time="when")
@@ -116,9 +112,7 @@ def test_each_sequence_is_forecast_from_its_own_end():
 
 def test_model_files_and_the_command_line(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    model = EXAMPLE.replace(
-        beta=[*BETA, [0, 0.2, 0]], kernels=[ut.RBF(3, 8), ut.Matern(4, 1.5)], columns=[*"xyz"]
-    )
+    model = EXAMPLE.replace(beta=[*BETA, [0, 0.2, 0]], kernels=[ut.RBF(3, 8), ut.Matern(4, 1.5)], columns=[*"xyz"])
     model.save("m.json")
     assert repr(ut.load("m.json")) == repr(model) == repr(pickle.loads(pickle.dumps(model)))
 

@@ -29,9 +29,7 @@ def test_no_force_leaves_the_exponential_of_the_drift():
     basis = np.random.default_rng(0).normal(size=(2, 4, 4))
     model = ut.LatentForce(basis, [[0.3, -0.2], [1, 1]], ut.RBF(), 0.1)
     states = model.sample(times=TIMES, start=np.ones(4), forces=lambda t: 0)["state"]
-    assert_allclose(
-        states, [expm(t * (0.3 * basis[0] - 0.2 * basis[1])).sum(axis=1) for t in TIMES], rtol=1e-10
-    )
+    assert_allclose(states, [expm(t * (0.3 * basis[0] - 0.2 * basis[1])).sum(axis=1) for t in TIMES], rtol=1e-10)
 
 
 def test_the_step_is_of_fourth_order_and_keeps_norms():

@@ -27,10 +27,7 @@ def test_it_equals_dense_gauss_newton():
     evidence, means, covs = smoother.run(path, width=smoother.size**2)
 
     forcing, generators = Forcing(model.kernels, np.diff(times)), model._system.generators
-    roots = [
-        np.diag([START_SPREAD * problem.size] * 6 + [1, 1, 0]),
-        *map(sqrtm, forcing.noises[forcing.which]),
-    ]
+    roots = [np.diag([START_SPREAD * problem.size] * 6 + [1, 1, 0]), *map(sqrtm, forcing.noises[forcing.which])]
 
     def joint(white):
         x, w, *shocks = np.split(block_diag(*roots) @ white, range(6, len(white), 3))

@@ -174,13 +174,7 @@ LEARNERS = [
     call(ut.HMM.learn, take("y", "c"), [1, 2], starts=1),
     call(ut.HMM.learn, VECTORS, 2, starts=1),
     call(ut.HMM.learn, take("y", "u"), 2, emission={"y": ut.Gaussian}, covariates=["u"], starts=1),
-    call(
-        ut.DBN.learn,
-        take("c", "y"),
-        parents={"x": ["x[t-1]"], "c": ["x"], "y": ["x"]},
-        hidden={"x": 2},
-        starts=1,
-    ),
+    call(ut.DBN.learn, take("c", "y"), parents={"x": ["x[t-1]"], "c": ["x"], "y": ["x"]}, hidden={"x": 2}, starts=1),
     call(ut.DBN.learn, take("c", "d")),
     call(ut.LinearGaussian.learn, take("y", "z"), 1),
 ]

@@ -32,14 +32,9 @@ def _spoilt(random, value):
     if isinstance(value, Call):
         name = random.choice([*_parameters(value.function), *value.arguments, *value.arguments])
         given = value.arguments
-        return Call(
-            value.function, given | {name: _spoilt(random, given[name]) if name in given else junk(random)}
-        )
+        return Call(value.function, given | {name: _spoilt(random, given[name]) if name in given else junk(random)})
     if isinstance(value, dict | list) and value and random.random() < 0.7:
-        value, key = (
-            value.copy(),
-            random.choice(list(value) if isinstance(value, dict) else range(len(value))),
-        )
+        value, key = (value.copy(), random.choice(list(value) if isinstance(value, dict) else range(len(value))))
         value[key] = _spoilt(random, value[key])
         return value
     return spoil(random, value)
@@ -92,9 +87,7 @@ def constructor(random):
 
 
 def helper(random):
-    return Call(
-        _use, {"seed": 0, "model": _spoilt(random, random.choice(calls.HELPERS)), "data": calls.take("y")}
-    )
+    return Call(_use, {"seed": 0, "model": _spoilt(random, random.choice(calls.HELPERS)), "data": calls.take("y")})
 
 
 def arguments(random):
@@ -171,9 +164,7 @@ def fitting(random):
 
 
 def learning(random):
-    return _spoilt_fit(
-        random, calls.LEARN_FORCES if random.random() < 0.02 else random.choice(calls.LEARNERS)
-    )
+    return _spoilt_fit(random, calls.LEARN_FORCES if random.random() < 0.02 else random.choice(calls.LEARNERS))
 
 
 def _load(random, suffix):
@@ -194,12 +185,8 @@ def table_file(random):
     content = random.choice(files.tables())
     options = random.choice([{}, {"by": "id", "time": "t", "step": 1}, {"time": "day"}])
     if random.random() < 0.2:
-        return _spoilt(
-            random, Call(ut.read_table, {"path": files.write(random, ".table", content)} | options)
-        )
-    return Call(
-        ut.read_table, {"path": files.write(random, ".table", files.damage(random, content))} | options
-    )
+        return _spoilt(random, Call(ut.read_table, {"path": files.write(random, ".table", content)} | options))
+    return Call(ut.read_table, {"path": files.write(random, ".table", files.damage(random, content))} | options)
 
 
 @cache

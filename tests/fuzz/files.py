@@ -14,20 +14,7 @@ import undertow as ut
 from tests.fuzz import calls
 from tests.fuzz.values import spoil
 
-TOKENS = [
-    b"",
-    b"0",
-    b"-1",
-    b"2",
-    b"0.5",
-    b"1e999",
-    b"1e-320",
-    b"nan",
-    b"9" * 30,
-    b"9" * 5000,
-    b"null",
-    b"true",
-]
+TOKENS = [b"", b"0", b"-1", b"2", b"0.5", b"1e999", b"1e-320", b"nan", b"9" * 30, b"9" * 5000, b"null", b"true"]
 TOKENS += [b"x", b"\xff", b"\0", b"\xc2\xb2", b"\r", b"\n", b"\n\n", b"#", b"&amp;", b"\\ud800", b"[" * 300]
 TOKENS += [bytes([mark]) for mark in b"\"',;\t|<>{}[]()/ "] + [b"2024-02-30", b"1,5", b"<a>" * 300]
 
@@ -66,9 +53,7 @@ def damage(random, content):
         victim = random.choice([*source.namelist(), *["xl/worksheets/sheet1.xml"] * 9])
         with zipfile.ZipFile(target, "w") as archive:
             for name in source.namelist():
-                archive.writestr(
-                    name, _edit(random, source.read(name)) if name == victim else source.read(name)
-                )
+                archive.writestr(name, _edit(random, source.read(name)) if name == victim else source.read(name))
         return target.getvalue()
     if re.match(rb'\{\s*"undertow', content) and random.random() < 0.5:
         spoilt = spoil(random, json.loads(content))

@@ -15,23 +15,7 @@ import undertow as ut
 NUMBERS = [0, 1, -1, 2, 3, 7, 0.0, -0.0, 0.5, 1.5, -2.5, 1e-300, 5e-324, 1e-160, 1e-17, 1e17, 1e160, 1e300]
 NUMBERS += [-1e300, 1.7e308, math.nan, math.inf, -math.inf, 10**12, 2**63, 10**30, 10**400]
 SCALES = [0, -1, 1e-300, 1e-200, 1e-155, 1e-100, 1e-20, 1e-7, 1e7, 1e20, 1e100, 1e155, 1e200, 1e300]
-WORDS = [
-    "",
-    " ",
-    "x",
-    "y",
-    "state",
-    "1",
-    "nan",
-    "é\n",
-    "\0",
-    "\ud800",
-    "x[t-1]",
-    "x[t+1]",
-    "x[t-999]",
-    "1d",
-    "row",
-]
+WORDS = ["", " ", "x", "y", "state", "1", "nan", "é\n", "\0", "\ud800", "x[t-1]", "x[t+1]", "x[t-999]", "1d", "row"]
 DTYPES = ["f2", "f4", ">f8", "g", "i1", ">i4", "i8", "u8", "?", "c16", "O", "U8", "S8", "M8[D]", "m8[s]"]
 OTHERS = [
     None, True, False, 1j, b"x", ..., slice(1), range(3), object(), len, int, ut.Poisson, Decimal("0.5"),
@@ -65,9 +49,7 @@ def spoil(random, value):
         at = random.randrange(len(value))
         if random.random() < 0.7:
             return [*value[:at], spoil(random, value[at]), *value[at + 1 :]]
-        return random.choice(
-            [value[:at], [*value, value[at]], [value], tuple(value), iter(value), value[::-1]]
-        )
+        return random.choice([value[:at], [*value, value[at]], [value], tuple(value), iter(value), value[::-1]])
     if isinstance(value, str):
         return random.choice([*WORDS, value.upper(), value[:-1], [value]])
     return random.choice(NUMBERS) if isinstance(value, int | float) else junk(random)
@@ -95,9 +77,7 @@ def disguise(random, table):
     """The same dict of columns in other dtypes, strides and containers."""
     if random.random() < 0.6:
         return {name: _column(random, column) for name, column in table.items()}
-    lists = {
-        name: [None if x != x else x for x in column.tolist()] for name, column in reversed(table.items())
-    }
+    lists = {name: [None if x != x else x for x in column.tolist()] for name, column in reversed(table.items())}
     container = random.choice([dict, pd.DataFrame, pl.DataFrame, pa.table, ut.Sequences])
     return container(lists)
 
@@ -105,13 +85,9 @@ def disguise(random, table):
 def _column(random, column):
     """The numbers are quarters, which every float type holds exactly."""
     if column.dtype.kind == "U":
-        return random.choice(
-            [column.astype("O"), column.astype(">U9"), column.tolist(), np.repeat(column, 2)[::2]]
-        )
+        return random.choice([column.astype("O"), column.astype(">U9"), column.tolist(), np.repeat(column, 2)[::2]])
     whole = (column == column.round()).all() and column.min() >= 0
-    typed = column.astype(
-        random.choice(["f2", "f4", ">f4", ">f8", "g", "O", *["u1", ">i2", "i8", ">u8"] * int(whole)])
-    )
+    typed = column.astype(random.choice(["f2", "f4", ">f4", ">f8", "g", "O", *["u1", ">i2", "i8", ">u8"] * int(whole)]))
     kind = random.randrange(6)
     if kind == 0:
         return np.ma.array(np.nan_to_num(column, nan=9), mask=np.isnan(column))

@@ -38,10 +38,7 @@ def test_an_exactly_observed_autoregression():
 @pytest.mark.parametrize("seed", range(12))
 def test_singular_observation_noise(seed):
     rng = np.random.default_rng(seed)
-    model, data = (
-        random_model(rng, 5, 3, observation_cov=covariance(rng, 3, rank=seed % 3)),
-        random_data(rng, 9, 3),
-    )
+    model, data = (random_model(rng, 5, 3, observation_cov=covariance(rng, 3, rank=seed % 3)), random_data(rng, 9, 3))
     log_likelihood, mean, cov = solve(model, data)
     found = model.smooth(data)
     assert_allclose(found.log_likelihood, log_likelihood)
@@ -132,9 +129,7 @@ def test_a_sum_has_the_forecasts_of_its_parts_added():
     ]
     models, blank = [*parts, parts[0] + parts[1] + parts[2]], {"observation": [np.nan], "input": [1.0]}
     *each, total = (
-        model.forecast(blank, 5, inputs=None if model.observation_input is None else np.arange(5))[
-            "observation"
-        ]
+        model.forecast(blank, 5, inputs=None if model.observation_input is None else np.arange(5))["observation"]
         for model in models
     )
     assert_allclose(total.mean, sum(part.mean for part in each))
@@ -144,9 +139,7 @@ def test_a_sum_has_the_forecasts_of_its_parts_added():
 def test_model_files_and_the_command_line(tmp_path, capsys):
     from undertow.cli import main
 
-    model = (
-        ut.local_trend(0.1, 0.01, columns="sales") + ut.seasonal(4.5, harmonics=1) + ut.autoregressive(0.4)
-    )
+    model = ut.local_trend(0.1, 0.01, columns="sales") + ut.seasonal(4.5, harmonics=1) + ut.autoregressive(0.4)
     frame = model.sample(40, rng=0).to_frame().assign(note="x")
     frame.to_csv(data := tmp_path / "data.csv", index=False)
     model.save(file := tmp_path / "model.json")
@@ -162,9 +155,7 @@ def test_model_files_and_the_command_line(tmp_path, capsys):
     ]:
         assert not main([*map(str, command), "-o", str(out)])
         assert list(pd.read_csv(out)) == list(expected.columns())
-        assert_allclose(
-            pd.read_csv(out).to_numpy(), np.column_stack(list(expected.columns().values())), atol=1e-9
-        )
+        assert_allclose(pd.read_csv(out).to_numpy(), np.column_stack(list(expected.columns().values())), atol=1e-9)
 
 
 def test_a_stream_matches_dicts_by_name():
@@ -172,9 +163,7 @@ def test_a_stream_matches_dicts_by_name():
     stream = model.stream()
     for row in ({"a": 1.0, "b": 2.0}, {"b": 4.0, "a": 3.0}, {"b": 5}, None, pd.Series({"b": 7, "a": 6})):
         stream.update(row)
-    assert_allclose(
-        stream.log_likelihood, model.log_likelihood({"a": [1, 3, None, None, 6], "b": [2, 4, 5, None, 7]})
-    )
+    assert_allclose(stream.log_likelihood, model.log_likelihood({"a": [1, 3, None, None, 6], "b": [2, 4, 5, None, 7]}))
 
 
 @pytest.mark.parametrize("harmonics", [1, 3, 8])
@@ -185,10 +174,7 @@ def test_a_yearly_cycle_in_daily_rows_starts_diffuse(harmonics):
     y = 1000 + np.random.default_rng(0).normal(size=rows)
     start, squares = np.linalg.lstsq(X, y)[:2]
     found = model.smooth(y)
-    (
-        assert_allclose(found.mean[0], start, atol=1e-4),
-        assert_allclose(found.cov[0], np.linalg.inv(X.T @ X), atol=1e-5),
-    )
+    (assert_allclose(found.mean[0], start, atol=1e-4), assert_allclose(found.cov[0], np.linalg.inv(X.T @ X), atol=1e-5))
     expected = -(rows * np.log(2 * np.pi) + np.linalg.slogdet(X.T @ X)[1] + squares[0]) / 2
     assert_allclose(found.log_likelihood, expected, atol=1e-3)
 

@@ -96,11 +96,7 @@ def test_sequences_that_share_gaps_equal_each_alone(seed, monkeypatch):
     for verb in (model.filter, model.smooth):
         for part, sequence in zip(verb(sequences).split(), sequences, strict=True):
             alone = verb(sequence)
-            (
-                close(part.mean, alone.mean),
-                close(part.cov, alone.cov),
-                close(part.log_likelihood, alone.log_likelihood),
-            )
+            (close(part.mean, alone.mean), close(part.cov, alone.cov), close(part.log_likelihood, alone.log_likelihood))
     inputs = data[:2, model.observation.shape[-2] :] if model.transition_input is not None else None
     for part, sequence in zip(model.forecast(sequences, 2, inputs=inputs).split(), sequences, strict=True):
         close(part["observation"].mean, model.forecast(sequence, 2, inputs=inputs)["observation"].mean)
@@ -113,14 +109,8 @@ def test_a_steady_state_resumes_at_a_gap_in_any_units(n, scale):
     model, data = random_model(rng, n, 2, radius=0.5), random_data(rng, 130, 2, gaps=0)
     data[60, 0] = data[61] = np.nan
     log_likelihood, mean, cov = solve(model, data)
-    powers = {
-        name: 2 if "cov" in name else 1
-        for name, x in model.arguments().items()
-        if "_" in name and x is not None
-    }
-    found = model.replace(**{k: getattr(model, k) * scale**power for k, power in powers.items()}).smooth(
-        data * scale
-    )
+    powers = {name: 2 if "cov" in name else 1 for name, x in model.arguments().items() if "_" in name and x is not None}
+    found = model.replace(**{k: getattr(model, k) * scale**power for k, power in powers.items()}).smooth(data * scale)
     assert (found.cov[28] == found.cov[29]).all()
     close(found.log_likelihood + 257 * np.log(scale), log_likelihood, 1e-11)
     close(found.mean / scale, mean, 1e-10), close(found.cov / scale**2, marginals(cov), 1e-10)
@@ -146,9 +136,7 @@ def test_posterior_draws_of_an_explosive_state_stay_near_the_data():
 def test_simulation_has_the_moments_of_a_forecast():
     model, inputs = random_model(np.random.default_rng(0), 3, 2, 1, inputs="u"), {"u": [1.0, -2.0, 3.0]}
     sample = model.sample(3, draws=20_000, inputs=inputs, rng=0)
-    expected = model.forecast({"observation": [[np.nan] * 2], "u": [1.0]}, 2, inputs={"u": [-2, 3]})[
-        "observation"
-    ]
+    expected = model.forecast({"observation": [[np.nan] * 2], "u": [1.0]}, 2, inputs={"u": [-2, 3]})["observation"]
     assert_allclose(sample["observation"][2::3].mean(axis=0), expected.mean[1], atol=0.1)
     assert_allclose(np.cov(sample["observation"][2::3].T), expected.cov[1], atol=0.04 * expected.cov.max())
     assert np.isfinite(model.log_likelihood(sample))
@@ -156,15 +144,9 @@ def test_simulation_has_the_moments_of_a_forecast():
 
 def test_a_path_has_the_joint_density_of_states_and_data():
     rng = np.random.default_rng(0)
-    model, data = (
-        random_model(rng, 3, 2, transition_offset=0, observation_offset=0),
-        random_data(rng, 5, 2, gaps=0),
-    )
+    model, data = (random_model(rng, 3, 2, transition_offset=0, observation_offset=0), random_data(rng, 5, 2, gaps=0))
     path = model.decode(data)
-    c, Q = (
-        np.pad([model.initial_mean], ((0, 4), (0, 0))),
-        np.array([model.initial_cov, *[model.transition_cov] * 4]),
-    )
+    c, Q = (np.pad([model.initial_mean], ((0, 4), (0, 0))), np.array([model.initial_cov, *[model.transition_cov] * 4]))
     prior = multivariate_normal(*joint([model.transition] * 5, c, Q)[:2]).logpdf(path.states.ravel())
     noise = multivariate_normal(cov=diagonal(np.array([model.observation_cov] * 5)))
     close(path.log_probability, prior + noise.logpdf((data - path.states @ model.observation.T).ravel()))
@@ -189,12 +171,7 @@ def test_what_no_row_reveals_has_an_infinite_sd():
     data, twice = np.arange(9.0) ** 2, ut.local_level(1, 1) + ut.local_level(2, 3)
     assert np.isinf(twice.smooth(data).sd).all()
     for moment in ("mean", "sd"):
-        close(
-            *(
-                getattr(model.forecast(data, 2)["observation"], moment)
-                for model in (twice, ut.local_level(3, 4))
-            )
-        )
+        close(*(getattr(model.forecast(data, 2)["observation"], moment) for model in (twice, ut.local_level(3, 4))))
 
 
 def test_continuous_time_equals_the_exact_steps():
@@ -205,9 +182,7 @@ def test_continuous_time_equals_the_exact_steps():
         rng.normal(size=3),
         rng.normal(size=(3, 1)),
     )
-    model = ut.LinearGaussian(
-        A, W, np.eye(2, 3), 0.1, transition_offset=c, transition_input=B, continuous=True
-    )
+    model = ut.LinearGaussian(A, W, np.eye(2, 3), 0.1, transition_offset=c, transition_input=B, continuous=True)
     times, data = np.cumsum(rng.exponential(size=12)), random_data(rng, 12, 2, 1)
     P, F = solve_continuous_lyapunov(A, -W), expm(A * np.diff(times, prepend=0)[:, None, None])
     held = (F - np.eye(3)) @ np.linalg.inv(A)
@@ -226,9 +201,7 @@ def test_continuous_time_equals_the_exact_steps():
         stream.update(data[0], times[0])
     with pytest.raises(ut.UndertowError, match="step="):
         model.forecast(ut.Sequences(data, time=times), 1, inputs=[0.0])
-    ahead = model.forecast(
-        ut.Sequences(data[:-1], time=times[:-1], step=times[-1] - times[-2]), 1, inputs=data[-1, 2:]
-    )
+    ahead = model.forecast(ut.Sequences(data[:-1], time=times[:-1], step=times[-1] - times[-2]), 1, inputs=data[-1, 2:])
     data[-1, :2] = np.nan
     close(ahead.mean[0], solve(steps, data)[1][-1])
 
@@ -250,9 +223,7 @@ def test_the_forced_oscillator_equals_its_gaussian_process():
     model, y = ut.forced_oscillator(2.0, 5.0, 1.5, kernel, 0.01), np.array([0.1, 0.3, -0.2, 0.0])
     lags = (np.arange(1200) + 0.5) * 0.01
     response = 1.5 * np.exp(-lags) * np.sin(2 * lags) / 2 * 0.01
-    cov = [
-        [response @ kernel.covariance(s - t - lags[:, None] + lags) @ response for t in times] for s in times
-    ]
+    cov = [[response @ kernel.covariance(s - t - lags[:, None] + lags) @ response for t in times] for s in times]
     crossed = np.array([[kernel.covariance(s - t + lags) @ response for t in times] for s in times])
     found, cov = model.smooth(ut.Sequences(y, time=times)), cov + 0.01 * np.eye(4)
     close(found.log_likelihood, multivariate_normal(cov=cov).logpdf(y), 1e-4)
@@ -262,11 +233,7 @@ def test_the_forced_oscillator_equals_its_gaussian_process():
 @pytest.mark.parametrize("noise", ["diagonal", "correlated", "some precise"])
 def test_many_cells_on_many_states(noise):
     rng = np.random.default_rng(0)
-    R = {
-        "diagonal": 0.5,
-        "correlated": covariance(rng, 21),
-        "some precise": rng.choice([0, 1e-6, 1, 2, 3], 21),
-    }
+    R = {"diagonal": 0.5, "correlated": covariance(rng, 21), "some precise": rng.choice([0, 1e-6, 1, 2, 3], 21)}
     model, data = random_model(rng, 18, 21, observation_cov=R[noise]), random_data(rng, 6, 21)
     (log_likelihood, mean, cov), found = solve(model, data), model.smooth(data)
     close(found.log_likelihood, log_likelihood), close(found.mean, mean), close(found.cov, marginals(cov))
@@ -277,13 +244,9 @@ def test_a_sequence_cut_in_halves_equals_the_whole(case, monkeypatch):
     rng = np.random.default_rng(0)
     model = {"remembers": ut.local_trend(1, 0), "drifts": ut.local_trend(0, 0, 0)}.get(case, ut.local_trend())
     data = np.arange(4000.0) if case == "drifts" else random_data(rng, 4000, 1, gaps=0.1)
-    data[{"long gap after": slice(2000, 2300), "long gap before": slice(1700, 2000)}.get(case, slice(0))] = (
-        np.nan
-    )
+    data[{"long gap after": slice(2000, 2300), "long gap before": slice(1700, 2000)}.get(case, slice(0))] = np.nan
     halved, in_halves = [], engine.Run._in_halves
-    monkeypatch.setattr(
-        engine.Run, "_in_halves", lambda *given: halved.append(in_halves(*given)) or halved[-1]
-    )
+    monkeypatch.setattr(engine.Run, "_in_halves", lambda *given: halved.append(in_halves(*given)) or halved[-1])
     monkeypatch.setattr(engine, "BLOCK_FLOATS", 30_000)
     monkeypatch.setattr(engine, "_SHORTEST", 0)
     for verb in (model.smooth, model.filter):

@@ -28,9 +28,7 @@ CASES = {
 def problem(case):
     rng, (changes, limits) = np.random.default_rng(1), CASES[case]
     model = random_model(rng, 3, 2, 1, **changes)
-    data = [
-        random_data(rng, rows, 2, 1, gaps) for rows, gaps in ((90, 0), (9, 0.3), (7, 0), (7, 0), (8, 0.1))
-    ]
+    data = [random_data(rng, rows, 2, 1, gaps) for rows, gaps in ((90, 0), (9, 0.3), (7, 0), (7, 0), (8, 0.1))]
     times = [np.cumsum(rng.choice([0.1, 0.5, 2], len(each))) for each in data] if model.continuous else None
     sequences = ut.Sequences(data, time=times)
     rows = model._read(sequences)[1]
@@ -46,9 +44,7 @@ def test_the_gradient_is_exact(case, block, monkeypatch):
     learner, start, rows, data = problem(case)
     gradient, vector = learner.gradient(start, learner.statistics(start, rows)[1]), learner.pack(start)
     for direction in np.random.default_rng(0).normal(size=(3, len(vector))) * 1e-6:
-        low, high = (
-            learner.model(learner.unpack(vector + x * direction, start)).log_likelihood(data) for x in (-1, 1)
-        )
+        low, high = (learner.model(learner.unpack(vector + x * direction, start)).log_likelihood(data) for x in (-1, 1))
         assert_allclose(gradient @ direction, (high - low) / 2, rtol=2e-5)
 
 
@@ -93,10 +89,7 @@ def test_fixed_entries_stay_and_the_rest_reach_the_maximum():
         return ut.LinearGaussian([x[:2], [0, x[2]]], [[1, x[3]], [x[3], x[4]]], np.eye(2), x[5])
 
     best = minimize(
-        lambda x: -build(x).log_likelihood(data) / 400,
-        [0.8, 0.2, 0.5, 0.3, 2, 0.5],
-        method="SLSQP",
-        tol=1e-12,
+        lambda x: -build(x).log_likelihood(data) / 400, [0.8, 0.2, 0.5, 0.3, 2, 0.5], method="SLSQP", tol=1e-12
     )
     assert fit.converged and fit.free_parameters == 6
     assert fit.model.transition[1, 0] == 0 and fit.model.transition_cov[0, 0] == 1
@@ -132,16 +125,10 @@ def test_a_diffuse_state_keeps_its_scale_when_all_is_free():
 
 
 def test_builders_learn_only_their_own_numbers():
-    truth = (
-        ut.local_level(0.01, 0.2) + ut.seasonal(12, 0.003, harmonics=2) + ut.autoregressive([0.6, -0.5], 1)
-    )
+    truth = ut.local_level(0.01, 0.2) + ut.seasonal(12, 0.003, harmonics=2) + ut.autoregressive([0.6, -0.5], 1)
     data = truth.sample(3000, rng=0)
     fit = (ut.local_level() + ut.seasonal(12, harmonics=2) + ut.autoregressive([0, 0])).fit(data)
-    assert (
-        fit.converged
-        and fit.free_parameters == 6
-        and 0 < fit.log_likelihood - truth.log_likelihood(data) < 10
-    )
+    assert fit.converged and fit.free_parameters == 6 and 0 < fit.log_likelihood - truth.log_likelihood(data) < 10
     assert_allclose(fit.model.transition, truth.transition, atol=0.06)
     assert_allclose(fit.model.transition_cov, truth.transition_cov, rtol=0.5)
 

@@ -15,9 +15,7 @@ def reference(shared):
     known = json.loads((shared / "data/references.json").read_text())
 
     def read(name):
-        return np.genfromtxt(shared / "data" / known[name]["file"], delimiter=",", skip_header=1), known[
-            name
-        ]["cases"]
+        return np.genfromtxt(shared / "data" / known[name]["file"], delimiter=",", skip_header=1), known[name]["cases"]
 
     return read
 
@@ -45,28 +43,18 @@ def test_alcohol(reference):
     fit = ut.local_trend(slope_variance=0).fit(rate)
     assert_allclose(fit.log_likelihood, expected["loglik"], atol=1e-6)
     assert_allclose(
-        [fit.model.observation_cov[0, 0], fit.model.transition_cov[0, 0]],
-        [expected["h"], expected["q"]],
-        rtol=1e-4,
+        [fit.model.observation_cov[0, 0], fit.model.transition_cov[0, 0]], [expected["h"], expected["q"]], rtol=1e-4
     )
     state = fit.model.smooth(rate)
-    assert_allclose(
-        [state.mean[-1], state.sd[-1]], [expected["last_state"], expected["last_state_se"]], rtol=1e-4
-    )
+    assert_allclose([state.mean[-1], state.sd[-1]], [expected["last_state"], expected["last_state_se"]], rtol=1e-4)
 
 
 def test_harbor_seals(reference):
     table, (five, one) = reference("harbor_seals")
-    counts = np.vstack(
-        [np.full(5, np.nan), table[:, 1:]]
-    )  # the fitted constant lies one step before the data
+    counts = np.vstack([np.full(5, np.nan), table[:, 1:]])  # the fitted constant lies one step before the data
     known = five["published"]
-    model = ut.LinearGaussian(
-        1, known["q"], np.eye(5), known["r"], known["x0"], 0, transition_offset=known["u"]
-    )
-    assert_allclose(
-        model.log_likelihood(counts), five["reproduced"]["loglik_at_published_parameters"], atol=1e-6
-    )
+    model = ut.LinearGaussian(1, known["q"], np.eye(5), known["r"], known["x0"], 0, transition_offset=known["u"])
+    assert_allclose(model.log_likelihood(counts), five["reproduced"]["loglik_at_published_parameters"], atol=1e-6)
     guess = ut.LinearGaussian(1, 0.05, np.eye(5), 0.05, counts[1], 0, transition_offset=0)
     form = {"fixed": {"transition", "observation"}, "diagonal": "transition_cov", "scalar": "observation_cov"}
     fit = guess.fit(counts, **form)
@@ -83,9 +71,7 @@ def test_harbor_seals(reference):
         transition_cov=known["q"], observation_cov=known["H"], initial_mean=known["x0"],
         transition_offset=known["u"], observation_offset=known["d"],
     )  # fmt: skip
-    assert_allclose(
-        model.log_likelihood(counts), one["reproduced"]["loglik_at_published_parameters"], atol=1e-6
-    )
+    assert_allclose(model.log_likelihood(counts), one["reproduced"]["loglik_at_published_parameters"], atol=1e-6)
     fixed = {"transition": True, "observation": True, "observation_offset": [1, 0, 0, 0, 0]}
     fit = guess.fit(counts, fixed=fixed, diagonal="observation_cov")
     assert_allclose(fit.log_likelihood, one["reproduced"]["max_loglik"], atol=1e-5)
@@ -98,9 +84,7 @@ def test_blood(reference):
         known = case["model"]
         Q, P = (known.get(name) or known[f"{name}_diag"] for name in ("Q", "Sigma0"))
         models.append(
-            ut.LinearGaussian(
-                1 if known["T"] == "I3" else known["T"], Q, np.eye(3), known["H_diag"], known["mu0"], P
-            )
+            ut.LinearGaussian(1 if known["T"] == "I3" else known["T"], Q, np.eye(3), known["H_diag"], known["mu0"], P)
         )
         assert_allclose(models[-1].log_likelihood(levels), case["reproduced"]["loglik"], atol=1e-5)
     fit = models[1].fit(levels, fixed="observation", diagonal="observation_cov")

@@ -22,9 +22,7 @@ def test_hmmlearn(kind, options, dims):
     with pytest.raises(ut.UndertowError, match="Fit it first"):
         ut.from_hmmlearn(theirs)
     rng = np.random.default_rng(0)
-    data = (
-        rng.normal(size=(200, dims)) if options else rng.poisson(3, (200, dims if "Poisson" in kind else 1))
-    )
+    data = rng.normal(size=(200, dims)) if options else rng.poisson(3, (200, dims if "Poisson" in kind else 1))
     theirs.fit(data)
     assert ut.from_hmmlearn(theirs).log_likelihood(data) == pytest.approx(theirs.score(data), rel=1e-9)
 

@@ -100,11 +100,7 @@ def test_mistakes_are_named_with_their_place(model, message, file):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [
-        ('{"undertow": 2, "new": 1}', "version 2.*Upgrade"),
-        ("[]", "not a model file"),
-        ("", "not a model file"),
-    ],
+    [('{"undertow": 2, "new": 1}', "version 2.*Upgrade"), ("[]", "not a model file"), ("", "not a model file")],
 )
 def test_other_files_are_refused(text, message, file):
     file.write_text(text)

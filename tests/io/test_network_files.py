@@ -85,9 +85,7 @@ def test_pyagrum_reads_what_is_written_and_writes_what_is_read(suffix):
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
-@pytest.mark.parametrize(
-    "label", ["</OUTCOME>&amp;", 'a"); }', "é ½ % //", "007", "1e5", "table", " x", "a\n", "#0"]
-)
+@pytest.mark.parametrize("label", ["</OUTCOME>&amp;", 'a"); }', "é ½ % //", "007", "1e5", "table", " x", "a\n", "#0"])
 def test_a_label_comes_back_or_is_refused_by_name(suffix, label):
     model = network(labels=[label, "0_5_mg", "a-1.5"])
     try:
@@ -257,11 +255,7 @@ def test_a_network_without_slices_is_static_and_rounding_is_removed():
         ("a.bif", BIF.replace("(y) 1., 0;", ""), "'b'.*for a=y sum to 0"),
         ("a.bif", BIF.replace("7.5E-1", "-0.75"), "'a'.*sum to -0.5"),
         ("a.net", 'net {} node a {states = ("x" "y");} potential (a) {data = (1);}', "Not enough data"),
-        (
-            "a.net",
-            'net {} node a {states = ("x");} potential (a) {data = ' + "(" * 10**6,
-            "NET|pyAgrum failed",
-        ),
+        ("a.net", 'net {} node a {states = ("x");} potential (a) {data = ' + "(" * 10**6, "NET|pyAgrum failed"),
         ("a.bif.gz", gzip.compress(BIF.encode())[:-20], "decompressed"),
         ("a.bif.gz", BIF, "Not a gzipped"),
     ],
@@ -301,11 +295,7 @@ def test_a_parser_that_hangs_or_is_absent(monkeypatch):
 
 def test_convert(capsys):
     network().save("a.json")
-    assert (
-        main(["convert", "a.json", "b.xdsl.gz"])
-        == main(["convert", "b.xdsl.gz", "c.xml", "--steps", "5"])
-        == 0
-    )
+    assert main(["convert", "a.json", "b.xdsl.gz"]) == main(["convert", "b.xdsl.gz", "c.xml", "--steps", "5"]) == 0
     assert main(["convert", "c.xml", "d.json", "--unfolded"]) == 0
     assert_same(ut.load("d.json"), network().unroll(5))
     for target in ("a.json", "a.csv", "a.gz", "-"):
@@ -318,12 +308,6 @@ def test_info(capsys):
     ut.HMM([0.25, 0.75], [[1, 0], [0, 1]], {"y": ut.Poisson([2, 9])}).save("hmm.json")
     assert main(["info", "dbn.json", "--observed", "wind"]) == main(["info", "hmm.json"]) == 0
     shown = " ".join(capsys.readouterr().out.split())
-    for part in (
-        "arcs: 6, across slices: 3",
-        "site (static)",
-        "between rows 6",
-        r"\x1b[2J",
-        "emission.y.rate [2, 9]",
-    ):
+    for part in ("arcs: 6, across slices: 3", "site (static)", "between rows 6", r"\x1b[2J", "emission.y.rate [2, 9]"):
         assert part in shown
     assert main(["info", "hmm.json", "--observed", "y"]) == 1

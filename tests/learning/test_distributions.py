@@ -82,9 +82,7 @@ def test_fit_recovers_the_truth_within_its_standard_errors(name, tmp_path):
     assert fit.converged and (np.diff(fit.history) >= 0).all() and fit.history[-1] > fit.history[0] + 0.1
     assert fit.log_likelihood == approx(fit.model.log_likelihood(values), abs=1e-8)
     for parameter in truth.keys() - {"start"}:
-        assert (
-            np.abs(fit.estimates[parameter] - truth[parameter]) < 4 * fit.standard_errors[parameter]
-        ).all()
+        assert (np.abs(fit.estimates[parameter] - truth[parameter]) < 4 * fit.standard_errors[parameter]).all()
     fit.model.save(tmp_path / "model.json")
     assert ut.load(tmp_path / "model.json").log_likelihood(values) == approx(fit.log_likelihood, abs=1e-8)
 
@@ -98,8 +96,7 @@ def test_the_gradient_is_that_of_the_likelihood(name, start):
     vector = surface.learner.pack(parameters)
     steps = 1e-5 * np.eye(len(vector))
     rises = [
-        surface.trial(vector + h, parameters).objective - surface.trial(vector - h, parameters).objective
-        for h in steps
+        surface.trial(vector + h, parameters).objective - surface.trial(vector - h, parameters).objective for h in steps
     ]
     assert surface.gradient(surface.at(parameters)) == approx(np.array(rises) / 2e-5, abs=1e-4, rel=1e-5)
 
@@ -129,9 +126,7 @@ def test_each_serves_in_a_dbn_under_two_parents(name):
 
     def widened(law):
         arrays = {k: v[None] for k, v in law.arguments().items() if isinstance(v, np.ndarray)}
-        return law.replace(
-            **arrays, **({"components": widened(law.components)} if hasattr(law, "components") else {})
-        )
+        return law.replace(**arrays, **({"components": widened(law.components)} if hasattr(law, "components") else {}))
 
     dbn = ut.DBN(
         {

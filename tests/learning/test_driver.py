@@ -77,8 +77,7 @@ def test_standard_errors_match_second_differences():
     fit = pickle.loads(pickle.dumps(maximise(ByBoth(), [DATA], [START])))
     steps, x = 1e-3 * np.eye(2), fit.model
     hessian = [
-        [(loss(x + a + b) - loss(x + a - b) - loss(x - a + b) + loss(x - a - b)) / 4e-6 for a in steps]
-        for b in steps
+        [(loss(x + a + b) - loss(x + a - b) - loss(x - a + b) + loss(x - a - b)) / 4e-6 for a in steps] for b in steps
     ]
     assert fit.standard_errors["mean"] == pytest.approx(np.sqrt(np.diag(np.linalg.inv(hessian))), rel=1e-3)
     assert "fixed" in fit.summary().splitlines()[-1]

@@ -46,9 +46,7 @@ def test_other_units_give_the_same_fit(scale, shift, emission):
 
 def test_states_far_apart_keep_their_own_spread():
     fit = ut.HMM.learn(Y + 1e9 * DRAW.states, 2)
-    assert fit.converged and fit.model.emission.sd == approx(
-        [Y[DRAW.states == k].std() for k in (0, 1)], rel=1e-5
-    )
+    assert fit.converged and fit.model.emission.sd == approx([Y[DRAW.states == k].std() for k in (0, 1)], rel=1e-5)
 
 
 def test_an_outlier_as_the_last_row_leaves_valid_rows():
@@ -102,9 +100,7 @@ def test_a_covariance_about_fixed_means_and_a_tied_one():
         fitted = model.fit(values, tol=1e-10, **options).model
         weights, apart = fitted.smooth(values).probs, values[:, None] - fitted.emission.mean
         sums = np.einsum("ts,tsi,tsj->sij", weights, apart, apart)
-        expected = (
-            [sums.sum(axis=0) / 400] * 2 if "tied" in options else sums / weights.sum(axis=0)[:, None, None]
-        )
+        expected = [sums.sum(axis=0) / 400] * 2 if "tied" in options else sums / weights.sum(axis=0)[:, None, None]
         assert fitted.emission.cov == approx(np.array(expected), abs=1e-5)
 
 

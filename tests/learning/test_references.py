@@ -66,15 +66,10 @@ def test_gaussian_series(read, case, series, column, name, seed):
 def test_speed_in_three_sequences(read, case):
     data = ut.Sequences(read("speed"), by="series")
     fit = ut.HMM.learn(data, 2, emission={"rt": ut.Gaussian})
-    assert fit.log_likelihood == approx(
-        case("speed", "gauss2_three_sequences")["reproduced"]["loglik"], abs=1e-5
-    )
+    assert fit.log_likelihood == approx(case("speed", "gauss2_three_sequences")["reproduced"]["loglik"], abs=1e-5)
     given = case("speed", "mixed_fixed_parameters")
     model, right = given["model"], np.array(given["model"]["p_correct"])
-    emission = {
-        "rt": ut.Gaussian(model["means"], model["sds"]),
-        "corr": ut.Categorical(np.c_[1 - right, right]),
-    }
+    emission = {"rt": ut.Gaussian(model["means"], model["sds"]), "corr": ut.Categorical(np.c_[1 - right, right])}
     assert ut.HMM(model["start"], model["transition"], emission).log_likelihood(data) == approx(
         given["published"]["loglik"]
     )
@@ -125,9 +120,7 @@ def test_switching_autoregression_equals_statsmodels(read):
     growth = read("hamilton_gnp").growth.to_numpy()
     fit = ut.HMM.learn(growth, 2, emission=ut.Regression.of(lags=1), tied="sd", start="stationary", starts=8)
     law, rival = fit.model.emission, MarkovRegression(growth[1:], 2, exog=growth[:-1])
-    theirs = rival.smooth(
-        [*fit.model.transition[:, 0], *law.intercept, *law.coefficients[:, 0], law.sd[0] ** 2]
-    )
+    theirs = rival.smooth([*fit.model.transition[:, 0], *law.intercept, *law.coefficients[:, 0], law.sd[0] ** 2])
     assert fit.converged and fit.log_likelihood == approx(theirs.llf, abs=1e-8)
     assert np.abs(rival.score(theirs.params)).max() < 1e-3
     errors = fit.standard_errors

@@ -80,9 +80,7 @@ def test_frames_for_arrays_use_what_is_installed(monkeypatch):
 
 def test_continuous():
     calls = []
-    state = Continuous(
-        PROBS, lambda: calls.append(1) or np.tile([[4.0, 1], [1, 9]], (3, 1, 1)), names=["a", "b"]
-    )
+    state = Continuous(PROBS, lambda: calls.append(1) or np.tile([[4.0, 1], [1, 9]], (3, 1, 1)), names=["a", "b"])
     result = Posterior({"state": state}, Index.of_lengths([2, 1]), np.array([-1.0, -2.0]))
     first, second = result.split()
     assert not calls

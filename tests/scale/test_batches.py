@@ -31,8 +31,7 @@ LENGTHS = [30, 5, 200, 1, 40, 17, 60]
 FRAME = pd.DataFrame(
     {
         "id": np.repeat(["007", "1", "2", "3", "4", "5", "é"], LENGTHS),
-        "t": pd.Timestamp("2024-01-01")
-        + pd.to_timedelta(12 * np.concatenate([*map(np.arange, LENGTHS)]), "h"),
+        "t": pd.Timestamp("2024-01-01") + pd.to_timedelta(12 * np.concatenate([*map(np.arange, LENGTHS)]), "h"),
         "y": np.where(RNG.random(sum(LENGTHS)) < 0.1, np.nan, RNG.normal(size=sum(LENGTHS))),
         "seen": RNG.integers(2, size=sum(LENGTHS)),
     }

@@ -93,9 +93,7 @@ def test_verbs_map_over_scattered_rows(model, remote, request):
     "learn",
     [
         lambda data, **options: ut.HMM.learn(data, 2, **options),
-        lambda data, **options: ut.DBN.learn(
-            data, {"word": ["word[t-1]"], "y": ["word"]}, tied="sd", **options
-        ),
+        lambda data, **options: ut.DBN.learn(data, {"word": ["word[t-1]"], "y": ["word"]}, tied="sd", **options),
         lambda data, **options: ut.LinearGaussian.learn(data, 1, columns="y", **options),
     ],
     ids=["HMM", "DBN", "LinearGaussian"],

@@ -32,9 +32,7 @@ class Search:
 
     def options(self) -> dict[str, Any]:
         """As arguments of `DBN.learn`."""
-        options = {
-            name: value for name, value in asdict(self).items() if name != "arcs" and value is not None
-        }
+        options = {name: value for name, value in asdict(self).items() if name != "arcs" and value is not None}
         if options and not self.arcs:
             raise UndertowError(f"--{next(iter(options)).replace('_', '-')} applies only with --arcs.")
         for name in options.keys() & {"required", "forbidden"}:
@@ -42,9 +40,7 @@ class Search:
             for word in options[name]:
                 child, _, parent = map(str.strip, word.partition("="))
                 if not (child and parent):
-                    raise UndertowError(
-                        f"--{name} takes arcs as CHILD=PARENT, such as wet=rain, not {word!r}."
-                    )
+                    raise UndertowError(f"--{name} takes arcs as CHILD=PARENT, such as wet=rain, not {word!r}.")
                 parents.setdefault(child, []).append(parent)
             options[name] = parents
         return options

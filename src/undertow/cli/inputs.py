@@ -18,8 +18,7 @@ ModelFile = Annotated[Path, Parameter(help="A model file.")]
 DataFile = Annotated[
     Path,
     Parameter(
-        help="A CSV, TSV, Excel, Parquet or JSON lines file, or - for standard input.",
-        allow_leading_hyphen=True,
+        help="A CSV, TSV, Excel, Parquet or JSON lines file, or - for standard input.", allow_leading_hyphen=True
     ),
 ]
 Method = Annotated[

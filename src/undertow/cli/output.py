@@ -13,17 +13,13 @@ from undertow.files import local_path, naming, replacing
 OutputFile = Annotated[
     Path | None,
     Parameter(
-        alias="-o",
-        help="Write a .csv, .tsv or .parquet file; - is CSV on standard output.",
-        allow_leading_hyphen=True,
+        alias="-o", help="Write a .csv, .tsv or .parquet file; - is CSV on standard output.", allow_leading_hyphen=True
     ),
 ]
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 
 
-def check_output(
-    output: Path | None, *inputs: Path | None, suffixes: tuple[str, ...] = TABLE_SUFFIXES
-) -> None:
+def check_output(output: Path | None, *inputs: Path | None, suffixes: tuple[str, ...] = TABLE_SUFFIXES) -> None:
     """Refuse a bad destination before any work is done."""
     if output is None or str(output) == "-":
         return
@@ -79,8 +75,6 @@ def emit_results(results: Iterator[Any], output: Path | None, what: str) -> None
     """Deliver a result that comes in blocks of rows. A terminal gets the summary of the first."""
     if output is None and sys.stdout.isatty():
         first = next(results)
-        emit_result(
-            first, None, what + " (only the first part of the data)" * (next(results, None) is not None)
-        )
+        emit_result(first, None, what + " (only the first part of the data)" * (next(results, None) is not None))
     else:
         _write((result.columns() for result in results), output)

@@ -83,9 +83,7 @@ def prefetch(_: Any, address: Any) -> Any:
         whole, pointer = cgutils.int32_t, builder.inttoptr(values[0], cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, whole, whole, whole])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(
-            function, [pointer, whole(0), whole(2), whole(1)]
-        )  # to read, into the second cache, data
+        builder.call(function, [pointer, whole(0), whole(2), whole(1)])  # to read, into the second cache, data
 
     return types.void(types.int64), emit
 

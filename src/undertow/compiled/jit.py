@@ -84,9 +84,7 @@ def _compile(function: Callable[..., Any], constants: tuple[int, ...]) -> Any:
     with _compiling:
         if key in _dispatchers:  # another thread got here first
             return _dispatchers[key]
-        function.__qualname__ = "_".join(
-            [function.__name__, *map(str, constants), _source_stamp(function.__module__)]
-        )
+        function.__qualname__ = "_".join([function.__name__, *map(str, constants), _source_stamp(function.__module__)])
         dispatcher = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
         with suppress(RuntimeError):  # no folder is writable, so every process compiles for itself
             dispatcher.enable_caching()
@@ -103,9 +101,7 @@ def _numba_type(hint: Any) -> Any:
         if isinstance(layout, numba.types.Type):
             return layout
         element = numba.from_dtype(np.dtype(layout.dtype))
-        return (
-            numba.types.Array(element, layout.ndim, "C", readonly=layout.readonly) if layout.ndim else element
-        )
+        return numba.types.Array(element, layout.ndim, "C", readonly=layout.readonly) if layout.ndim else element
     if issubclass(hint, tuple):  # a NamedTuple
         return numba.types.NamedTuple([_numba_type(each) for each in hint.__annotations__.values()], hint)
     return _SCALARS[hint]

@@ -73,9 +73,7 @@ def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
         upper = [size + j - span if j & span else j for j in range(size)]
         lower = [size + j if j & span else j + span for j in range(size)]
         masks = [ir.VectorType(ir.IntType(32), size)(places) for places in (upper, lower)]
-        rows = [
-            builder.shuffle_vector(rows[i & ~span], rows[i | span], masks[i & span > 0]) for i in range(size)
-        ]
+        rows = [builder.shuffle_vector(rows[i & ~span], rows[i | span], masks[i & span > 0]) for i in range(size)]
         span *= 2
     return rows
 

@@ -26,9 +26,7 @@ class _VectorType(types.Type):  # type: ignore[misc]
 
 
 def _model(manager: Any, kind: Any) -> Any:
-    return models.PrimitiveModel(
-        manager, kind, ir.VectorType(ir.IntType(1) if kind.mask else _DOUBLE, kind.width)
-    )
+    return models.PrimitiveModel(manager, kind, ir.VectorType(ir.IntType(1) if kind.mask else _DOUBLE, kind.width))
 
 
 register_model(_VectorType)(_model)
@@ -120,9 +118,7 @@ def gather(_: Any, array: Any, start: Any, offsets: Any, at: Any, width: Any) ->
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         vector = ir.VectorType(_DOUBLE, width.literal_value)(ir.Undefined)
-        for place in range(
-            width.literal_value
-        ):  # separate loads beat the gather instruction on most processors
+        for place in range(width.literal_value):  # separate loads beat the gather instruction on most processors
             position = builder.add(values[3], _INT64(place))
             offset = builder.load(_address(context, builder, offsets, (values[2], position), 1))
             address = _address(context, builder, array, (values[0], builder.add(values[1], offset)), 1)

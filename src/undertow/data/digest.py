@@ -44,9 +44,7 @@ def digested(data: Any, client: Any, stepped: bool = True) -> Any:
     if client is None:
         return data
     if hasattr(data, "to_delayed"):
-        raise UndertowError(
-            'Say what tells the sequences apart, as in ut.Partitions(frame, by="id", time="t").'
-        )
+        raise UndertowError('Say what tells the sequences apart, as in ut.Partitions(frame, by="id", time="t").')
     data, count = as_sequences(data), max(Cluster(client).threads, 2)
     return Digest(Batches(split(data, -(-len(data.index) // count)), client), stepped)
 

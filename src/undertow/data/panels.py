@@ -26,9 +26,7 @@ def with_rows(table: Table, index: Index, rows: Ints | None) -> Table:
 def _column_name(table: Table, name: Any, setting: str) -> str:
     found = find(name, (*(table.names or ()), *table.levels))
     if found is None:
-        have = (
-            f"The columns are {listing(table.names)}." if table.names else "The data have no named columns."
-        )
+        have = f"The columns are {listing(table.names)}." if table.names else "The data have no named columns."
         raise UndertowError(f"{setting}={name!r} names no column. {have}")
     return found
 
@@ -102,9 +100,7 @@ def _arrange(index: Index, keys: dict[str, Column], by_time: bool) -> tuple[Inde
         missing = key.codes < 0 if isinstance(key, Coded) else key != key
         if missing.ndim > 1 or missing.any():
             row = int(missing.argmax())
-            raise UndertowError(
-                f"Column {name!r} has no single id in row {row}. Give it one, or drop the row."
-            )
+            raise UndertowError(f"Column {name!r} has no single id in row {row}. Give it one, or drop the row.")
     rows = None
     grouped = _runs(index, keys)
     in_order = grouped.ids is None or len(set(grouped.ids.tolist())) == grouped.count
@@ -129,9 +125,7 @@ def _runs(index: Index, keys: dict[str, Column]) -> Index:
         cells = key.codes if isinstance(key, Coded) else key
         starts[1:-1] |= cells[1:] != cells[:-1]
     offsets = np.flatnonzero(starts)
-    return _identified(
-        replace(index, offsets=offsets), {name: key[offsets[:-1]] for name, key in keys.items()}
-    )
+    return _identified(replace(index, offsets=offsets), {name: key[offsets[:-1]] for name, key in keys.items()})
 
 
 def _identified(index: Index, keys: dict[str, Column]) -> Index:
@@ -142,9 +136,7 @@ def _identified(index: Index, keys: dict[str, Column]) -> Index:
 def sort_key(value: Any) -> tuple[str, Any]:
     """Orders labels of mixed types: numbers first, then each other type."""
     if isinstance(value, complex):
-        raise UndertowError(
-            f"{value} is complex, so it cannot be a label or an id. Give real numbers or text."
-        )
+        raise UndertowError(f"{value} is complex, so it cannot be a label or an id. Give real numbers or text.")
     return ("", value) if isinstance(value, int | float) else (type(value).__name__, value)
 
 

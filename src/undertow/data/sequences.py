@@ -110,9 +110,7 @@ class Sequences:
         used: dict[str, str] = {}
         for name in observed:
             if (column := self.find(name)) is not None and used.setdefault(column, name) != name:
-                raise UndertowError(
-                    f"Column {column!r} matches both {used[column]!r} and {name!r}; rename one."
-                )
+                raise UndertowError(f"Column {column!r} matches both {used[column]!r} and {name!r}; rename one.")
         unused = [column for column in self.names or () if column not in used]
         for name in hidden + [name for name in observed if name not in used.values()]:
             if name not in unused and (column := close_match(name, unused)) is not None:
@@ -232,9 +230,7 @@ class Sequences:
     def _scalars(self, key: Key) -> Column:
         column = self._column(key)
         if column.shape[1:] not in ((), (1,)):
-            raise UndertowError(
-                f"Column {key!r} has {column.shape[1]} values a row, but must have one label."
-            )
+            raise UndertowError(f"Column {key!r} has {column.shape[1]} values a row, but must have one label.")
         return column if len(column.shape) == 1 else column[:, 0]
 
     def _have(self) -> str:

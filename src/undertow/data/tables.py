@@ -56,9 +56,7 @@ def read(data: Any) -> Table:
         if hasattr(data, "__array__"):
             return read(np.asarray(data))
     advice = (
-        " To read a file, use undertow.read_table; for a folder, undertow.Partitions."
-        if isinstance(data, str)
-        else ""
+        " To read a file, use undertow.read_table; for a folder, undertow.Partitions." if isinstance(data, str) else ""
     )
     raise UndertowError(
         f"Data must be an array, a list, a dict of columns or a frame, not {type(data).__name__}.{advice}"
@@ -173,9 +171,7 @@ def _from_several(items: Sequence[Any]) -> Table:
     for at, item in enumerate(items):
         try:
             is_rows = isinstance(item, list | tuple) and not (item and isinstance(item[0], Mapping))
-            tables.append(
-                _from_block(from_list(item), Index.of_lengths([len(item)])) if is_rows else read(item)
-            )
+            tables.append(_from_block(from_list(item), Index.of_lengths([len(item)])) if is_rows else read(item))
         except UndertowError as error:
             raise UndertowError(f"Sequence {at}: {error}") from None
     return _join(tables)
@@ -189,9 +185,7 @@ def _join_dicts(items: Sequence[dict[Any, Any]]) -> Table | None:
     lengths = {tuple(map(length_hint, parts)) for parts in columns.values()}  # 0 for an array without axes
     if len(lengths) != 1 or 0 in (common := lengths.pop()):
         return None
-    return Table(
-        Index.of_lengths(common), tuple(columns), lambda name: _from_several(columns[name]).load(None)
-    )
+    return Table(Index.of_lengths(common), tuple(columns), lambda name: _from_several(columns[name]).load(None))
 
 
 def _join_quickly(items: Sequence[Any], kinds: set[type]) -> Column | None:
@@ -242,9 +236,7 @@ def _join(tables: list[Table]) -> Table:
         widths = [part.shape[1:] or (1,) for part in parts]
         for at, width in enumerate(widths):
             if width != widths[0]:
-                raise UndertowError(
-                    f"Sequence {at} has {width[0]} values a row, but sequence 0 has {widths[0][0]}."
-                )
+                raise UndertowError(f"Sequence {at} has {width[0]} values a row, but sequence 0 has {widths[0][0]}.")
         return concatenate([reshape(part, (-1, *parts[0].shape[1:])) for part in parts])
 
     return Table(index, names, load, tables[0].zone)

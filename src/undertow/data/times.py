@@ -160,9 +160,7 @@ def parse_step(step: Any) -> Step:
         if unit in ("Y", "M") and size.astype(int) > 0:
             return Step(int(size.astype("m8[M]").astype(int)), "months")
         if size.astype(int) > 0 and unit != "generic":
-            return Step(
-                size, "fixed" if size % _DAY or (isinstance(step, str) and unit not in "WD") else "days"
-            )
+            return Step(size, "fixed" if size % _DAY or (isinstance(step, str) and unit not in "WD") else "days")
     elif type(size) in (int, float) and 0 < size < 2**63:
         return Step(size)
     raise UndertowError(

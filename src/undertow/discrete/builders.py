@@ -13,9 +13,7 @@ from undertow.distributions.categorical import Categorical
 from undertow.errors import UndertowError
 
 
-def coupled_hmm(
-    start: Any, transition: Any, emission: Any, *, parents: Any = "neighbours", labels: Any = None
-) -> DBN:
+def coupled_hmm(start: Any, transition: Any, emission: Any, *, parents: Any = "neighbours", labels: Any = None) -> DBN:
     """Chains that each follow several chains' previous states, and each emit one column.
 
     `start` and `transition` hold a table for each chain: dicts by name, or lists for the names x0, x1, ...
@@ -29,9 +27,7 @@ def coupled_hmm(
         parents = {name: names[max(at - reach, 0) : at + reach + 1] for at, name in enumerate(names)}
     laws = _named("emission", emission, "y")
     if len(laws) != len(names):
-        raise UndertowError(
-            f"emission must have a distribution for each of the {len(names)} chains, not {len(laws)}."
-        )
+        raise UndertowError(f"emission must have a distribution for each of the {len(names)} chains, not {len(laws)}.")
     sensors = {column: (law, [name]) for (column, law), name in zip(laws.items(), names, strict=True)}
     return _network(start, transition, parents, labels, sensors)
 
@@ -56,9 +52,7 @@ def _named(what: str, value: Any, prefix: str) -> Mapping[Any, Any]:
     return {f"{prefix}{at}": each for at, each in enumerate(value)}
 
 
-def _network(
-    start: Any, transition: Any, parents: Mapping[str, Any], labels: Any, sensors: Mapping[Any, Any]
-) -> DBN:
+def _network(start: Any, transition: Any, parents: Mapping[str, Any], labels: Any, sensors: Mapping[Any, Any]) -> DBN:
     starts, moves, nodes = _named("start", start, "x"), _named("transition", transition, "x"), {}
     for what, given in (("transition", moves), ("parents", parents)):
         if set(given) != set(starts):

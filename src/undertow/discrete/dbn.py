@@ -64,9 +64,7 @@ class DBN(DiscreteModel):
             for name, node in self.nodes.items()
         }
         names = [column for columns in wanted.values() for column in columns]
-        found = {
-            name: columns for name, columns in wanted.items() if any(data.find(c, names) for c in columns)
-        }
+        found = {name: columns for name, columns in wanted.items() if any(data.find(c, names) for c in columns)}
         present = [column for columns in found.values() for column in columns]
         hidden = [column for column in names if column not in present]
         data.check_names([*present, *forcing_columns(self._network, data)], hidden)
@@ -98,11 +96,7 @@ class DBN(DiscreteModel):
         network, given = self._network, frozenset(self._chosen("observed", observed, discrete=False))
         hidden = tuple(name for name in network.structure.reach if name not in given)
         pattern = Pattern(given & set(network.labels), given, marginals=hidden)
-        return (
-            choose(network, "cost", method, clusters, particles)
-            .plan(factorise(network.structure, pattern))[1]
-            .cost
-        )
+        return choose(network, "cost", method, clusters, particles).plan(factorise(network.structure, pattern))[1].cost
 
     def unroll(self, steps: int) -> "StaticNetwork":
         """The first `steps` rows as one network, in which `rain` on row 0 is `rain_0`."""
@@ -113,12 +107,8 @@ class DBN(DiscreteModel):
     def to_hmm(self, observed: Any = None) -> HMM:
         """The same model with one joint state. It emits the `observed` nodes: by default, those without children."""
         childless = [name for name in self.nodes if name not in self._network.structure.reach]
-        if not (
-            names := self._chosen("observed", childless if observed is None else observed, discrete=False)
-        ):
-            raise UndertowError(
-                "An HMM must emit something. Name the nodes that have columns with observed=."
-            )
+        if not (names := self._chosen("observed", childless if observed is None else observed, discrete=False)):
+            raise UndertowError("An HMM must emit something. Name the nodes that have columns with observed=.")
         return to_hmm(self._network, names)
 
     @over_partitions
@@ -159,9 +149,7 @@ class DBN(DiscreteModel):
 
         For each node in `joint`, `.joint(node)` is its posterior together with its parents.
         """
-        families = self._chosen(
-            "joint", None if joint is True else () if joint is False or joint is None else joint
-        )
+        families = self._chosen("joint", None if joint is True else () if joint is False or joint is None else joint)
         way = choose(self._network, "smooth", method, clusters)
         return self._posterior(data, "smooth", self._chosen("nodes", nodes), families, way)
 
@@ -188,18 +176,10 @@ class DBN(DiscreteModel):
 
         `do` forces nodes: each to one value, or to a list with one for each step and None where it is free.
         """
-        return forecast(
-            self, data, steps, choose(self._network, "forecast", method, clusters, particles, rng), do
-        )
+        return forecast(self, data, steps, choose(self._network, "forecast", method, clusters, particles, rng), do)
 
     def sample(
-        self,
-        steps: int | None = None,
-        *,
-        rng: Any = None,
-        given: Any = None,
-        draws: int = 1,
-        method: str = "auto",
+        self, steps: int | None = None, *, rng: Any = None, given: Any = None, draws: int = 1, method: str = "auto"
     ) -> Sample:
         """Simulate `draws` sequences of `steps` rows, or draw the discrete nodes' paths `given` data."""
         way = choose(self._network, "sample", method)
@@ -214,9 +194,7 @@ class DBN(DiscreteModel):
         `soft` names the nodes that may get soft evidence.
         """
         way = choose(self._network, "stream", method, clusters)
-        return Stream(
-            self, lag, self._chosen("nodes", nodes), tuple(self.nodes), self._chosen("soft", soft), way
-        )
+        return Stream(self, lag, self._chosen("nodes", nodes), tuple(self.nodes), self._chosen("soft", soft), way)
 
     def fit(
         self,
@@ -239,9 +217,7 @@ class DBN(DiscreteModel):
         from undertow.discrete.learning import dbn
 
         way = choose(self._network, "fit", method, clusters)
-        return dbn.fit(
-            self, digested(data, client), Constraints(fixed, tied, pseudocounts), way, checked(options)
-        )
+        return dbn.fit(self, digested(data, client), Constraints(fixed, tied, pseudocounts), way, checked(options))
 
     @staticmethod
     def learn(

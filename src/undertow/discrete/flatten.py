@@ -29,9 +29,7 @@ def to_hmm(network: Network, observed: Sequence[str]) -> HMM:
     # Early rows that have tables of their own get states of their own.
     timed = structure.lags > 1 or any(families[0][name] != families[1][name] for name in emitted)
     shape = [structure.lags + 1 if timed else 1, *(len(labels[name]) for name, _ in variables)]
-    checks.fits_in_memory(
-        "The flat transition matrix", 5 * math.prod(shape) ** 2, "Keep the network as a DBN."
-    )
+    checks.fits_in_memory("The flat transition matrix", 5 * math.prod(shape) ** 2, "Keep the network as a DBN.")
     ages, *columns = np.array(list(np.ndindex(*shape))).T
     states = dict(zip(variables, columns, strict=True))
     real = np.ones(len(ages), bool)
@@ -49,9 +47,7 @@ def to_hmm(network: Network, observed: Sequence[str]) -> HMM:
     transition = np.zeros((len(ages), len(ages)))
     for phase, members in enumerate(families[1:], 1):
         step = math.prod((table(members[name]) for name in hidden if name in members), start=1.0)
-        transition += step * (
-            np.outer(np.minimum(ages + 1, structure.lags) == phase, ages == phase) if timed else 1
-        )
+        transition += step * (np.outer(np.minimum(ages + 1, structure.lags) == phase, ages == phase) if timed else 1)
     for (name, lag), values in states.items():
         if lag or name in structure.static:
             transition *= states[name, max(lag - 1, 0)][:, None] == values
@@ -73,9 +69,7 @@ def to_hmm(network: Network, observed: Sequence[str]) -> HMM:
     return HMM(start, transition, emission, names)
 
 
-def _emission(
-    network: Network, families: list[Family], states: dict[Variable, Ints], ages: Ints
-) -> Distribution:
+def _emission(network: Network, families: list[Family], states: dict[Variable, Ints], ages: Ints) -> Distribution:
     laws, picks, done = [network.laws[family.key] for family in families], np.zeros_like(ages), 0
     for phase, (law, family) in enumerate(zip(laws, families, strict=True)):
         at = np.arange(law.states).reshape(law.shape)[tuple(states[parent] for parent in family.parents)]
@@ -85,9 +79,7 @@ def _emission(
 
 def _picked(name: str, laws: list[Any], axes: list[int], picks: Ints) -> Distribution:
     """One law from the entries `picks` of several, end to end, each with its leading `axes` flattened."""
-    mixed = UndertowError(
-        f"The initial and main distributions of {name!r} differ in kind, so no HMM emits it."
-    )
+    mixed = UndertowError(f"The initial and main distributions of {name!r} differ in kind, so no HMM emits it.")
     if len({type(law) for law in laws}) > 1:
         raise mixed
     changes: dict[str, Any] = {}
@@ -96,9 +88,7 @@ def _picked(name: str, laws: list[Any], axes: list[int], picks: Ints) -> Distrib
         if isinstance(values[-1], Distribution):
             changes[argument] = _picked(name, values, axes, picks)
         elif isinstance(values[-1], np.ndarray):
-            rows = [
-                value.reshape(-1, *value.shape[count:]) for value, count in zip(values, axes, strict=True)
-            ]
+            rows = [value.reshape(-1, *value.shape[count:]) for value, count in zip(values, axes, strict=True)]
             if len({each.shape[1:] for each in rows}) > 1:
                 raise mixed
             changes[argument] = np.concatenate(rows)[picks]

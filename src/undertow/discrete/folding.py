@@ -50,12 +50,8 @@ def slices_of(nodes: Mapping[str, Node]) -> list[dict[str, str]]:
     paired = [match for match in matches("([0t])") if f"{match[1]}0" in nodes and f"{match[1]}t" in nodes]
     slices: dict[int, dict[str, str]] = {}
     for match in paired if len(paired) > len(found) else found:
-        if (
-            other := slices.setdefault(int(match[2].replace("t", "1")), {}).setdefault(*match.group(1, 0))
-        ) != match[0]:
-            raise UndertowError(
-                f"{other!r} and {match[0]!r} name the same node in the same slice. Rename one."
-            )
+        if (other := slices.setdefault(int(match[2].replace("t", "1")), {}).setdefault(*match.group(1, 0))) != match[0]:
+            raise UndertowError(f"{other!r} and {match[0]!r} name the same node in the same slice. Rename one.")
     return [slices[time] for time in sorted(slices)]
 
 
@@ -112,9 +108,7 @@ def _check_slices(nodes: Mapping[str, Node], slices: list[dict[str, str]], bases
     for row, members in enumerate(slices):
         for base in (base for base in bases if base not in members):
             guess = close_match(base, [each for each in members if any(each not in s for s in slices)])
-            hint = (
-                f"If {members[guess]!r} is the same node, spell them alike" if guess else "Add or remove it"
-            )
+            hint = f"If {members[guess]!r} is the same node, spell them alike" if guess else "Add or remove it"
             _refuse(f"{bases[base]!r} has no counterpart in slice {row}. {hint}")
 
 
@@ -149,9 +143,7 @@ def _over(copy: _Copy, parents: Scope, last: _Copy) -> Any:
     if not isinstance(copy.law, Categorical) or not set(copy.parents) <= set(parents):
         return None
     order = [copy.parents.index(parent) for parent in parents if parent in copy.parents]
-    probs = copy.law.probs.transpose(*order, -1)[
-        tuple(slice(None) if p in copy.parents else None for p in parents)
-    ]
+    probs = copy.law.probs.transpose(*order, -1)[tuple(slice(None) if p in copy.parents else None for p in parents)]
     shape = [last.law.shape[last.parents.index(parent)] for parent in parents]
     return Categorical(np.broadcast_to(probs, (*shape, probs.shape[-1])), copy.law.labels)
 

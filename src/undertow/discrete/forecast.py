@@ -148,9 +148,7 @@ def _with_known_nodes(beliefs: Floats, past: Problem, future: Template) -> Float
     full = np.zeros((index.count, future.size(seen), beliefs.shape[1]))
     full[np.arange(index.count), states] = beliefs
     order = [1 + (seen + hidden).index(variable) for variable in future.interface]
-    return (
-        full.reshape(index.count, *future.shape(seen + hidden)).transpose(0, *order).reshape(index.count, -1)
-    )
+    return full.reshape(index.count, *future.shape(seen + hidden)).transpose(0, *order).reshape(index.count, -1)
 
 
 def _moments(model: DiscreteModel, part: _Part, name: str, ages: Ints) -> Sequence[Floats]:

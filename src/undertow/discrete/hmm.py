@@ -78,9 +78,7 @@ class HMM(DiscreteModel):
         nodes = self._network.nodes
         columns: dict[str, Sequence[Any]] = {TRANSITION: ()} if isinstance(self.transition, Logit) else {}
         if isinstance(self.emission, Distribution) and data.find(OBSERVATION) is None:
-            inputs = [
-                parse_parent(x)[0] for name in self._network.driven for x in nodes[name].distribution.inputs
-            ]
+            inputs = [parse_parent(x)[0] for name in self._network.driven for x in nodes[name].distribution.inputs]
             others = {data.find(name) for name in (*taken, *inputs)}
             names = data.names and [name for name in data.names if name not in others]
             width, found = (
@@ -96,8 +94,7 @@ class HMM(DiscreteModel):
             return columns | {OBSERVATION: names or range(width)}
         if data.names is not None:
             return columns | {
-                name: (name,) if name in data.names else nodes[name].columns or (name,)
-                for name in self._emitted
+                name: (name,) if name in data.names else nodes[name].columns or (name,) for name in self._emitted
             }
         start = 0
         for name in self._emitted:
@@ -121,9 +118,7 @@ class HMM(DiscreteModel):
     @over_partitions
     def smooth(self, data: Any, *, joint: bool = False) -> Posterior:
         """The state on each row, given all rows. With `joint`, `.joint("state")` pairs it with the one before."""
-        return self._posterior(
-            data, "smooth", _HIDDEN, _HIDDEN if checks.flag("joint", joint) else (), "auto"
-        )
+        return self._posterior(data, "smooth", _HIDDEN, _HIDDEN if checks.flag("joint", joint) else (), "auto")
 
     @over_partitions
     def decode(self, data: Any) -> Path:
@@ -134,9 +129,7 @@ class HMM(DiscreteModel):
         """States and observations on the `steps` rows after each sequence."""
         return forecast(self, data, steps, "auto")
 
-    def sample(
-        self, steps: int | None = None, *, rng: Any = None, given: Any = None, draws: int = 1
-    ) -> Sample:
+    def sample(self, steps: int | None = None, *, rng: Any = None, given: Any = None, draws: int = 1) -> Sample:
         """Simulate `draws` sequences of `steps` rows, or draw paths of states `given` data."""
         values, index = sample(self, steps, rng, given, draws, _HIDDEN, "auto")
         return Sample(values, index, labels=self._network.labels)
@@ -176,12 +169,7 @@ class HMM(DiscreteModel):
         from undertow.discrete.learning import hmm
 
         return hmm.fit(
-            self,
-            digested(data, client),
-            known,
-            start,
-            Constraints(fixed, tied, pseudocounts),
-            checked(options),
+            self, digested(data, client), known, start, Constraints(fixed, tied, pseudocounts), checked(options)
         )
 
     @staticmethod
@@ -210,14 +198,5 @@ class HMM(DiscreteModel):
 
         limits = Constraints((), tied, pseudocounts)
         return hmm.learn(
-            digested(data, client),
-            states,
-            emission,
-            covariates,
-            known,
-            start,
-            limits,
-            starts,
-            rng,
-            checked(options),
+            digested(data, client), states, emission, covariates, known, start, limits, starts, rng, checked(options)
         )

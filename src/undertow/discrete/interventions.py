@@ -22,9 +22,7 @@ def _node(network: Network, what: str, name: Any) -> str:
     if node is None:
         raise UndertowError(f"{what} names {name!r}, {network.no_such_node(name)}")
     if node not in network.labels:
-        raise UndertowError(
-            f"{what} forces {node!r}, which is continuous and so affects no other node. Drop it."
-        )
+        raise UndertowError(f"{what} forces {node!r}, which is continuous and so affects no other node. Drop it.")
     return node
 
 
@@ -46,9 +44,7 @@ def scheduled(network: Network, do: Any, steps: int) -> dict[str, Ints]:
     for name, values in (do or {}).items():
         node, column = _node(network, "do", name), f"do({name})"
         if node in network.structure.static:
-            raise UndertowError(
-                f"{node!r} is static, so it cannot change now. Give the data a column {column!r}."
-            )
+            raise UndertowError(f"{node!r} is static, so it cannot change now. Give the data a column {column!r}.")
         values = [values] * steps if isinstance(values, str) or not np.iterable(values) else values
         if isinstance(values, Mapping | set) or len(values := list(values)) != steps:
             raise UndertowError(

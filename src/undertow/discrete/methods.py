@@ -44,9 +44,7 @@ class Method:
         """The plan, and the factors as it names them."""
         return factors, plan(factors.template, self.name)
 
-    def run(
-        self, problem: Problem, goal: Goal, results: Sequence[Any] = (), ring: int = SUM, **options: Any
-    ) -> Floats:
+    def run(self, problem: Problem, goal: Goal, results: Sequence[Any] = (), ring: int = SUM, **options: Any) -> Floats:
         """As `engine.run`, for the log-likelihood of each sequence."""
         return run(problem, goal, results, ring, **options).log_likelihoods
 
@@ -63,9 +61,7 @@ class Unrolled(Method):
         """The real plans wait for the lengths of the sequences."""
         return factors, Plan(factors.template, (), Cost(self.name, 0, 0, 0, 0), 0, 0)
 
-    def run(
-        self, problem: Problem, goal: Goal, results: Sequence[Any] = (), ring: int = SUM, **options: Any
-    ) -> Floats:
+    def run(self, problem: Problem, goal: Goal, results: Sequence[Any] = (), ring: int = SUM, **options: Any) -> Floats:
         return run_unrolled(problem, goal, results, ring, options.get("seed", 0))
 
 
@@ -83,17 +79,11 @@ class BoyenKoller(Method):
 
         def renamed(term: Term) -> Term:
             names = dict(zip(term.hidden, template.alias(term.hidden), strict=True))
-            return (
-                term
-                if term.kind == "absent"
-                else term._replace(axes=tuple(names.get(a, a) for a in term.axes))
-            )
+            return term if term.kind == "absent" else term._replace(axes=tuple(names.get(a, a) for a in term.axes))
 
         constants = tuple(tuple(map(renamed, terms)) for terms in factors.constants)
         evidence = tuple(tuple(tuple(map(renamed, terms)) for terms in row) for row in factors.evidence)
-        return replace(factors, template=template, constants=constants, evidence=evidence), cluster_plan(
-            template
-        )
+        return replace(factors, template=template, constants=constants, evidence=evidence), cluster_plan(template)
 
     def _template(self, template: Template) -> Clustered:
         if isinstance(self.clusters, int):
@@ -110,9 +100,7 @@ class BoyenKoller(Method):
                 return candidate
         return fully_factored(template)
 
-    def run(
-        self, problem: Problem, goal: Goal, results: Sequence[Any] = (), ring: int = SUM, **options: Any
-    ) -> Floats:
+    def run(self, problem: Problem, goal: Goal, results: Sequence[Any] = (), ring: int = SUM, **options: Any) -> Floats:
         """Only the forward pass checks itself, and the product of many backward messages can leave float64."""
         template, index = problem.plan.template, problem.observations.index
         tables = dict(zip(template.queries, results, strict=False))
@@ -157,9 +145,7 @@ class Particles(Method):
         swarm = Swarm(sizes, template.interface, template.static, slices, self.count, tuple(draws))
         return replace(factors, template=swarm), swarm_plan(swarm)
 
-    def run(
-        self, problem: Problem, goal: Goal, results: Sequence[Any] = (), ring: int = SUM, **options: Any
-    ) -> Floats:
+    def run(self, problem: Problem, goal: Goal, results: Sequence[Any] = (), ring: int = SUM, **options: Any) -> Floats:
         index = problem.observations.index
         beliefs = np.zeros((index.count, problem.plan.template.belief_size))
         beliefs[:, 0] = self.rng.integers(2**52, size=index.count)  # each sequence's random counter
@@ -175,9 +161,7 @@ class Particles(Method):
         return {"effective_sample_size": answers.tables[NOTHING,][:, 0]}
 
 
-EXACT: Mapping[str, Method] = {name: Method(name) for name in ("auto", *METHODS)} | {
-    "unrolled": Unrolled("unrolled")
-}
+EXACT: Mapping[str, Method] = {name: Method(name) for name in ("auto", *METHODS)} | {"unrolled": Unrolled("unrolled")}
 
 
 def resolved(method: str | Method) -> Method:
@@ -189,11 +173,7 @@ def choose(
 ) -> Method:
     """The method that a user's arguments ask for."""
     checks.choice("method", name, (*EXACT, "boyen_koller", "particle"))
-    given = (
-        ("clusters", clusters, "boyen_koller"),
-        ("particles", particles, "particle"),
-        ("rng", rng, "particle"),
-    )
+    given = (("clusters", clusters, "boyen_koller"), ("particles", particles, "particle"), ("rng", rng, "particle"))
     for argument, value, owner in given:
         if value is not None and name != owner:
             raise UndertowError(f'{argument} applies only to method="{owner}". Choose that, or leave it out.')
@@ -215,9 +195,7 @@ def _clusters(network: Network, clusters: Any) -> Any:
         return clusters
     if isinstance(clusters, int | np.integer):
         return checks.count("clusters", clusters, 1)
-    if not isinstance(clusters, list | tuple) or not all(
-        isinstance(group, list | tuple) for group in clusters
-    ):
+    if not isinstance(clusters, list | tuple) or not all(isinstance(group, list | tuple) for group in clusters):
         raise UndertowError(
             'clusters must be lists of nodes, as in [["a", "b"], ["c"]], the most states that a cluster may '
             f'have, or "factored", not {clusters!r}.'

@@ -77,12 +77,8 @@ class DiscreteModel(Model, ABC):
         sequences, observations = self._observe(data)
         problem = self._problem(observations, method, nodes, joint)
         labels, rows = self._network.labels, len(sequences.index)
-        sizes = [len(labels[name]) for name in nodes] + [
-            problem.plan.template.size(self._axes(name)) for name in joint
-        ]
-        checks.fits_in_memory(
-            f"A posterior for {rows:,} rows", rows * sum(sizes), "Ask for fewer nodes or rows."
-        )
+        sizes = [len(labels[name]) for name in nodes] + [problem.plan.template.size(self._axes(name)) for name in joint]
+        checks.fits_in_memory(f"A posterior for {rows:,} rows", rows * sum(sizes), "Ask for fewer nodes or rows.")
         answers, way = Answers(problem), resolved(method)
         terms = way.run(problem, goal, tuple(answers.tables.values()))
         variables = {name: Discrete(answers.marginal(name), labels[name]) for name in nodes}
@@ -96,9 +92,7 @@ class DiscreteModel(Model, ABC):
         for name in joint:
             axes = self._axes(name)
             probs = answers.family(name)
-            joints[name] = Discrete(
-                probs, tuple(labels[node] for node, _ in axes), tuple(map(spell_parent, axes))
-            )
+            joints[name] = Discrete(probs, tuple(labels[node] for node, _ in axes), tuple(map(spell_parent, axes)))
         return Posterior(
             variables,
             sequences.index,
@@ -118,9 +112,7 @@ class DiscreteModel(Model, ABC):
             found = run(part, "filter", answers.tables.values(), reach=UNCUT, start=start, last=True)
             start = Start(found.last, min(block.stop, self._network.structure.lags))
             yield Posterior(
-                {name: Discrete(answers.marginal(name), labels[name]) for name in nodes},
-                index,
-                found.log_likelihoods,
+                {name: Discrete(answers.marginal(name), labels[name]) for name in nodes}, index, found.log_likelihoods
             )
 
     def _axes(self, name: str) -> Scope:
@@ -135,32 +127,22 @@ class DiscreteModel(Model, ABC):
         nodes = [name for name in structure.counts if name in structure.reach or name in observations.soft]
         problem = self._problem(observations, method, nodes)
         hidden = problem.tables.factors.pattern.marginals
-        checks.fits_in_memory(
-            f"A path of {rows:,} rows", rows * len(hidden), "Work through the data in parts."
-        )
+        checks.fits_in_memory(f"A path of {rows:,} rows", rows * len(hidden), "Work through the data in parts.")
         paths = np.empty((len(hidden), rows), dtype=np.int64)
         seed = 0 if rng is None else int(rng.integers(2**62))
         ring, reach = (MAX, None) if rng is None else (SUM, UNCUT)
         terms = resolved(method).run(problem, "trace", tuple(paths), ring, reach=reach, seed=seed)
         found = dict(zip(hidden, paths, strict=True))
-        return {
-            name: found[name] if name in found else observations.codes[name].copy() for name in nodes
-        }, terms
+        return {name: found[name] if name in found else observations.codes[name].copy() for name in nodes}, terms
 
     def _fill_leaves(
-        self,
-        codes: dict[str, Ints],
-        observations: Observations,
-        nodes: Sequence[str],
-        rng: np.random.Generator | None,
+        self, codes: dict[str, Ints], observations: Observations, nodes: Sequence[str], rng: np.random.Generator | None
     ) -> dict[str, Ints]:
         """Complete a path with the childless nodes: as observed, else the likeliest, or a draw, given it."""
         network, index = self._network, observations.index
         for name in nodes:
             if name not in codes:
-                values = (
-                    observations.codes[name].copy() if name in observations.codes else np.full(len(index), -1)
-                )
+                values = observations.codes[name].copy() if name in observations.codes else np.full(len(index), -1)
                 for law, states, rows in network.laws_by_row(name, codes, index.offsets, values < 0):
                     values[rows] = law.rows.argmax(axis=1)[states] if rng is None else law.sample(states, rng)
                 static = name in network.structure.static

@@ -71,20 +71,14 @@ class Node(Frozen):
         self.initial = tuple(initial) or None if isinstance(initial, list | tuple) else initial
         self.static = static
         self.columns = None if columns is None else checks.names("columns", columns)
-        self.initial_parents = (
-            None if initial_parents is None else _parents("initial_parents", initial_parents)
-        )
+        self.initial_parents = None if initial_parents is None else _parents("initial_parents", initial_parents)
         for law in (distribution, *self.initials):
             if not isinstance(law, Distribution):
-                raise UndertowError(
-                    f"A node needs a distribution such as ut.Categorical(probs), not {law!r}."
-                )
+                raise UndertowError(f"A node needs a distribution such as ut.Categorical(probs), not {law!r}.")
         if not isinstance(static, bool):
             raise UndertowError(f"static must be True or False, not {static!r}.")
         if self.columns is not None and len(set(self.columns)) != (distribution.dims or 1):
-            raise UndertowError(
-                f"columns must be {distribution.dims or 1} distinct names, not {self.columns}."
-            )
+            raise UndertowError(f"columns must be {distribution.dims or 1} distinct names, not {self.columns}.")
 
     @property
     def initials(self) -> tuple[Distribution, ...]:
@@ -141,9 +135,7 @@ class Network:
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self.nodes = dict(nodes)
         self.labels: dict[str, tuple[Hashable, ...]] = {
-            name: node.distribution.labels
-            for name, node in nodes.items()
-            if isinstance(node.distribution, Categorical)
+            name: node.distribution.labels for name, node in nodes.items() if isinstance(node.distribution, Categorical)
         }
         self.driven = [name for name, node in nodes.items() if node.distribution.predictors]
         self.laws: dict[Key, Distribution] = {}
@@ -156,17 +148,13 @@ class Network:
             )
             for t in range(lags + 1)
         )
-        self.structure = Structure(
-            tuple((name, len(labels)) for name, labels in self.labels.items()), static, slices
-        )
+        self.structure = Structure(tuple((name, len(labels)) for name, labels in self.labels.items()), static, slices)
 
     def _families(self, name: str, node: Node) -> list[Family]:
         """The node's family on row 0, on row 1, ... and, last, on all later rows."""
         parents = self._known(name, node.parents)
         initials, early = node.initials, max([bool(node.initials), *(lag for _, lag in parents)])
-        if node.static and (
-            name not in self.labels or early or any(not self.nodes[p].static for p, _ in parents)
-        ):
+        if node.static and (name not in self.labels or early or any(not self.nodes[p].static for p, _ in parents)):
             raise UndertowError(
                 f"The static node {name!r} must be discrete, with only static parents and no initial table."
             )
@@ -176,18 +164,14 @@ class Network:
                 "give it initial=ut.Categorical(...), conditioned on its same-slice parents only."
             )
         if len(initials) > early:
-            raise UndertowError(
-                f"Node {name!r} has {len(initials)} initial tables, but only {early} can be used."
-            )
+            raise UndertowError(f"Node {name!r} has {len(initials)} initial tables, but only {early} can be used.")
         families = []
         for row, law in enumerate(initials):
             present = tuple(parent for parent in parents if parent[1] <= row)
             if row == 0 and node.initial_parents is not None:
                 present = self._known(name, node.initial_parents)
                 if any(lag for _, lag in present):
-                    raise UndertowError(
-                        f"The initial_parents of {name!r} cannot be lagged: no row precedes row 0."
-                    )
+                    raise UndertowError(f"The initial_parents of {name!r} cannot be lagged: no row precedes row 0.")
             families.append(self._family((name, row), law, present))
         families += families[-1:] * (early - len(families))
         return [*families, self._family((name, MAIN), node.distribution, parents)]
@@ -198,13 +182,9 @@ class Network:
             if name not in self.nodes:
                 raise UndertowError(f"Node {child!r} has the parent {name!r}, {self.no_such_node(name)}")
             if name not in self.labels:
-                raise UndertowError(
-                    f"Node {child!r} has the parent {name!r}, but only discrete nodes can be parents."
-                )
+                raise UndertowError(f"Node {child!r} has the parent {name!r}, but only discrete nodes can be parents.")
             if lag and self.nodes[name].static:
-                raise UndertowError(
-                    f"{name!r} is static: name it as a parent of {child!r} without [t-{lag}]."
-                )
+                raise UndertowError(f"{name!r} is static: name it as a parent of {child!r} without [t-{lag}].")
         return parents
 
     def no_such_node(self, name: Any) -> str:
@@ -223,9 +203,7 @@ class Network:
         if isinstance(law, Categorical):
             shape, expected, axes = law.probs.shape, (*expected, len(self.labels[name])), [*axes, name]
         if shape != expected:
-            raise UndertowError(
-                f"{what} has shape {shape}, but its axes ({', '.join(axes)}) need shape {expected}."
-            )
+            raise UndertowError(f"{what} has shape {shape}, but its axes ({', '.join(axes)}) need shape {expected}.")
         if isinstance(law, Categorical) and law.labels not in (self.labels[name], tuple(range(shape[-1]))):
             raise UndertowError(f"{what} has labels {law.labels}, but the node's are {self.labels[name]}.")
         self.laws[key] = law
@@ -238,9 +216,7 @@ class Network:
         if not wanted.any():
             return
         structure = self.structure
-        phases = np.minimum(
-            np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets)), structure.lags
-        )
+        phases = np.minimum(np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets)), structure.lags)
         for phase, families in enumerate(structure.slices):
             for key, parents in families:
                 if key[0] == name:

@@ -18,9 +18,7 @@ def residuals(model: HMM, data: Any) -> Sample:
     sequences, observations = model._observe(data)
     nodes = {name: model._network.nodes[name] for name in model._emitted if name in observations.values}
     if not nodes:
-        raise UndertowError(
-            "Residuals need a numeric column, but every emission of this model is categorical."
-        )
+        raise UndertowError("Residuals need a numeric column, but every emission of this model is categorical.")
     filtered, rows = model.filter(sequences)[STATE].probs, len(sequences.index)
     firsts = np.zeros(rows, bool)
     firsts[sequences.index.offsets[:-1]] = True

@@ -18,20 +18,12 @@ _CHUNK = 2**18
 
 
 def sample(
-    model: DiscreteModel,
-    steps: Any,
-    rng: Any,
-    given: Any,
-    draws: int,
-    nodes: Sequence[str],
-    method: str | Method,
+    model: DiscreteModel, steps: Any, rng: Any, given: Any, draws: int, nodes: Sequence[str], method: str | Method
 ) -> tuple[dict[str, Any], Index]:
     """Prior draws hold every node; posterior draws hold the discrete `nodes`."""
     generator, draws = checks.generator(rng), checks.count("draws", draws, 1)
     if (steps is None) == (given is None):
-        raise UndertowError(
-            "Give either steps, to simulate new data, or given=data, to draw its hidden paths."
-        )
+        raise UndertowError("Give either steps, to simulate new data, or given=data, to draw its hidden paths.")
     if given is None:
         return _prior(model._network, checks.count("steps", steps, 1), draws, generator)
     data = as_sequences(given).in_steps()
@@ -43,9 +35,7 @@ def sample(
     return model._fill_leaves(codes, observations, nodes, generator), observations.index
 
 
-def _prior(
-    network: Network, steps: int, draws: int, rng: np.random.Generator
-) -> tuple[dict[str, Any], Index]:
+def _prior(network: Network, steps: int, draws: int, rng: np.random.Generator) -> tuple[dict[str, Any], Index]:
     for name in network.driven:
         if inputs := network.nodes[name].distribution.inputs:
             raise UndertowError(
@@ -53,9 +43,7 @@ def _prior(
                 "cannot be simulated. sample(given=data) draws the states behind data that have those columns."
             )
     width = sum((node.distribution.dims or 1) + node.distribution.lags for node in network.nodes.values())
-    checks.fits_in_memory(
-        f"Simulating {steps * draws:,} rows", steps * draws * (width + 4), "Simulate fewer."
-    )
+    checks.fits_in_memory(f"Simulating {steps * draws:,} rows", steps * draws * (width + 4), "Simulate fewer.")
     index = Index.of_lengths(np.full(draws, steps))
     codes = _discrete_nodes(network, steps, len(index), rng)
     values: dict[str, Any] = {}
@@ -70,9 +58,7 @@ def _prior(
         if node.distribution.lags:
             _autoregress(parts, steps, values[name])
         if not np.isfinite(values[name]).all():
-            raise UndertowError(
-                f"A draw of {name!r} overflows: its tails are too heavy, or it grows without bound."
-            )
+            raise UndertowError(f"A draw of {name!r} overflows: its tails are too heavy, or it grows without bound.")
         if node.columns is not None:
             values |= zip(node.columns, values.pop(name).reshape(len(index), -1).T, strict=True)
     return values, index
@@ -100,18 +86,11 @@ def _discrete_nodes(network: Network, steps: int, rows: int, rng: np.random.Gene
             law: Any = network.laws[key]
             families.append([number[key[0]], len(law.labels), place, len(parents), len(parents) + len(axes)])
             strides = np.cumprod(law.probs.shape[::-1])[-2::-1]
-            parents += [
-                [number[name], lag, stride] for (name, lag), stride in zip(axes, strides, strict=True)
-            ]
+            parents += [[number[name], lag, stride] for (name, lag), stride in zip(axes, strides, strict=True)]
             tables.append(law.cumulative.ravel())
             place += law.probs.size
         slices.append(len(families))
-    program = (
-        np.array(slices),
-        np.array(families),
-        np.array(parents, np.int64).reshape(-1, 3),
-        np.concatenate(tables),
-    )
+    program = (np.array(slices), np.array(families), np.array(parents, np.int64).reshape(-1, 3), np.concatenate(tables))
     codes = np.empty((len(number), rows), dtype=np.int64)
     for start in range(0, rows, _CHUNK):
         ages = np.arange(start, min(start + _CHUNK, rows)) % steps

@@ -67,11 +67,7 @@ class Stream:
         network, length = model._network, lag + 1
         laws = {name: network.nodes[name].distribution for name in inputs}
         widths = {name: (law.dims or 1) + law.predictors for name, law in laws.items()}
-        backs = [
-            [1, law.lags, *(parse_parent(x)[1] for x in law.inputs)]
-            for law in laws.values()
-            if law.predictors
-        ]
+        backs = [[1, law.lags, *(parse_parent(x)[1] for x in law.inputs)] for law in laws.values() if law.predictors]
         self._depth = max(map(max, backs), default=0)
         self._recent: list[Any] = []  # the last `_depth` rows as given, for the laws that look back
         floats = length * (sum(widths.values()) + sum(len(network.labels[name]) for name in (*nodes, *soft)))
@@ -79,9 +75,7 @@ class Stream:
         # The window holds the rows that await an answer. One plan serves all, as any input may be missing.
         window = self._window = Observations(_index(length))
         window.codes = {name: np.full(length, -1) for name in inputs if name in network.labels}
-        window.values = {
-            name: np.zeros((length, widths[name])) for name in inputs if name not in network.labels
-        }
+        window.values = {name: np.zeros((length, widths[name])) for name in inputs if name not in network.labels}
         window.soft = {name: np.ones((length, len(network.labels[name]))) for name in soft}
         window.partial = frozenset(name for name in inputs if widths[name] > 1)
         self._columns = [*window.codes.values(), *window.values.values(), *window.soft.values()]
@@ -93,16 +87,11 @@ class Stream:
         answers, template = Answers(problem), problem.plan.template
         self._answers = [(name, answers.marginal(name), network.labels[name]) for name in nodes]
         self._belief, self._next = np.zeros((2, 1, template.belief_size))
-        self._settled, self._lags = (
-            0.0,
-            template.lags,
-        )  # the belief and the log-likelihood are before the window
+        self._settled, self._lags = (0.0, template.lags)  # the belief and the log-likelihood are before the window
 
         def prepared(goal: Any, rows: int) -> _Pass:
             alone, results = Arrangement(np.zeros((1, 5), np.int64), []), list(answers.tables.values())
-            return _Pass(
-                Task(problem, goal, results, alone, np.empty(1), Start(self._belief, 0), self._next), rows
-            )
+            return _Pass(Task(problem, goal, results, alone, np.empty(1), Start(self._belief, 0), self._next), rows)
 
         self._smooth = prepared("smooth" if lag else "filter", length)
         self._settle = prepared("score", 1) if lag else None
@@ -147,10 +136,7 @@ class Stream:
         """The quick way in, for exact labels and plain numbers. It declines anything else."""
         network, window = self.model._network, self._window
         if name in network.labels:
-            positions, codes = (
-                {label: at for at, label in enumerate(network.labels[name])},
-                window.codes[name],
-            )
+            positions, codes = ({label: at for at, label in enumerate(network.labels[name])}, window.codes[name])
 
             def read_label(value: Any, at: int) -> bool:
                 known = isinstance(value, _LABELS) and value in positions
@@ -159,22 +145,14 @@ class Stream:
 
             return read_label
         node, cells = network.nodes[name], window.values[name]
-        strict = [
-            law
-            for law in (node.distribution, *node.initials)
-            if type(law).invalid is not Distribution.invalid
-        ]
+        strict = [law for law in (node.distribution, *node.initials) if type(law).invalid is not Distribution.invalid]
 
         def read_numbers(value: Any, at: int) -> bool:
             value = math.nan if value is None else value
             if type(value) is np.ndarray and value.dtype == np.float64 and value.shape == cells.shape[1:]:
                 plain = not np.isinf(value).any()
             else:
-                plain = (
-                    isinstance(value, _NUMBERS)
-                    and cells.shape[1] == 1
-                    and not (value > 1e300 or value < -1e300)
-                )
+                plain = isinstance(value, _NUMBERS) and cells.shape[1] == 1 and not (value > 1e300 or value < -1e300)
             if plain:
                 cells[at] = value
             return plain and not (strict and any(law.invalid(cells[at : at + 1]) for law in strict))

@@ -28,9 +28,7 @@ class StaticNetwork(Model):
         self.nodes = MappingProxyType(dict(DBN(nodes).nodes))
         for name, node in nodes.items():
             if node.initials or any(parse_parent(parent)[1] for parent in node.parents):
-                raise UndertowError(
-                    f"{name!r} has a lagged parent or an initial table, so it needs a ut.DBN."
-                )
+                raise UndertowError(f"{name!r} has a lagged parent or an initial table, so it needs a ut.DBN.")
 
     @property
     def parents(self) -> dict[str, tuple[str, ...]]:
@@ -47,9 +45,7 @@ class StaticNetwork(Model):
         """The network as a DBN that is only ever given one row."""
         return DBN({name: Node(node.distribution, node.parents) for name, node in self.nodes.items()})
 
-    def query(
-        self, evidence: Mapping[str, Any] | None = None, *, nodes: Any = None, joint: Any = ()
-    ) -> Posterior:
+    def query(self, evidence: Mapping[str, Any] | None = None, *, nodes: Any = None, joint: Any = ()) -> Posterior:
         """Every discrete node, or only `nodes`, given values or soft evidence by name. The result has one row."""
         if not isinstance(evidence, Mapping | None):
             raise UndertowError('evidence must be a dict of values by node, such as {"rain_0": "yes"}.')
@@ -63,9 +59,7 @@ class StaticNetwork(Model):
         every, removed = self.slices, set()
         for position in slices if isinstance(slices, Iterable) else [slices]:
             if not isinstance(position, int | np.integer) or not -len(every) <= position < len(every):
-                raise UndertowError(
-                    f"There are {len(every)} slices, counted from 0, so none is {position!r}."
-                )
+                raise UndertowError(f"There are {len(every)} slices, counted from 0, so none is {position!r}.")
             removed |= set(every[position].values())
         if len(removed) == len(self.nodes):
             raise UndertowError("Removing those slices would leave no node. Keep at least one.")
@@ -97,13 +91,9 @@ def _reverse(nodes: dict[str, Node], parent: str, child: str) -> None:
     floats = 4 * np.prod(list(sizes.values()), dtype=float)
     checks.fits_in_memory(f"Summing out {parent!r}", floats, "Keep its slice.")
     axes = [*shared, child, parent]
-    operands: Any = [
-        part for probs, names in tables for part in (probs, [axes.index(name) for name in names])
-    ]
+    operands: Any = [part for probs, names in tables for part in (probs, [axes.index(name) for name in names])]
     joint = np.einsum(*operands, list(range(len(axes))))
     marginal = joint.sum(axis=-1, keepdims=True)
     backward = np.divide(joint, marginal, out=np.full_like(joint, 1 / sizes[parent]), where=marginal > 0)
-    nodes[child] = nodes[child].replace(
-        distribution=Categorical(marginal[..., 0], below.labels), parents=shared
-    )
+    nodes[child] = nodes[child].replace(distribution=Categorical(marginal[..., 0], below.labels), parents=shared)
     nodes[parent] = Node(Categorical(backward, above.labels), axes[:-1])

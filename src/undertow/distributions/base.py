@@ -152,9 +152,7 @@ def recipe_for(given: Any) -> Recipe:
         )
     known = list(inspect.signature(given.kind.guess).parameters)[2:]
     for name in given.options.keys() - known:
-        raise UndertowError(
-            f"{given.kind.__name__}.of has no option {name!r}; it has {', '.join(known) or 'none'}."
-        )
+        raise UndertowError(f"{given.kind.__name__}.of has no option {name!r}; it has {', '.join(known) or 'none'}.")
     return given
 
 
@@ -183,9 +181,7 @@ class CompiledDistribution(Distribution):
     def statistics(self, x: Floats, weights: Floats) -> Floats:
         block, kernels = _padded(x, self.dims or 1), self.kernels(partial=True)
         if np.shape(weights)[-1:] != np.shape(x)[-1:]:
-            raise UndertowError(
-                f"x has shape {np.shape(x)}, so weights cannot have shape {np.shape(weights)}."
-            )
+            raise UndertowError(f"x has shape {np.shape(x)}, so weights cannot have shape {np.shape(weights)}.")
         totals = np.zeros((self.states, kernels.size))
         kernels.statistics(kernels.parameters, block, _padded(weights, self.states), totals)
         return totals
@@ -236,7 +232,5 @@ def state_labels(labels: Any, count: int) -> tuple[Hashable, ...]:
         if not isinstance(name, str | int | float) or name != name:
             raise UndertowError(f"labels must be text or numbers, not {name!r}.")
     if len(names) != count or len(set(names)) != count:
-        raise UndertowError(
-            f"There are {count} states, so labels must be {count} distinct names, not {names}."
-        )
+        raise UndertowError(f"There are {count} states, so labels must be {count} distinct names, not {names}.")
     return names

@@ -70,9 +70,7 @@ class Constraints:
             for name in given:
                 if (what, name) not in self._used:
                     options = listing([".".join(path) for path in self._paths[what]], 30) or "nothing here"
-                    raise UndertowError(
-                        f"{what} names {name!r}, but it applies to {options}, or any part of those."
-                    )
+                    raise UndertowError(f"{what} names {name!r}, but it applies to {options}, or any part of those.")
 
 
 def _each(what: str, names: Any) -> dict[str, bool]:

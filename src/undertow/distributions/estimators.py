@@ -18,9 +18,7 @@ from undertow.errors import UndertowError
 from undertow.frozen import argument_names
 
 
-def estimator(
-    law: Distribution, path: Path, values: Any, constraints: Constraints, trace: float
-) -> "Estimator":
+def estimator(law: Distribution, path: Path, values: Any, constraints: Constraints, trace: float) -> "Estimator":
     """`values` are some (rows, D) data of a continuous law, which set its scale."""
     if isinstance(law, Categorical):
         return TableEstimator(law.probs, "probs", path, constraints, trace)
@@ -56,8 +54,7 @@ class Estimator:
         self.parameters: list[Parameter] = list(self._named.values())
         # Whether `update` alone reaches the maximum under these constraints.
         self.complete = law.closed_form and all(
-            (each.low is not None or not each.tied)
-            and (each.all_free or not each.size or each.domain == "covariance")
+            (each.low is not None or not each.tied) and (each.all_free or not each.size or each.domain == "covariance")
             for each in self.parameters
         )
 
@@ -68,9 +65,7 @@ class Estimator:
     def _free(self, law: Distribution, path: Path, constraints: Constraints) -> Any:
         return constraints.free(path, np.shape(getattr(law, path[-1])))
 
-    def _parameter(
-        self, law: Distribution, path: Path, scales: dict[str, Any], constraints: Constraints
-    ) -> Parameter:
+    def _parameter(self, law: Distribution, path: Path, scales: dict[str, Any], constraints: Constraints) -> Parameter:
         domain = checks.choice(f"The domain of {path[-1]}", law.domains[path[-1]], DOMAINS)
         start, lead = np.asarray(getattr(law, path[-1]), np.float64), len(self._shape)
         free, tied = self._free(law, path, constraints), constraints.tied(path)
@@ -115,9 +110,7 @@ class Estimator:
             elif each.domain == "covariance":
                 variances = value.diagonal(0, -2, -1) if isinstance(each, Covariance) else value
                 precision = (self.parameters[0].unit ** 2 / variances).mean(axis=-1)
-        return [
-            weight * precision if p.domain in ("location", "coefficient") else weight for p in self.parameters
-        ]
+        return [weight * precision if p.domain in ("location", "coefficient") else weight for p in self.parameters]
 
 
 class LinearEstimator(Estimator):
@@ -126,9 +119,7 @@ class LinearEstimator(Estimator):
     def __init__(self, law: Linear, path: Path, values: Floats, constraints: Constraints) -> None:
         super().__init__(law, path, values, constraints)
         intercept, coefficients = self.parameters[:2]
-        pinned = (intercept.tied and not coefficients.tied) or (
-            coefficients.free.any(axis=-1) > intercept.free
-        ).any()
+        pinned = (intercept.tied and not coefficients.tied) or (coefficients.free.any(axis=-1) > intercept.free).any()
         present = values[~np.isnan(values[:, 0]), 1:]
         self._centre = present.sum(axis=0) / max(len(present), 1) * (not pinned)
 
@@ -148,8 +139,7 @@ class LinearEstimator(Estimator):
     def enter(self, law: Any) -> Any:
         law = super().enter(law)
         return changed(
-            law,
-            {"intercept": law.intercept + law.coefficients @ self._centre, "centre": self._centre[:, None]},
+            law, {"intercept": law.intercept + law.coefficients @ self._centre, "centre": self._centre[:, None]}
         )
 
     def leave(self, law: Any) -> Any:
@@ -192,9 +182,7 @@ class MixtureEstimator(Estimator):
         return [law.weights, *self._inner.values(law.components)]
 
     def build(self, like: Any, values: Sequence[Floats]) -> Any:
-        return changed(
-            like, {"weights": values[0], "components": self._inner.build(like.components, values[1:])}
-        )
+        return changed(like, {"weights": values[0], "components": self._inner.build(like.components, values[1:])})
 
     def enter(self, law: Any) -> Any:
         return changed(law, {"components": self._inner.enter(law.components)})
@@ -204,9 +192,7 @@ class MixtureEstimator(Estimator):
 
     def update(self, law: Any, totals: Floats) -> Any:
         counts, rest = _parted(law, totals)
-        return changed(
-            self._shares.update(law, counts), {"components": self._inner.update(law.components, rest)}
-        )
+        return changed(self._shares.update(law, counts), {"components": self._inner.update(law.components, rest)})
 
     def slopes(self, law: Any, totals: Floats) -> list[Floats]:
         counts, rest = _parted(law, totals)
@@ -237,6 +223,4 @@ def _scale(column: Floats) -> tuple[float, float]:
         size = float(np.abs(ordered).max(initial=0)) or 1.0
         return size, 1e-6 * size
     cut = len(ordered) // 6
-    return float(ordered[-1 - cut] - ordered[cut]) / 2 or float(gaps.sum()), 0.2 * float(
-        gaps[len(gaps) // 10]
-    )
+    return float(ordered[-1 - cut] - ordered[cut]) / 2 or float(gaps.sum()), 0.2 * float(gaps[len(gaps) // 10])

@@ -74,9 +74,7 @@ class Gamma(Distribution):
 
     def statistics(self, x: Floats, weights: Floats) -> Floats:
         positive = x[0] > 0
-        return np.asarray(
-            weights @ np.array([positive, ~positive, x[0], np.log(np.where(positive, x[0], 1))]).T
-        )
+        return np.asarray(weights @ np.array([positive, ~positive, x[0], np.log(np.where(positive, x[0], 1))]).T)
 
     def update(self, totals: Floats, settle: Settle) -> Values:
         weight, zeros, first, logs = totals

@@ -8,14 +8,7 @@ import numpy as np
 from undertow import checks
 from undertow.arrays import Floats, Ints
 from undertow.distributions import normal_kernels
-from undertow.distributions.base import (
-    CompiledDistribution,
-    Kernels,
-    Settle,
-    Values,
-    same_shape,
-    weighted_moments,
-)
+from undertow.distributions.base import CompiledDistribution, Kernels, Settle, Values, same_shape, weighted_moments
 from undertow.errors import UndertowError
 
 
@@ -73,9 +66,7 @@ class MultivariateGaussian(CompiledDistribution):
     def __init__(self, mean: Any, cov: Any) -> None:
         self.mean, self.cov = checks.numbers("mean", mean), checks.numbers("cov", cov)
         if self.mean.ndim == 0 or self.mean.size == 0:
-            raise UndertowError(
-                "mean needs a last axis over the vector's entries; for one value use Gaussian."
-            )
+            raise UndertowError("mean needs a last axis over the vector's entries; for one value use Gaussian.")
         full = (*self.mean.shape, self.dims)
         if self.cov.shape not in (full, self.mean.shape):
             raise UndertowError(

@@ -90,9 +90,7 @@ class Regression(Linear):
         fitted = _solve(gram[..., :-1, :-1], gram[..., :-1, -1])
         variance = np.vecdot(weights, (rows[-1] - fitted @ rows[:-1]) ** 2) / gram[..., 0, 0]
         sd = np.sqrt(np.maximum(variance, 1e-16 * weighted_moments(x[0], weights)[1]))
-        return cls(
-            centre[0] + fitted[..., 0] - fitted[..., 1:] @ centre[1:], fitted[..., 1:], sd, inputs, lags
-        )
+        return cls(centre[0] + fitted[..., 0] - fitted[..., 1:] @ centre[1:], fitted[..., 1:], sd, inputs, lags)
 
     def statistics(self, x: Floats, weights: Floats) -> Floats:
         """The products of 1, the predictors and the standardised residual with each other."""
@@ -105,9 +103,7 @@ class Regression(Linear):
 
     def update(self, totals: Floats, settle: Settle) -> Values:
         gram, sd = _matrices(totals), self.sd[..., None]
-        values = self._stepped(
-            sd * _solve(gram[..., :-1, :-1], gram[..., :-1, -1]), totals[0] / self.sd**2, settle
-        )
+        values = self._stepped(sd * _solve(gram[..., :-1, :-1], gram[..., :-1, -1]), totals[0] / self.sd**2, settle)
         moves = (values["intercept"] - self.intercept)[..., None], values["coefficients"] - self.coefficients
         residual = np.concatenate([*moves, -sd], axis=-1)
         squares = np.abs(np.einsum("...i,...ij,...j", residual, gram, residual))

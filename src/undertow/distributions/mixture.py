@@ -45,9 +45,7 @@ class Mixture(Distribution):
     def _joint(self, x: Floats) -> tuple[Floats, Floats]:
         """The (S, M, n) density of each value with each component, over the largest; and the log of that."""
         with np.errstate(divide="ignore"):
-            joint = (
-                self.components.log_density(x).reshape(*self._rows.shape, -1) + np.log(self._rows)[..., None]
-            )
+            joint = self.components.log_density(x).reshape(*self._rows.shape, -1) + np.log(self._rows)[..., None]
         largest = np.maximum(joint.max(axis=1), -1e300)
         joint -= largest[:, None]
         return np.exp(joint, out=joint), largest
@@ -91,6 +89,4 @@ class Mixture(Distribution):
         joint, _ = self._joint(x)
         joint *= (weights / np.maximum(joint.sum(axis=1), 1e-300))[:, None]
         shares = joint.reshape(-1, x.shape[1])
-        return np.column_stack([shares.sum(axis=1), self.components.statistics(x, shares)]).reshape(
-            self.states, -1
-        )
+        return np.column_stack([shares.sum(axis=1), self.components.statistics(x, shares)]).reshape(self.states, -1)

@@ -15,9 +15,7 @@ class NegativeBinomial(Distribution):
     """Counts with this `mean` and the variance `mean + mean**2 / size`."""
 
     def __init__(self, mean: Any, size: Any) -> None:
-        self.mean, self.size = same_shape(
-            mean=checks.numbers("mean", mean), size=checks.numbers("size", size)
-        )
+        self.mean, self.size = same_shape(mean=checks.numbers("mean", mean), size=checks.numbers("size", size))
         checks.require("mean", self.mean, (self.mean >= 0) & (self.mean <= 1e15), "between 0 and 1e15")
         checks.require("size", self.size, (self.size > 0) & (self.size <= 1e8), "positive, and at most 1e8")
 

@@ -25,9 +25,7 @@ def independent(mean: Floats, sd: Floats) -> Kernels:
         math.sqrt(0.5) / sd,
         -np.log(sd) - _LOG_ROOT_TAU,
     )
-    return Kernels(
-        parameters.reshape(len(mean), -1), _independent_density, _independent_statistics, parameters[0].size
-    )
+    return Kernels(parameters.reshape(len(mean), -1), _independent_density, _independent_statistics, parameters[0].size)
 
 
 def correlated(mean: Floats, cov: Floats, roots: Floats, partial: bool) -> Kernels:
@@ -51,11 +49,7 @@ def _independent_density(parameters: In2, x: In2, out: Out2) -> None:
     for state in range(len(out)):
         for d in range(dims):
             at = 3 * (state * dims + d)
-            mean, precision, constant = (
-                item(parameters, at),
-                item(parameters, at + 1),
-                item(parameters, at + 2),
-            )
+            mean, precision, constant = (item(parameters, at), item(parameters, at + 1), item(parameters, at + 2))
             for i in range(0, n, 16):
                 z = (load(x, d * n + i, 16) - mean) * precision
                 value = where(z == z, constant - z * z, 0.0)
@@ -92,9 +86,7 @@ def _complete_rows(parameters: Floats, x: Floats, out: Floats) -> None:
                 z = (load(x, i, 16) - item(parameters, means)) * item(parameters, whiten)
                 present, e = load(x, i, 16), 1
                 while e <= d:
-                    z = z + (load(x, e * n + i, 16) - item(parameters, means + e)) * item(
-                        parameters, whiten + e
-                    )
+                    z = z + (load(x, e * n + i, 16) - item(parameters, means + e)) * item(parameters, whiten + e)
                     e += 1
                 value = (load(out, state * n + i, 16) if d else splat(constant, 16)) - z * z
                 value = simd.maximum(value, -math.inf)  # an overflow can give NaN
@@ -165,9 +157,7 @@ def _add_moments(centred: Floats, weights: Floats, totals: Floats, state: int) -
         for b in range(a + 1):
             total = splat(0.0, 16)
             for i in range(0, n, 16):
-                total = total + load(weights, i, 16) * load(centred, a * n + i, 16) * load(
-                    centred, b * n + i, 16
-                )
+                total = total + load(weights, i, 16) * load(centred, a * n + i, 16) * load(centred, b * n + i, 16)
             value = simd.total(total)
             if a == dims:
                 totals[state, 0 if b == dims else 1 + b] += value
@@ -177,9 +167,7 @@ def _add_moments(centred: Floats, weights: Floats, totals: Floats, state: int) -
 
 
 @inline
-def _centre(
-    parameters: Floats, x: Floats, weights: Floats, state: int, centred: Floats, kept: Floats
-) -> None:
+def _centre(parameters: Floats, x: Floats, weights: Floats, state: int, centred: Floats, kept: Floats) -> None:
     dims, n = x.shape
     for i in range(0, n, 16):
         weight = splat(0.0, 16)

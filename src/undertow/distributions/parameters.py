@@ -54,14 +54,7 @@ class Parameter:
     """
 
     def __init__(
-        self,
-        domain: str,
-        start: Floats,
-        lead: int,
-        free: Bools,
-        tied: bool,
-        unit: Any = 1.0,
-        floor: Any = None,
+        self, domain: str, start: Floats, lead: int, free: Bools, tied: bool, unit: Any = 1.0, floor: Any = None
     ) -> None:
         self.domain, self.lead, self.tied, self.unit = domain, lead, tied, unit
         self.free, self.all_free = free, bool(free.all())
@@ -142,9 +135,7 @@ class Parameter:
         """With respect to the vector, from the `slope` with respect to the value."""
         pull = slope * DOMAINS[self.domain].stretch(value / self.unit) * self.unit
         gradient = self._collected(pull)
-        if (
-            flat := self._at_bound(value)
-        ) is not False and flat.any():  # a push against a bound moves nothing
+        if (flat := self._at_bound(value)) is not False and flat.any():  # a push against a bound moves nothing
             gradient[(self._collected(flat) > 0) & ((gradient < 0) == (self.high is None))] = 0
         return gradient
 
@@ -157,13 +148,9 @@ class Parameter:
 class Covariance(Parameter):
     """Full matrices. The vector holds Cholesky factors in the data's units, with logs on the diagonal."""
 
-    def __init__(
-        self, start: Floats, lead: int, free: Bools, tied: bool, unit: Floats, floor: Floats
-    ) -> None:
+    def __init__(self, start: Floats, lead: int, free: Bools, tied: bool, unit: Floats, floor: Floats) -> None:
         if (free != free[..., :1, :1]).any():
-            raise UndertowError(
-                "Single entries of a full cov cannot be fixed. Fix all of a state's, or none."
-            )
+            raise UndertowError("Single entries of a full cov cannot be fixed. Fix all of a state's, or none.")
         super().__init__("covariance", start, lead, free & np.tri(len(unit), dtype=bool), tied, unit, floor)
         self._moves, self._eye = free[..., :1, :1], np.eye(len(unit), dtype=bool)
 
@@ -174,10 +161,7 @@ class Covariance(Parameter):
         weight = weight[..., None, None]
         informed: Any = weight > _NEGLIGIBLE
         if self.tied and informed.any():
-            new, informed = (
-                np.where(informed, weight * new, 0).sum(axis=self._states) / weight.sum(),
-                True,
-            )
+            new, informed = (np.where(informed, weight * new, 0).sum(axis=self._states) / weight.sum(), True)
         return self._bounded(np.where(informed & self._moves, new, old))
 
     def _floors(self, value: Floats) -> Floats:

@@ -83,9 +83,7 @@ def _log_density(rates: In2, x: In2, out: Out2) -> None:
         count = simd.item(x, i)
         small = 0 <= count < len(_LOG_FACTORIALS)
         simd.put(
-            out,
-            i,
-            simd.item(_LOG_FACTORIALS, int(count)) if small else math.lgamma(count + 1) if count > 0 else 0.0,
+            out, i, simd.item(_LOG_FACTORIALS, int(count)) if small else math.lgamma(count + 1) if count > 0 else 0.0
         )
     for state in range(len(rates) - 1, -1, -1):
         rate = rates[state, 0]

@@ -14,9 +14,7 @@ class StudentT(Distribution):
 
     def __init__(self, mean: Any, scale: Any, df: Any) -> None:
         self.mean, self.scale, self.df = same_shape(
-            mean=checks.numbers("mean", mean),
-            scale=checks.numbers("scale", scale),
-            df=checks.numbers("df", df),
+            mean=checks.numbers("mean", mean), scale=checks.numbers("scale", scale), df=checks.numbers("df", df)
         )
         checks.require("scale", self.scale, self.scale > 1e-300, "positive")
         checks.require("df", self.df, (self.df > 0) & (self.df <= 1e8), "positive, and at most 1e8")
@@ -44,9 +42,7 @@ class StudentT(Distribution):
         return np.asarray(stdtr(df, t))
 
     def sample(self, states: Ints, rng: np.random.Generator) -> Floats:
-        return self.mean.ravel()[states] + self.scale.ravel()[states] * rng.standard_t(
-            self.df.ravel()[states]
-        )
+        return self.mean.ravel()[states] + self.scale.ravel()[states] * rng.standard_t(self.df.ravel()[states])
 
     def moments(self) -> tuple[Floats, Floats]:
         """The variance is infinite if `df` is 2 or less."""
@@ -63,11 +59,7 @@ class StudentT(Distribution):
         t, df = self._standard(x)
         squares = t * t / df
         trust = weights * (1 + 1 / df) / (1 + squares)  # the expected precision of each row, weighted
-        sums = (
-            np.vecdot(trust, t),
-            np.vecdot(trust, squares) * df[:, 0],
-            np.vecdot(weights, np.log1p(squares)),
-        )
+        sums = (np.vecdot(trust, t), np.vecdot(trust, squares) * df[:, 0], np.vecdot(weights, np.log1p(squares)))
         return np.array([weights.sum(axis=1), trust.sum(axis=1), *sums]).T
 
     def update(self, totals: Floats, settle: Settle) -> Values:

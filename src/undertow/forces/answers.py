@@ -102,18 +102,14 @@ def _by_classical(
     from undertow.forces import matching, successive  # they load SciPy
 
     if wanted.min() < rows.times.min() or wanted.max() > rows.times.max():
-        raise UndertowError(
-            f'method="{method}" answers only within the times of the data. Leave method= out.'
-        )
+        raise UndertowError(f'method="{method}" answers only within the times of the data. Leave method= out.')
     problem = rows.problem(None if wanted is rows.times else wanted)
     smoother.grid(problem, system)  # its limits hold here too
     try:
         if method == "gradient_matching":
             problem, moments, diagnostics = matching.solve(problem, system)
         else:
-            problem, moments, diagnostics = successive.solve(
-                problem, system, order, windows, method == "mixture"
-            )
+            problem, moments, diagnostics = successive.solve(problem, system, order, windows, method == "mixture")
         # The same Laplace evidence as the default method's, but taken at this method's answer.
         log_likelihood = Smoother(problem, system).run(problem.path(moments.states, moments.forces))[0]
     except (np.linalg.LinAlgError, FloatingPointError):
@@ -136,16 +132,10 @@ def posterior(
     )
     place = nodes.searchsorted(wanted), np.repeat(np.arange(index.count), index.lengths)
     distinct, first = np.unique(place[0], return_index=True)
-    mean, cov, names = (
-        moments.states[place],
-        moments.state_cov[place],
-        headings("state", system.basis.shape[1]),
-    )
+    mean, cov, names = (moments.states[place], moments.state_cov[place], headings("state", system.basis.shape[1]))
     variables = {
         "force": Continuous(moments.forces[distinct], moments.force_cov[distinct]),
-        "state": Continuous(
-            mean, cov, names=[a or b for a, b in zip(rows.names or names, names, strict=True)]
-        ),
+        "state": Continuous(mean, cov, names=[a or b for a, b in zip(rows.names or names, names, strict=True)]),
     }
     if observe:
         variables["observation"] = Continuous(mean, cov + system.noise**2 * np.eye(len(names)))
@@ -159,13 +149,7 @@ def posterior(
             index, offsets=offsets, times=rows.clock(index)[first], ids=None, by=None, row_labels=None
         )
     return Posterior(
-        variables,
-        index,
-        log_likelihood,
-        data=rows.data,
-        indexes=indexes,
-        approximate=True,
-        diagnostics=diagnostics,
+        variables, index, log_likelihood, data=rows.data, indexes=indexes, approximate=True, diagnostics=diagnostics
     )
 
 
@@ -178,8 +162,6 @@ def draws(rows: Rows, system: System, count: int, rng: np.random.Generator) -> S
     place = engine.problem.times.searchsorted(rows.times), np.repeat(np.arange(index.count), index.lengths)
     paths = (engine.draw(found.path, rng) for _ in range(count))
     drawn = np.array([np.hstack([path.forces[place[0]], path.states[place]]) for path in paths])
-    table = np.concatenate(
-        [part.reshape(-1, drawn.shape[2]) for part in np.split(drawn, index.offsets[1:-1], axis=1)]
-    )
+    table = np.concatenate([part.reshape(-1, drawn.shape[2]) for part in np.split(drawn, index.offsets[1:-1], axis=1)])
     forces = len(system.kernels)
     return Sample({"force": table[:, :forces], "state": table[:, forces:]}, index.repeat(count), observed=())

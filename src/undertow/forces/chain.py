@@ -138,9 +138,7 @@ class Chain(Learner[Guess]):
         self.floor, self.spread = floor, float(problem.sizes(system).max())
         # Without this prior on beta, the forces would shrink to nothing and beta grow to make up for them.
         self.beta_unit = system.beta_unit()
-        self.values = [
-            problem.values[w.nodes].transpose(2, 0, 1).reshape(-1, len(problem.spans)) for w in windows
-        ]
+        self.values = [problem.values[w.nodes].transpose(2, 0, 1).reshape(-1, len(problem.spans)) for w in windows]
         self.observations = sum(int((~np.isnan(values)).sum()) for values in self.values)
         self.free_parameters = int(self.free.sum())
 
@@ -167,16 +165,12 @@ class Chain(Learner[Guess]):
         for window, (weights, linear, _) in zip(self.windows, forms, strict=True):
             effect = (guess.beta[1:].T @ self.factor[window.nodes]).reshape(len(linear), -1)
             curvature += guess.precision * effect.T @ (weights @ effect)
-            pull += (
-                guess.precision * effect.T @ (linear - weights @ np.tile(guess.beta[0], len(window.integral)))
-            )
+            pull += guess.precision * effect.T @ (linear - weights @ np.tile(guess.beta[0], len(window.integral)))
         return curvature, pull
 
     def update(self, parameters: Guess, statistics: list[Moments]) -> Guess:
         _, beta, anchors, precision, noise = parameters
-        forms = [
-            quadratic(w, self.basis, moments) for w, moments in zip(self.windows, statistics, strict=True)
-        ]
+        forms = [quadratic(w, self.basis, moments) for w, moments in zip(self.windows, statistics, strict=True)]
         u = np.asarray(np.linalg.solve(*self.normal_equations(parameters, forms)))
         # The same quadratic, now in beta, at the new forces.
         drive, width = self._drive(u), len(self.basis)

@@ -148,9 +148,7 @@ class LeastSquares(ABC):
         nodes, root_u = len(self.factor), cholesky(point.curvature, lower=True, check_finite=False)
 
         def covariance(root: Floats, effects: Floats) -> Floats:
-            spread = solve_triangular(root, effects.T, lower=True, check_finite=False).T.reshape(
-                nodes, -1, len(root)
-            )
+            spread = solve_triangular(root, effects.T, lower=True, check_finite=False).T.reshape(nodes, -1, len(root))
             return np.asarray(spread @ spread.swapaxes(1, 2))
 
         forces = self.factor @ point.u

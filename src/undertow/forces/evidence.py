@@ -68,9 +68,7 @@ class Evidence(Learner[Candidate]):
         below, above = self._nudged(parameters, problem, _NUDGE, evidence)
         return np.asarray((above - below) / (2 * _NUDGE))
 
-    def _nudged(
-        self, at: Candidate, problem: Problem, nudge: float, score: Callable[[Smoother], float]
-    ) -> Floats:
+    def _nudged(self, at: Candidate, problem: Problem, nudge: float, score: Callable[[Smoother], float]) -> Floats:
         """The score below and above each entry of the vector."""
 
         def one(vector: Floats) -> float:
@@ -120,10 +118,7 @@ class Evidence(Learner[Candidate]):
         largest = rows[np.arange(count), np.abs(rows / self.beta_unit).argmax(axis=1)]
         signs = np.where((largest < 0) & (free | (rows == 0)).all(axis=1), -1.0, 1.0)
         order = np.arange(count)
-        if (
-            self.free[len(rows[0]) : -1].all()
-            and len({repr(k.replace(length_scale=1)) for k in system.kernels}) == 1
-        ):
+        if self.free[len(rows[0]) : -1].all() and len({repr(k.replace(length_scale=1)) for k in system.kernels}) == 1:
             order = np.argsort(-system.rates[1:], kind="stable")
         beta = np.vstack([system.beta[0], (rows * signs[:, None])[order] + 0.0])
         path = Path(path.states, (path.forces * signs)[:, order], (path.integrals * signs)[:, order])

@@ -94,9 +94,7 @@ class Search:
         """The data's starting points after their evidence, best first, with the fixed numbers of `like`."""
         learner, ranked = Evidence(self.problem, like, self.free, self.build), []
         for options in _guesses(self.problem, like.basis, like.kernels):
-            mixed = [
-                learner.unpack(learner.pack(Candidate(each)), Candidate(like)).system for each in options
-            ]
+            mixed = [learner.unpack(learner.pack(Candidate(each)), Candidate(like)).system for each in options]
             ranked.append(max(((_evidence(self.problem, each), each) for each in mixed), key=itemgetter(0)))
         return sorted((pair for pair in ranked if pair[0] > -math.inf), key=itemgetter(0), reverse=True)
 
@@ -155,9 +153,7 @@ def _guesses(problem: Problem, basis: Floats, kernels: tuple[Process, ...]) -> I
         alive, gaps = problem.alive[at[1:]] & problem.alive[at[:-1]], np.diff(problem.times[at])
         middles = (filled[at[1:]] + filled[at[:-1]]) / 2 * alive[..., None] / problem.size
         moves = (np.diff(filled[at], axis=0) * alive[..., None]).reshape(len(gaps), -1, 1) / problem.size
-        design = np.einsum("dkl,nsl->nskd", basis / norms[:, None, None], middles).reshape(
-            len(gaps), -1, len(basis)
-        )
+        design = np.einsum("dkl,nsl->nskd", basis / norms[:, None, None], middles).reshape(len(gaps), -1, len(basis))
         gram = design.swapaxes(1, 2) @ design
         ridge = (1e-2 * np.einsum("ndd->n", gram) / len(basis) + 1e-12)[:, None, None] * np.eye(len(basis))
         turns = np.linalg.solve(gram + ridge, design.swapaxes(1, 2) @ moves)[..., 0]
@@ -172,10 +168,7 @@ def _guesses(problem: Problem, basis: Floats, kernels: tuple[Process, ...]) -> I
         # Unequal length scales let the forces find their own directions.
         yield [
             System(
-                basis,
-                beta,
-                tuple(k.replace(length_scale=span * gap * 1.2**-r) for r, k in enumerate(kernels)),
-                noise,
+                basis, beta, tuple(k.replace(length_scale=span * gap * 1.2**-r) for r, k in enumerate(kernels)), noise
             )
             for span, noise in product((1.5, 4.0), (0.03 * problem.size, 0.2 * problem.size))
         ]

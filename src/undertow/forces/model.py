@@ -47,12 +47,7 @@ def _columns(value: Any, size: int) -> Columns:
     if value is None:
         return None
     names = [name for name in value if name is not None] if isinstance(value, list | tuple) else []
-    if (
-        not names
-        or len(value) != size
-        or not all(isinstance(n, str) for n in names)
-        or len(set(names)) < len(names)
-    ):
+    if not names or len(value) != size or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
         raise UndertowError(
             f"columns must be a different name for each of the {size} coordinates, or None for one that is "
             f"never observed, not {value!r:.80}."
@@ -78,19 +73,13 @@ class LatentForce(Model):
             )
         sd = checks.numbers("noise", noise)
         if sd.ndim:
-            raise UndertowError(
-                "noise must be one standard deviation. Rescale coordinates whose noise differs."
-            )
-        checks.require(
-            "noise", sd, (sd > 1e-120) & (sd < 1e120), "a positive standard deviation within 1e±120"
-        )
+            raise UndertowError("noise must be one standard deviation. Rescale coordinates whose noise differs.")
+        checks.require("noise", sd, (sd > 1e-120) & (sd < 1e120), "a positive standard deviation within 1e±120")
         self.noise = float(sd)
         self.columns = _columns(columns, self.basis.shape[1])
         with np.errstate(all="ignore"):
             if not np.abs(self._system.generators).max() < 1e60:
-                raise UndertowError(
-                    "beta times the basis is too large to work with. Use a shorter unit of time."
-                )
+                raise UndertowError("beta times the basis is too large to work with. Use a shorter unit of time.")
 
     @cached_property
     def _system(self) -> System:
@@ -131,9 +120,7 @@ class LatentForce(Model):
     def forecast(self, data: Any, steps: int) -> Posterior:
         """Forces, states and observations on the `steps` rows after each sequence."""
         rows = self._read(data)
-        return answers.posterior(
-            rows, rows.future(checks.count("steps", steps, 1)), self._system, observe=True
-        )
+        return answers.posterior(rows, rows.future(checks.count("steps", steps, 1)), self._system, observe=True)
 
     def sample(
         self,
@@ -153,9 +140,7 @@ class LatentForce(Model):
         """
         rng, draws, size = checks.generator(rng), checks.count("draws", draws, 1), self.basis.shape[1]
         if sum(each is not None for each in (steps, times, given)) != 1:
-            raise UndertowError(
-                "Give one of steps or times= to simulate, or given= to draw from a posterior."
-            )
+            raise UndertowError("Give one of steps or times= to simulate, or given= to draw from a posterior.")
         if given is not None:
             if start is not None or forces is not None:
                 raise UndertowError("start= and forces= belong to a simulation, not to draws given data.")
@@ -164,15 +149,11 @@ class LatentForce(Model):
             raise UndertowError("Give either start=, with a row for each sequence, or draws=.")
         starts = None if start is None else np.atleast_2d(checks.numbers("start", start))
         if starts is not None and (starts.shape[1:] != (size,) or not len(starts)):
-            raise UndertowError(
-                f"start must have {size} numbers for each sequence, not the shape {starts.shape}."
-            )
+            raise UndertowError(f"start must have {size} numbers for each sequence, not the shape {starts.shape}.")
         if forces is not None:
             forces = forces if isinstance(forces, list | tuple) else [forces]
             if len(forces) != len(self.kernels) or not all(map(callable, forces)):
-                raise UndertowError(
-                    f"forces must be {len(self.kernels)} function(s) of time, one for each kernel."
-                )
+                raise UndertowError(f"forces must be {len(self.kernels)} function(s) of time, one for each kernel.")
         count = draws if starts is None else len(starts)
         length = np.size(times) if steps is None else checks.count("steps", steps, 1)
         checks.fits_in_memory("This sample", 8 * count * length * size, "Ask for fewer rows.")

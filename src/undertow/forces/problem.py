@@ -120,9 +120,7 @@ class Problem:
             spans = np.stack([spans[:, 0].clip(max=extra.min()), spans[:, 1].clip(min=extra.max())], axis=1)
         nodes = np.unique(times if extra is None else np.concatenate([times, extra]))
         shape = len(nodes), len(spans), values.shape[1]
-        checks.fits_in_memory(
-            "Merging the sequences' times", math.prod(shape), "Use fewer sequences at once."
-        )
+        checks.fits_in_memory("Merging the sequences' times", math.prod(shape), "Use fewer sequences at once.")
         merged = np.full(shape, np.nan)
         merged[nodes.searchsorted(times), np.repeat(np.arange(len(spans)), np.diff(offsets))] = values
         return cls(nodes, merged, spans)
@@ -198,10 +196,7 @@ class Problem:
         The excess around each of `rows` is that sum over what chance would rarely exceed there.
         """
         scaled = np.where(self.seen, (self.values - states) / noise, 0.0)
-        sums, counts = (
-            np.einsum("nsk,nsk->n", scaled, scaled)[self.rows],
-            self.seen.sum(axis=(1, 2))[self.rows],
-        )
+        sums, counts = (np.einsum("nsk,nsk->n", scaled, scaled)[self.rows], self.seen.sum(axis=(1, 2))[self.rows])
         if not len(sums):
             return 0.0, 0, sums
         near, cells = (np.convolve(each, _NEIGHBOURS)[1:-2] for each in (sums, counts))

@@ -65,9 +65,7 @@ class Rows(NamedTuple):
     def future(self, steps: int) -> Index:
         """The index of `steps` rows after each sequence."""
         index = self.data.index
-        checks.fits_in_memory(
-            "This forecast", 8 * steps * index.count * self.values.shape[1] ** 2, "Ask for less."
-        )
+        checks.fits_in_memory("This forecast", 8 * steps * index.count * self.values.shape[1] ** 2, "Ask for less.")
         future = index.future(steps)
         if index.times is None:
             return replace(future, times=(index.lengths[:, None] + np.arange(steps)).ravel())

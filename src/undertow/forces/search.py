@@ -95,9 +95,7 @@ def _mend(engine: Smoother, whole: Found) -> tuple[Path, list[float]]:
         for trial in range(len(_LEVELS) * 2):
             # First the gap alone is tried at each level, and then with some of its neighbours.
             left, right = rng.integers(0, 3, 2) * (trial >= len(_LEVELS))
-            stretch = slice(
-                rows[max(gap - left, low)] - rows[low], rows[min(gap + 1 + right, high)] - rows[low] + 1
-            )
+            stretch = slice(rows[max(gap - left, low)] - rows[low], rows[min(gap + 1 + right, high)] - rows[low] + 1)
             forces = before.path.forces.copy()
             forces[stretch] = rng.choice(_LEVELS, forces.shape[1])
             forces[stretch, trial % forces.shape[1]] = _LEVELS[trial % len(_LEVELS)]

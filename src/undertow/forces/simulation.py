@@ -62,9 +62,7 @@ def _grid(times: Floats, step: float, floats: int) -> Floats:
     """`times`, subdivided. Each node will need this many `floats`."""
     problem = Problem(times, np.empty((len(times), 0, 0)), np.empty((0, 2)))
     nodes = problem.pieces(step).sum()
-    remedy = (
-        "Ask for a shorter span, and check that beta and the length scales are in the units of the times."
-    )
+    remedy = "Ask for a shorter span, and check that beta and the length scales are in the units of the times."
     checks.fits_in_memory(f"Following the forces through {nodes:.3g} steps", nodes * floats, remedy)
     return problem.subdivided(step).times
 
@@ -98,9 +96,7 @@ def _simulate(
     def follow(nodes: Floats, values: Floats, integrals: Floats) -> tuple[Floats, Floats, Floats]:
         states = np.zeros((len(nodes), *starts.shape))
         states[0] = starts
-        recur(
-            exponentials(system.generators, np.diff(nodes), integrals, np.diff(values, axis=0))[:, 0], states
-        )
+        recur(exponentials(system.generators, np.diff(nodes), integrals, np.diff(values, axis=0))[:, 0], states)
         if not np.isfinite(states).all():
             raise UndertowError("The state grows past the largest number. Simulate a shorter span.")
         return nodes, values, states[nodes.searchsorted(times)]
@@ -148,9 +144,7 @@ def extrapolate(system: System, mean: Floats, cov: Floats, lags: Floats, toleran
     times = np.concatenate([[0], np.abs(lags)])
     step = system.longest_step(float(np.diff(times).max()), tolerance)
     if times[-1] / step > 1e4 + 200 * len(lags):
-        raise TooLarge(
-            f"Predicting this far takes {times[-1] / step:.3g} steps. Check the units of the times."
-        )
+        raise TooLarge(f"Predicting this far takes {times[-1] / step:.3g} steps. Check the units of the times.")
     nodes = _grid(times, step, 2 * len(mean) ** 2)
     forcing, rng = Forcing(system.kernels, np.diff(nodes), backward), np.random.default_rng(0)
     generators, split = -system.generators if backward else system.generators, len(mean) - forcing.size

@@ -72,9 +72,7 @@ class Found(NamedTuple):
     path: Path
     evidence: float
     settled: bool
-    strain: (
-        Floats  # at each node, the largest of the forces and their derivatives, in prior standard deviations
-    )
+    strain: Floats  # at each node, the largest of the forces and their derivatives, in prior standard deviations
     ratio: float = 0.1  # of a step to the one before, near the optimum
     ambiguous: tuple[float, ...] = ()  # the starts of gaps that the state may have crossed in another way
 
@@ -115,10 +113,7 @@ class Smoother:
         # What a step reads from w: the integrals and the new values, and their covariances with all of w.
         read = np.concatenate([forcing.integrals, forcing.values])
         scale = np.concatenate([forcing.length_scales, np.ones(len(forcing.values))])[:, None]
-        self.means_read, self.noises_read = (
-            forcing.transitions[:, read] * scale,
-            forcing.noises[:, read] * scale,
-        )
+        self.means_read, self.noises_read = (forcing.transitions[:, read] * scale, forcing.noises[:, read] * scale)
         self.noise_read = self.noises_read[:, :, read] * scale.T
         self.means_read[:, np.arange(len(forcing.values), len(read)), forcing.values] -= 1  # value to change
 
@@ -138,15 +133,10 @@ class Smoother:
         transition, noise, offset = linear.parts(moves[1 : 1 + count])
         blocks, moving = matrices[:, :1], self.moving[steps]
         if not moving.all():
-            blocks, states = (
-                np.where(moving[..., None, None], blocks, np.eye(size)),
-                states * moving[..., None],
-            )
+            blocks, states = (np.where(moving[..., None, None], blocks, np.eye(size)), states * moving[..., None])
         square = transition[:, :split, :split].reshape(count, sequences, size, sequences, size)
         np.einsum("nsksl->nskl", square)[:] = blocks
-        pushes = (states[:, None] @ matrices[:, 1:].swapaxes(2, 3)).reshape(
-            count, matrices.shape[1] - 1, split
-        )
+        pushes = (states[:, None] @ matrices[:, 1:].swapaxes(2, 3)).reshape(count, matrices.shape[1] - 1, split)
         effects = pushes.swapaxes(1, 2)
         np.matmul(effects, self.means_read[which], out=transition[:, :split, split:])
         transition[:, split:, split:] = self.forcing.transitions[which]
@@ -165,12 +155,7 @@ class Smoother:
         # Blocks are filtered twice, which pays once the whole series is too large for the cache.
         block = max(8, 2**16 // self.size**2) if len(self.rows.values) * self.size**2 > 2**19 else None
         system = _Linearised(
-            self.start,
-            self.sensors,
-            WIDE,
-            correlated=False,
-            block=block,
-            make=partial(self.moves, path, slack),
+            self.start, self.sensors, WIDE, correlated=False, block=block, make=partial(self.moves, path, slack)
         )
         rows = self.rows if values is None else replace(self.rows, values=values)
         means, spreads = np.empty((len(rows.values), self.size)), np.empty((len(rows.values), width))

@@ -42,10 +42,7 @@ def _grid(problem: Problem, system: System) -> Problem:
     """A grid on which the trapezoid rule is as good as the data."""
     # The drift's error adds up for as long as a force could be mistaken for it.
     memory = min(max(kernel.length_scale for kernel in system.kernels), problem.gaps.sum())
-    step = (
-        math.sqrt(min(0.16, 48 * problem.tolerance(system)) / max(1, system.rates[0] * memory))
-        / system.frequency
-    )
+    step = math.sqrt(min(0.16, 48 * problem.tolerance(system)) / max(1, system.rates[0] * memory)) / system.frequency
     return dense.grid(problem, system, dense.resolution(problem, system, step), "successive")
 
 
@@ -113,14 +110,7 @@ class Expansions(LeastSquares):
     """
 
     def __init__(
-        self,
-        problem: Problem,
-        system: System,
-        factor: Floats,
-        turned: Floats,
-        cuts: Any,
-        order: int,
-        soft: bool,
+        self, problem: Problem, system: System, factor: Floats, turned: Floats, cuts: Any, order: int, soft: bool
     ) -> None:
         nodes, _, size = problem.values.shape
         anchors = [_middle(turned, first, last) for first, last in pairwise(cuts)]
@@ -156,9 +146,7 @@ class Expansions(LeastSquares):
                 pushed = (local @ slope.reshape(count, len(identity), -1)).reshape(slope.shape)
                 pushed[diagonal, :, :, diagonal] += (generators[1:, None] @ layers[-1]).transpose(1, 2, 3, 0)
                 slope = (integral @ pushed.reshape(count, -1)).reshape(slope.shape)
-                layers.append(
-                    identity + (integral @ (local @ layers[-1]).reshape(count, -1)).reshape(local.shape)
-                )
+                layers.append(identity + (integral @ (local @ layers[-1]).reshape(count, -1)).reshape(local.shape))
             yield np.array(layers), slope.reshape(*local.shape, -1)
 
     def _copies(self, forces: Floats) -> Linear:
@@ -210,9 +198,7 @@ class Expansions(LeastSquares):
 
     def diagnostics(self, point: Point) -> dict[str, Any]:
         """The layers, (M + 1, N, S, K), and each node's window, with whatever else describes the expansion."""
-        matrices = np.concatenate([each for each, _ in self.layers(self.factor @ point.u)], axis=1)[
-            :, self.own
-        ]
+        matrices = np.concatenate([each for each, _ in self.layers(self.factor @ point.u)], axis=1)[:, self.own]
         anchored = np.array(point.v).reshape(len(point.v), len(self.windows), -1)[:, self.owner]
         weights = np.zeros((len(self.owner), len(point.v), len(self.windows)))
         weights[self.node, :, self.window] = self.weights
@@ -245,9 +231,7 @@ def solve(problem: Problem, system: System, order: int | None, windows: int | No
                 )
             )
         theta = float(np.diff(turned[cuts]).max()) * (1 if soft else 0.5)
-        return Expansions(
-            problem, system, factor, turned, cuts, order or _order_for(theta, tolerance / 4), soft
-        )
+        return Expansions(problem, system, factor, turned, cuts, order or _order_for(theta, tolerance / 4), soft)
 
     def speeds(u: Floats) -> Floats:
         field = system.balanced[0] + np.tensordot(factor @ u, system.balanced[1:], 1)

@@ -44,13 +44,9 @@ def read_arrays(given: Mapping[str, Any]) -> tuple[dict[str, Floats], dict[str, 
         if array.ndim == 0:
             array = array * (np.ones(shape) if len(shape) == 1 else np.eye(shape[0], shape[1]))
         elif array.ndim == 1 and len(shape) == 2:
-            array = (
-                array[None] if name == "observation" else np.diag(array) if shape[0] == len(array) else array
-            )
+            array = array[None] if name == "observation" else np.diag(array) if shape[0] == len(array) else array
         may_vary = not name.startswith("initial")
-        if (
-            array.shape[1:] if may_vary and array.ndim > len(shape) else array.shape
-        ) != shape or not array.size:
+        if (array.shape[1:] if may_vary and array.ndim > len(shape) else array.shape) != shape or not array.size:
             raise UndertowError(
                 f"{name} must have shape {shape}{', or one such for each row' * may_vary}, not "
                 f"{arrays[name].shape}: the model has {n} state(s) and {sizes['p']} observed column(s)."
@@ -74,9 +70,7 @@ def check_covariance(name: str, cov: Floats) -> Floats:
     cov = cov / 2 + cov.mT / 2
     least = np.linalg.eigvalsh(cov / np.where(scale > 0, scale, 1)).min()
     if least < -_ROUNDING:
-        raise UndertowError(
-            f"{name} is not a covariance: its correlations have the negative eigenvalue {least:.3g}."
-        )
+        raise UndertowError(f"{name} is not a covariance: its correlations have the negative eigenvalue {least:.3g}.")
     return root(cov) @ root(cov).mT if least < -1e-13 else cov
 
 
@@ -108,9 +102,7 @@ def read_mask(name: str, value: Any, shape: tuple[int, ...]) -> Bools:
 def read_options(name: str, value: Any, options: Iterable[str]) -> dict[str, Any]:
     """A name, some names, or a dict by name, as a dict."""
     if not isinstance(value, Mapping):
-        names = (
-            () if value is None else [value] if isinstance(value, str) or not np.iterable(value) else value
-        )
+        names = () if value is None else [value] if isinstance(value, str) or not np.iterable(value) else value
         return {checks.choice(f"Each name in {name}", key, options := list(options)): True for key in names}
     return {key: value[key] for key in read_options(name, list(value), options)}
 

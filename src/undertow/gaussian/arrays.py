@@ -45,14 +45,9 @@ def kalman(
     H, R, _ = sensor_parts(sensors, n)
     H[:], R[:] = observation, observation_cov
     system = System(moves, sensors, correlated=is_correlated(observation_cov))
-    data = Rows(
-        Index(np.array([0, rows])), np.ascontiguousarray(values, float), np.empty((rows, 0)), np.arange(rows)
-    )
+    data = Rows(Index(np.array([0, rows])), np.ascontiguousarray(values, float), np.empty((rows, 0)), np.arange(rows))
     if goal == "score":
         return Estimate(Run(system, data, SCORE).terms.item(), NOTHING, NOTHING)
-    means, spreads = (
-        np.empty((rows, n)),
-        np.empty({"cov": (rows, n, n), "sd": (rows, n), None: (rows, 0)}[spread]),
-    )
+    means, spreads = (np.empty((rows, n)), np.empty({"cov": (rows, n, n), "sd": (rows, n), None: (rows, 0)}[spread]))
     run = Run(system, data, {"filter": FILTER, "smooth": SMOOTH}[goal], means, spreads.reshape(rows, -1))
     return Estimate(run.terms.item(), means, np.sqrt(spreads) if spread == "sd" else spreads)

@@ -17,15 +17,9 @@ from undertow.gaussian.model import LinearGaussian
 from undertow.gaussian.processes import as_processes
 
 
-def _component(
-    F: Any, Q: Any, H: Any, R: Any, labels: list[str], free: Any = False, **rest: Any
-) -> LinearGaussian:
+def _component(F: Any, Q: Any, H: Any, R: Any, labels: list[str], free: Any = False, **rest: Any) -> LinearGaussian:
     """Its variances are learned, and the entries of F that are `free`."""
-    fixed = {
-        "transition": ~np.asarray(free),
-        "observation": True,
-        "transition_cov": ~np.eye(len(labels), dtype=bool),
-    }
+    fixed = {"transition": ~np.asarray(free), "observation": True, "transition_cov": ~np.eye(len(labels), dtype=bool)}
     rest = {"labels": labels, "fixed": fixed} | rest
     return LinearGaussian(F, Q, H, R, **rest)
 
@@ -57,12 +51,7 @@ def local_trend(
 
 
 def seasonal(
-    period: float,
-    variance: float = 1.0,
-    observation_cov: float = 0.0,
-    *,
-    harmonics: int | None = None,
-    **rest: Any,
+    period: float, variance: float = 1.0, observation_cov: float = 0.0, *, harmonics: int | None = None, **rest: Any
 ) -> LinearGaussian:
     """A pattern that repeats, and slowly changes.
 
@@ -78,9 +67,7 @@ def seasonal(
         return _component(F, variance * first, first, observation_cov, _lags("season", len(first)), **rest)
     waves = np.arange(1, _size("harmonics", harmonics, 1) + 1)
     if not period > (0 if rest.get("continuous") else 2 * harmonics):
-        raise UndertowError(
-            f"period must be above {0 if rest.get('continuous') else 2 * harmonics}, not {period}."
-        )
+        raise UndertowError(f"period must be above {0 if rest.get('continuous') else 2 * harmonics}, not {period}.")
     angles, turn = 2 * np.pi * waves / period, np.array([[0, 1], [-1, 0]])
     if rest.get("continuous"):
         F = np.kron(np.diag(angles), turn)
@@ -106,9 +93,7 @@ def autoregressive(
     return _component(F, Q, first.T, observation_cov, _lags("ar", len(F)), np.tile(first > 0, len(F)), **rest)
 
 
-def constant_velocity(
-    dims: int = 2, variance: float = 1.0, observation_cov: Any = 1.0, **rest: Any
-) -> LinearGaussian:
+def constant_velocity(dims: int = 2, variance: float = 1.0, observation_cov: Any = 1.0, **rest: Any) -> LinearGaussian:
     """Observed positions, whose velocities gain this variance per unit of time. Rows may lie at any times."""
     eye = np.eye(_size("dims", dims, 1))
     F, Q = np.kron([[0, 1], [0, 0]], eye), np.repeat([0, _number("variance", variance)], dims)
@@ -129,9 +114,7 @@ def forced_oscillator(
     """
     forms = [process.state_space() for process in as_processes(kernels)]
     gains = checks.numbers("sensitivity", sensitivity)
-    gains = (
-        gains.reshape(-1, len(forms)) if gains.ndim < 2 and forms and gains.size % len(forms) == 0 else gains
-    )
+    gains = gains.reshape(-1, len(forms)) if gains.ndim < 2 and forms and gains.size % len(forms) == 0 else gains
     c, d = checks.numbers("damping", damping), checks.numbers("stiffness", stiffness)
     if gains.shape[1:] != (len(forms),) or not forms or {c.shape, d.shape} - {(), (1,), gains.shape[:1]}:
         raise UndertowError(
@@ -183,9 +166,7 @@ def add(left: LinearGaussian, right: LinearGaussian) -> LinearGaussian:
             elif name.startswith("initial"):
                 whole[place] = model._plain.view(name)[0]
         merged[name] = whole
-    if any(
-        model.diffuse is not None or "initial_mean" in merged or "initial_cov" in merged for model in both
-    ):
+    if any(model.diffuse is not None or "initial_mean" in merged or "initial_cov" in merged for model in both):
         merged["diffuse"] = np.concatenate([model._diffuse for model in both])
     tied: dict[str, Any] = {**(right.tied or {}), **(left.tied or {})}
     for name in tied.keys() - {"observation_cov"}:

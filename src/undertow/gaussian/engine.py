@@ -70,9 +70,7 @@ class Plan(NamedTuple):
 @cache
 def _passes(width: int, back: bool, lanes: int) -> tuple[int, ...]:
     """Their addresses, forwards and back: the covariances', the means' of one sequence, and those in lanes."""
-    stages = [(filter_covariances, smooth_covariances, ())] + [
-        (filter_means, smooth_means, (k,)) for k in (1, lanes)
-    ]
+    stages = [(filter_covariances, smooth_covariances, ())] + [(filter_means, smooth_means, (k,)) for k in (1, lanes)]
     pairs = [(entry_of(a(width, *k)), entry_of(b(width, *k)) if back else 0) for a, b, k in stages]
     return sum(pairs, ())
 
@@ -154,9 +152,7 @@ class Run:
             return [(0, 1)]
         rows, most = len(index), plan.job_rows
         if self.goal == LEARN or self.system.continuous:  # these keep something for each row of a job
-            most = min(
-                most, BLOCK_FLOATS // (plan.entry if self.system.continuous else 2 * plan.size + plan.outputs)
-            )
+            most = min(most, BLOCK_FLOATS // (plan.entry if self.system.continuous else 2 * plan.size + plan.outputs))
         count = 1 if rows * plan.row_time < _SHORTEST else 2 * -(-rows // (2 * most + 1))
         long = np.flatnonzero(index.lengths > plan.block_rows(LANES))
         even = index.offsets.searchsorted(np.arange(count + 1) * rows // count)
@@ -171,20 +167,14 @@ class Run:
         if found is None and (high - low > 1 or last - first <= plan.block_rows(1)):
             return [self._sweep(self.goal, offsets, self.terms[low:high], beliefs, NO_FLOATS)]
         belief = beliefs if len(beliefs) else np.zeros((1, plan.belief))
-        self.terms[low], visits = found or self._in_blocks(
-            self.goal, first, last, belief, np.zeros(plan.future)
-        )
+        self.terms[low], visits = found or self._in_blocks(self.goal, first, last, belief, np.zeros(plan.future))
         return visits
 
-    def _in_blocks(
-        self, goal: int, first: int, last: int, belief: Floats, future: Floats
-    ) -> tuple[float, list[Any]]:
+    def _in_blocks(self, goal: int, first: int, last: int, belief: Floats, future: Floats) -> tuple[float, list[Any]]:
         """Rows of one sequence. `belief` is carried to their end, and `future` back to their start."""
         edges, term, total = [*range(first, last, self.plan.block_rows(1)), last], np.empty(1), 0.0
         blocks, checkpoints, visits = [np.array(pair) for pair in pairwise(edges)], [], []
-        checks.fits_in_memory(
-            "This sequence", len(blocks) * belief.size * (goal >= SMOOTH), "Cut it into parts."
-        )
+        checks.fits_in_memory("This sequence", len(blocks) * belief.size * (goal >= SMOOTH), "Cut it into parts.")
         for offsets in blocks:
             if postponed := goal >= SMOOTH and offsets is not blocks[-1]:
                 checkpoints.append((offsets, belief.copy()))
@@ -210,9 +200,7 @@ class Run:
         """
         plan, middle, reach, area = self.plan, rows // 2, _FIRST_REACH, self.plan.size**2
         # Each guess repeats the approach to a steady state, which may be most of the work if there are no gaps.
-        steady = not (
-            len(self.data.clock) or np.isnan(self.data.values[middle - reach : middle + reach]).any()
-        )
+        steady = not (len(self.data.clock) or np.isnan(self.data.values[middle - reach : middle + reach]).any())
         furthest = rows // (200 if steady else 12)
         left, future, back = np.zeros((1, plan.belief)), np.zeros(plan.future), np.zeros(plan.future)
 
@@ -222,15 +210,10 @@ class Run:
             sd, vector = np.sqrt(np.abs(a[: area : size + 1])), slice(at, at + size)
             scales = np.concatenate([np.outer(sd, sd).ravel(), sd + 1e-3 * np.abs(a[vector])])
             return bool(
-                (
-                    np.abs(np.concatenate([a[:area] - b[:area], a[vector] - b[vector]])) <= tolerance * scales
-                ).all()
+                (np.abs(np.concatenate([a[:area] - b[:area], a[vector] - b[vector]])) <= tolerance * scales).all()
             )
 
-        with (
-            suppress(ImpossibleEvidence),
-            np.errstate(all="ignore"),
-        ):  # from a wrong start, they may only seem so
+        with suppress(ImpossibleEvidence), np.errstate(all="ignore"):  # from a wrong start, they may only seem so
             guesses: list[Floats] = []
             while len(guesses) < 2 or not agree(guesses[-1], guesses[-2], area, 1e-7):
                 if reach * (1 if guesses else 2) > furthest:
@@ -244,14 +227,8 @@ class Run:
             if self.goal >= SMOOTH:
                 self._in_blocks(self.goal, middle, middle + reach // 2, guess.copy(), future)
             halves = (0, middle, left, future.copy()), (middle, rows, guess.copy(), back)
-            (one, before), (other, after) = parallel_map(
-                lambda half: self._in_blocks(self.goal, *half), halves
-            )
-            if (
-                agree(left, guess, area, 1e-12)
-                and agree(back, future, 4 * area, 1e-12)
-                and not left[0, -SCALARS]
-            ):
+            (one, before), (other, after) = parallel_map(lambda half: self._in_blocks(self.goal, *half), halves)
+            if agree(left, guess, area, 1e-12) and agree(back, future, 4 * area, 1e-12) and not left[0, -SCALARS]:
                 return one + other, before + after
         return None
 

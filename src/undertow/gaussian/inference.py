@@ -24,9 +24,7 @@ EAGER_FLOATS = 2**25  # larger covariances are computed only when they are read
 Names = tuple[str, ...] | None
 
 
-def read_columns(
-    data: Sequences, columns: Names, inputs: Names, sizes: Mapping[str, int]
-) -> tuple[Floats, Floats]:
+def read_columns(data: Sequences, columns: Names, inputs: Names, sizes: Mapping[str, int]) -> tuple[Floats, Floats]:
     """The observations and the inputs. In unnamed data, the inputs come last."""
     p, m = sizes["p"], sizes["m"]
     if data.names is None:
@@ -49,9 +47,7 @@ def read_columns(
 def _known(inputs: Floats, index: Index) -> Floats:
     if (missing := np.isnan(inputs)).any():
         row, column = np.argwhere(missing)[0].tolist()
-        raise UndertowError(
-            f"Input {column} is missing at {index.where(row)}. Inputs must be known: fill it in."
-        )
+        raise UndertowError(f"Input {column} is missing at {index.where(row)}. Inputs must be known: fill it in.")
     return inputs
 
 
@@ -66,9 +62,7 @@ def _given_inputs(model: "LinearGaussian", inputs: Any, index: Index) -> Floats:
         if drives.shape in ((steps, m), (len(index), m)):
             return np.tile(_known(drives, data.index), (len(index) // len(drives), 1))
     raise UndertowError(
-        f"Give inputs= for the new rows, as {steps} row(s) of {m} column(s)."
-        if m
-        else "The model has no inputs."
+        f"Give inputs= for the new rows, as {steps} row(s) of {m} column(s)." if m else "The model has no inputs."
     )
 
 
@@ -79,9 +73,7 @@ def estimate(
     count, n = len(rows.values), system.moves.shape[2]
 
     def run(width: int) -> tuple[Floats, Floats, Floats]:
-        checks.fits_in_memory(
-            f"A posterior for {count:,} rows", count * (n + width), "Work through it in parts."
-        )
+        checks.fits_in_memory(f"A posterior for {count:,} rows", count * (n + width), "Work through it in parts.")
         means, spreads = np.empty((count, n)), np.empty((count, width))
         return means, spreads, Run(system, rows, goal, means, spreads, beliefs.copy()).terms
 
@@ -185,9 +177,7 @@ def forecast(model: "LinearGaussian", data: Any, steps: int, inputs: Any) -> Pos
     mean, H, R = _observed(system, rows, state.mean)
     cov = _unbounded_cov(system, rows, beliefs, H) if np.isinf(state.sd).any() else H @ state.cov @ H.mT
     names = model.columns or (sequences.names if sequences.names and len(sequences.names) == p else None)
-    return Posterior(
-        {STATE: state, OBSERVATION: Continuous(mean, cov + R, names=names)}, index, terms, data=sequences
-    )
+    return Posterior({STATE: state, OBSERVATION: Continuous(mean, cov + R, names=names)}, index, terms, data=sequences)
 
 
 def _unbounded_cov(system: System, rows: Rows, beliefs: Floats, H: Floats) -> Floats:
@@ -199,9 +189,7 @@ def _unbounded_cov(system: System, rows: Rows, beliefs: Floats, H: Floats) -> Fl
     unseen[:, A] *= np.repeat(beliefs[:, flags], size, axis=1)
     known[:, A] -= unseen[:, A]
     quiet.view("transition_cov")[:] = unseen[:, : size**2] = unseen[:, flags] = 0
-    finite, unknown = (
-        estimate(a, rows, FILTER, None, b)[0].cov for a, b in ((system, known), (quiet, unseen))
-    )
+    finite, unknown = (estimate(a, rows, FILTER, None, b)[0].cov for a, b in ((system, known), (quiet, unseen)))
     seen, terms = H @ unknown @ H.mT, np.abs(H) @ np.abs(unknown) @ np.abs(H).mT
     return np.where(np.abs(seen) > 1e-10 * terms, np.copysign(np.inf, seen), H @ finite @ H.mT)
 
@@ -210,24 +198,18 @@ def _intervals(past: Index, future: Index) -> Floats:
     if past.times is None:
         return np.ones(len(future))
     if future.times is None:
-        raise UndertowError(
-            "The times are uneven, so say how far apart forecasts lie: give Sequences a step=."
-        )
+        raise UndertowError("The times are uneven, so say how far apart forecasts lie: give Sequences a step=.")
     times = np.column_stack([past.times[past.offsets[1:] - 1], future.times.reshape(past.count, -1)])
     gaps = np.diff(times).ravel()
     return np.asarray(gaps / np.timedelta64(1, "s") if gaps.dtype.kind == "m" else gaps, float)
 
 
-def sample(
-    model: "LinearGaussian", steps: Any, rng: Any, given: Any, draws: int, inputs: Any, times: Any
-) -> Sample:
+def sample(model: "LinearGaussian", steps: Any, rng: Any, given: Any, draws: int, inputs: Any, times: Any) -> Sample:
     """Both kinds of draw are the mean of a system whose noises have been drawn and made inputs."""
     generator, draws = checks.generator(rng), checks.count("draws", draws, 1)
     n, p, m = (model._sizes[axis] for axis in "npm")
     if (steps is None and times is None) == (given is None) or (given is not None and inputs is not None):
-        raise UndertowError(
-            "Give either steps, to simulate new data, or given=data, to draw its hidden paths."
-        )
+        raise UndertowError("Give either steps, to simulate new data, or given=data, to draw its hidden paths.")
     if given is not None:
         rows = model._read(given)[1]
         steps = len(rows.index)
@@ -243,9 +225,7 @@ def sample(
     clock = rows.clock[taken] if len(rows.clock) else rows.clock
     rows = Rows(rows.index.repeat(draws), rows.values[taken], np.hstack([rows.inputs[taken], noises]), clock)
     moves = np.pad(system.moves, ((0, 0), (0, n + p), (0, 0)))
-    moves[:, -n - p : -p] = root(
-        np.concatenate([plain.view("initial_cov"), system.view("transition_cov")])
-    ).mT
+    moves[:, -n - p : -p] = root(np.concatenate([plain.view("initial_cov"), system.view("transition_cov")])).mT
     sensors = np.pad(system.sensors, ((0, 0), (0, 0), (0, n + p)))
     sensors[..., -p:] = root(system.view("observation_cov"))
     system = replace(system, moves=moves, sensors=sensors)

@@ -52,11 +52,7 @@ def lyapunov(F: Floats, Q: Floats, continuous: bool) -> Floats:
 
 def settle(system: System, stationary: Bools, mean: bool) -> None:
     """Give some states their stationary covariance on row 0, and if `mean` their stationary mean."""
-    (_, P, m), (F, Q, c), block = (
-        parts(system.moves[0]),
-        parts(system.moves[1]),
-        np.ix_(stationary, stationary),
-    )
+    (_, P, m), (F, Q, c), block = (parts(system.moves[0]), parts(system.moves[1]), np.ix_(stationary, stationary))
     P[block] = lyapunov(F[block], Q[block], system.continuous)
     if mean and c[0].any():
         m[0, stationary] = np.linalg.solve(_pull(F[block], system.continuous), c[0, stationary])
@@ -70,9 +66,7 @@ def settle_gradient(system: System, stationary: Bools, mean: bool, gradient: Flo
     by_Q[block] += (adjoint := lyapunov(F.T, by_P[block], system.continuous))
     by_F[block] += 2 * adjoint @ (P[block] if system.continuous else F @ P[block])
     if mean:
-        by_c[0, stationary] += (
-            adjoint := np.linalg.solve(_pull(F, system.continuous).T, by_m[0, stationary])
-        )
+        by_c[0, stationary] += (adjoint := np.linalg.solve(_pull(F, system.continuous).T, by_m[0, stationary]))
         by_F[block] += np.outer(adjoint, m[0, stationary])
 
 

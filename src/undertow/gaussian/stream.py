@@ -13,15 +13,7 @@ from undertow.arrays import Floats
 from undertow.data import Index, as_sequences
 from undertow.data.tables import one_row
 from undertow.errors import UndertowError
-from undertow.gaussian.engine import (
-    ALONE,
-    NO_FLOATS,
-    NOTHING,
-    impossible_at,
-    overflow_at,
-    plan_for,
-    workspace,
-)
+from undertow.gaussian.engine import ALONE, NO_FLOATS, NOTHING, impossible_at, overflow_at, plan_for, workspace
 from undertow.gaussian.inference import STATE, read_columns
 from undertow.gaussian.kernels.layout import FILTER, SMOOTH
 from undertow.gaussian.kernels.sweep import sweep
@@ -97,10 +89,7 @@ class Stream:
         beliefs, *columns = zip(*list(self._window)[-count:], strict=True)
         values, inputs, clock = map(np.concatenate, columns)
         system, mean, cov = self._system, np.empty((count, self._states)), np.empty((count, self._states**2))
-        (moves, which), (settings, floats) = (
-            system.on(clock),
-            self._plan.settings(SMOOTH, system.start, count, 1),
-        )
+        (moves, which), (settings, floats) = (system.on(clock), self._plan.settings(SMOOTH, system.start, count, 1))
         sweep(
             settings, moves, system.sensors, which, values, inputs, np.array([0, count]), ALONE, beliefs[0].copy(),
             NO_FLOATS, self._term, mean, cov, NOTHING, NO_FLOATS, *workspace(floats, count),
@@ -135,9 +124,7 @@ class Stream:
         if len(data.index) != 1:
             raise UndertowError(f"update takes one row, not {len(data.index)}. Call it once for each.")
         if not names and data.names and data.width == len(data.names) == p + len(inputs):
-            self._names = tuple(
-                name for name in data.names if name not in map(data.find, inputs)
-            )  # fixes their order
+            self._names = tuple(name for name in data.names if name not in map(data.find, inputs))  # fixes their order
         return found
 
     def _clock(self, time: Any) -> tuple[Any, Any]:
@@ -157,7 +144,5 @@ class Stream:
         return np.array([seconds]), time
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {
-            name: getattr(self, name) for name in ("rows", "log_likelihood", "_belief", "_time", "_names")
-        }
+        state = {name: getattr(self, name) for name in ("rows", "log_likelihood", "_belief", "_time", "_names")}
         return Stream, (self.model, self.lag), state | {"_window": self._window.copy()}

@@ -39,9 +39,7 @@ def read_batches(
         if db.execute(f"FROM ({runs}) WHERE last - first >= n LIMIT 1").fetchone():
             db.execute(f"CREATE OR REPLACE TABLE cells AS FROM cells ORDER BY {key}, rowid")
         batch = _BATCH_CELLS // len(values)
-        firsts = db.execute(
-            f"SELECT min(first) FROM ({runs}) GROUP BY first // {batch} ORDER BY 1"
-        ).fetchall()
+        firsts = db.execute(f"SELECT min(first) FROM ({runs}) GROUP BY first // {batch} ORDER BY 1").fetchall()
         if not firsts:
             raise UndertowError("It has no rows of data.")
         for (low,), (high,) in pairwise([*firsts, (len(db.table("cells")),)]):

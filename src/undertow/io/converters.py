@@ -20,17 +20,13 @@ def _kind(model: Any, package: str, *kinds: str) -> str:
     for cls in type(model).__mro__:
         if cls.__module__.partition(".")[0] == package and cls.__name__ in kinds:
             return cls.__name__
-    raise UndertowError(
-        f"from_{package} takes {package}'s {' or '.join(kinds)}, not a {type(model).__name__}."
-    )
+    raise UndertowError(f"from_{package} takes {package}'s {' or '.join(kinds)}, not a {type(model).__name__}.")
 
 
 def from_pyagrum(model: Any, *, fold: bool = True) -> Any:
     """The `DBN` of a `KTBN`, or of a `BayesNet` named by slice. Without slices or `fold`, a `StaticNetwork`."""
     network = model.toBN() if _kind(model, "pyagrum", "KTBN", "BayesNet") == "KTBN" else model
-    return model_from(
-        [Table(name, labels_from(words), *rest) for name, words, *rest in agrum.tables_of(network)], fold
-    )
+    return model_from([Table(name, labels_from(words), *rest) for name, words, *rest in agrum.tables_of(network)], fold)
 
 
 def from_pgmpy(model: Any, *, fold: bool = True) -> Any:
@@ -50,24 +46,14 @@ def from_pgmpy(model: Any, *, fold: bool = True) -> Any:
             if set(states := labels.get(name(parent), listed)) == set(listed):
                 probs = probs.take([listed.index(state) for state in states], axis)
             elif listed != list(range(len(states))):
-                raise UndertowError(
-                    f"The table of {name(node)!r} gives {name(parent)!r} the unknown states {listed}."
-                )
+                raise UndertowError(f"The table of {name(node)!r} gives {name(parent)!r} the unknown states {listed}.")
         tables[name(node)] = table = Table(name(node), labels[name(node)], [*map(name, parents)], probs)
-        if dynamic and all(
-            parent[1] == node[1] for parent in parents
-        ):  # it serves both slices, unless replaced
+        if dynamic and all(parent[1] == node[1] for parent in parents):  # it serves both slices, unless replaced
             twin = name(node, 1 - node[1])
-            tables.setdefault(
-                twin, table._replace(name=twin, parents=[name(p, 1 - node[1]) for p in parents])
-            )
+            tables.setdefault(twin, table._replace(name=twin, parents=[name(p, 1 - node[1]) for p in parents]))
     for node in model.nodes():
-        if name(node) not in tables or set(tables[name(node)].parents) != set(
-            map(name, model.get_parents(node))
-        ):
-            raise UndertowError(
-                f"Node {name(node)!r} has no table over exactly its parents. Add its TabularCPD."
-            )
+        if name(node) not in tables or set(tables[name(node)].parents) != set(map(name, model.get_parents(node))):
+            raise UndertowError(f"Node {name(node)!r} has no table over exactly its parents. Add its TabularCPD.")
     return model_from(list(tables.values()), fold)
 
 
@@ -87,10 +73,7 @@ def _emission(kind: str, model: Any) -> Any:
         laws = {str(column): Poisson(rates) for column, rates in enumerate(np.transpose(model.lambdas_))}
         return laws if len(laws) > 1 else laws["0"]
     means = np.asarray(model.means_)
-    covariances, form = (
-        np.asarray(model._covars_ if kind == "GaussianHMM" else model.covars_),
-        model.covariance_type,
-    )
+    covariances, form = (np.asarray(model._covars_ if kind == "GaussianHMM" else model.covars_), model.covariance_type)
     if form == "tied":  # over the states of a Gaussian model, and over the components of a mixture
         covariances = np.broadcast_to(np.expand_dims(covariances, -3), (*means.shape, means.shape[-1]))
     elif form == "spherical":

@@ -22,10 +22,7 @@ def scratch_database(*others: Path, spill: bool = False) -> Iterator[tuple[Datab
     It may also read the folders `others`. With `spill`, it moves to disk whatever would fill the memory.
     """
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    with (
-        tempfile.TemporaryDirectory(prefix="undertow-") as folder,
-        duckdb.connect(config=dict(offline)) as db,
-    ):
+    with tempfile.TemporaryDirectory(prefix="undertow-") as folder, duckdb.connect(config=dict(offline)) as db:
         file = Path(folder, "table")
         if spill:
             db.execute(f"SET memory_limit = '{max(checks.memory_limit() // 4, thread_count() * 2**26)}B'")

@@ -28,12 +28,8 @@ def write_table(blocks: Iterable[Mapping[str, NDArray[Any]]], stream: BinaryIO, 
         held, files, room = list[str](), list[str](), min(_HELD_BYTES, checks.memory_limit() // 16)
         for columns in blocks:
             if parquet and len({name.lower() for name in columns}) < len(columns):
-                raise UndertowError(
-                    "Some column names differ only in case, so they must be written as CSV or TSV."
-                )
-            arrays, casts = zip(
-                *(_storable(column, guard=not parquet) for column in columns.values()), strict=True
-            )
+                raise UndertowError("Some column names differ only in case, so they must be written as CSV or TSV.")
+            arrays, casts = zip(*(_storable(column, guard=not parquet) for column in columns.values()), strict=True)
             db.register(block := f"block{len(held)}", {f"c{i}": array for i, array in enumerate(arrays)})
             rows = f"SELECT {', '.join(f'c{i}{cast} AS c{i}' for i, cast in enumerate(casts))} FROM {block}"
             if room > 0 and len(held) < 100:
@@ -43,9 +39,7 @@ def write_table(blocks: Iterable[Mapping[str, NDArray[Any]]], stream: BinaryIO, 
                 files.append(literal(f"{file}{len(files)}"))
                 db.execute(f"COPY ({rows}) TO {files[-1]} ({_QUICKLY})")
         if files:
-            held.append(
-                f"FROM read_parquet([{', '.join(files)}], union_by_name=true, hive_partitioning=false)"
-            )
+            held.append(f"FROM read_parquet([{', '.join(files)}], union_by_name=true, hive_partitioning=false)")
         rows = " UNION ALL ".join(held)
         selection = ", ".join(f'c{i} AS "' + name.replace('"', '""') + '"' for i, name in enumerate(columns))
         db.execute(f"COPY (SELECT {selection} FROM ({rows})) TO {literal(file)} ({options})")

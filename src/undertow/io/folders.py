@@ -38,10 +38,7 @@ def readers(folder: FilePath, by: Any) -> list[Callable[[], Table | None]]:
 
 
 def _read(root: Path, files: list[Path], by: Any) -> Table | None:
-    with (
-        naming(files[0] if len(files) == 1 else root),
-        scratch_database(root, Path(glob.escape(str(root)))) as (db, _),
-    ):
+    with naming(files[0] if len(files) == 1 else root), scratch_database(root, Path(glob.escape(str(root)))) as (db, _):
         paths = ", ".join(literal(glob.escape(str(file))) for file in files)
         scan = f"read_parquet([{paths}], union_by_name=true, hive_types_autocast=false)"  # id=007 is not id=7
         cells = db.sql(f"FROM {scan}")
@@ -49,7 +46,5 @@ def _read(root: Path, files: list[Path], by: Any) -> Table | None:
             cells = db.sql(f"SELECT *, filename[{len(str(root)) + 2}:] AS filename FROM {scan}")
         plain_columns(cells).create_view("cells")
         # pandas stores an unnamed index under a name such as __index_level_0__.
-        table = fetch(
-            db, {name: f"c{i}" for i, name in enumerate(cells.columns) if not name.startswith("__")}
-        )
+        table = fetch(db, {name: f"c{i}" for i, name in enumerate(cells.columns) if not name.startswith("__")})
     return table if any(map(len, table.values())) else None

@@ -57,9 +57,7 @@ def _rows(head: str, separator: str) -> list[Row]:
     try:
         return [Row(reader.line_num, i, [cell.strip() for cell in row]) for i, row in enumerate(reader, 1)]
     except csv.Error:
-        raise UndertowError(
-            f"A cell near line {reader.line_num} is too long. Is a quote left open?"
-        ) from None
+        raise UndertowError(f"A cell near line {reader.line_num} is too long. Is a quote left open?") from None
 
 
 def _separator(head: str) -> str:

@@ -59,8 +59,7 @@ def interpret(db: Database, source: Source, cells: dict[str, str], hints: Hints)
         elif timestamps := read_dates(plain, dates, is_time=False):
             meanings[name] = timestamps
     if doubtful and any(
-        number_readings(Column(db, name, cells[name]).without(MISSING), None).keys() == {"."}
-        for name in clean
+        number_readings(Column(db, name, cells[name]).without(MISSING), None).keys() == {"."} for name in clean
     ):
         marks.add(".")
     for column, readings in doubtful:

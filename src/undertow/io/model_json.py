@@ -188,11 +188,7 @@ def _resolve(name: str, at: str) -> type[Frozen]:
     if cls := _exported(name):
         return cls
     module, _, short = name.rpartition(".")
-    own = [
-        cls
-        for cls in _subclasses(Frozen)
-        if cls.__name__ == short and not cls.__module__.startswith("undertow.")
-    ]
+    own = [cls for cls in _subclasses(Frozen) if cls.__name__ == short and not cls.__module__.startswith("undertow.")]
     # A class may have moved since the file was saved. One that a notebook defined again comes last.
     exact = [cls for cls in own if cls.__module__ == module]
     if exact or len({cls.__module__ for cls in own}) == 1:

@@ -43,9 +43,7 @@ def load_cells(
     """
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         _refuse("a workbook", separator=separator)
-        return _delimited(
-            db, file, _sheet_as_csv(b"".join([content, *(more or ())]), sheet, decimal), (), ",", header
-        )
+        return _delimited(db, file, _sheet_as_csv(b"".join([content, *(more or ())]), sheet, decimal), (), ",", header)
     _refuse("a file without sheets", sheet=sheet)
     if content.startswith(b"PAR1") and b"\0" in content:
         _refuse("Parquet", separator=separator, header=header, decimal=decimal)
@@ -57,9 +55,7 @@ def load_cells(
         _write(file, text.encode(), map(str.encode, rest))
         return _json(db, file, limited=more is None)
     if re.match(r'(\s*(#|//).*\n)++\s*(\[\s*)?\{\s*"', text):
-        raise UndertowError(
-            "It starts with a comment, which JSON does not allow. Remove the lines above the first {."
-        )
+        raise UndertowError("It starts with a comment, which JSON does not allow. Remove the lines above the first {.")
     return _delimited(db, file, text, rest, separator, header)
 
 

@@ -73,9 +73,7 @@ def load_columns(
     """Fill the table `cells`. Returns its source, SQL for each column, and `by` and `time` as the file spells them."""
     if header is not None:
         checks.count("header", header)
-    if separator is not None and (
-        not isinstance(separator, str) or len(separator) != 1 or separator in '"\r\n'
-    ):
+    if separator is not None and (not isinstance(separator, str) or len(separator) != 1 or separator in '"\r\n'):
         raise UndertowError(f"separator must be one character, not {separator!r}.")
     if not isinstance(sheet, str | None):
         raise UndertowError(f"sheet must be the name of a sheet, not {sheet!r:.60}.")
@@ -83,9 +81,7 @@ def load_columns(
         checks.choice("decimal", decimal, [".", ","])
     if dates is not None and not (isinstance(dates, str) and "%" in dates):
         checks.choice("dates", dates, ["day-first", "month-first", "%d/%m/%Y"])
-    source = load_cells(
-        db, file, content, more, sheet=sheet, separator=separator, header=header, decimal=decimal
-    )
+    source = load_cells(db, file, content, more, sheet=sheet, separator=separator, header=header, decimal=decimal)
     del content
     cells = _named_columns(db, source)
     by, time = (None if name is None else _find(name, cells) for name in (by, time))
@@ -131,9 +127,7 @@ def _drop_repeated_headers(db: Database, names: list[str], *, asked: bool) -> No
         db.execute(f"DELETE FROM cells WHERE {repeats}")
         total = r"regexp_full_match(c0, '(?i) *((grand )?totals?|sum):? *')"
         last = "(SELECT max(rowid) FROM cells WHERE c0 IS NOT NULL)"
-        if first(db, "1", f"rowid = {last} AND {total}") and not first(
-            db, "1", f"rowid < {last} AND {total}"
-        ):
+        if first(db, "1", f"rowid = {last} AND {total}") and not first(db, "1", f"rowid < {last} AND {total}"):
             raise UndertowError("Its last row is a total, not an observation. Remove that row.")
     elif not asked and first(db, "1", repeats or "false"):
         raise UndertowError(

@@ -124,9 +124,7 @@ class _Leaps:
     """Finds the mix of recent updates whose steps cancel best (Walker and Ni 2011), within a radius of trust."""
 
     def __init__(self, size: int) -> None:
-        self._changes = np.zeros(
-            (2, _MEMORY, size)
-        )  # from one update to the next: in its step, and in its end
+        self._changes = np.zeros((2, _MEMORY, size))  # from one update to the next: in its step, and in its end
         self._last: Any = None
         self._count, self._length, self._longest = 0, 0.0, 4.0  # lengths are in plain steps
 
@@ -203,9 +201,7 @@ def quasi_newton(surface: Surface, point: Point, tol: float) -> Steps:
             return point, "no step along the gradient raises the likelihood" if stuck or far else None
         yield (point := trial)
         while gain > 0.8 * length * promise and 3 * length * np.abs(direction).max() < _LONGEST_STEP:
-            trial = surface.trial(
-                vector + 3 * length * direction, point.parameters
-            )  # hardly any curve yet: go further
+            trial = surface.trial(vector + 3 * length * direction, point.parameters)  # hardly any curve yet: go further
             if trial.objective <= point.objective:
                 yield point
                 break

@@ -218,13 +218,9 @@ class _Race:
     def _heats(self, passes: int) -> None:
         """Only runs that are still climbing can be dropped, and only they count as finalists."""
         self.passes, dropped = passes, list[Run]()
-        while climbing := [
-            run for run in self.runs if not run.finished and len(run.history) <= self.max_iter
-        ]:
+        while climbing := [run for run in self.runs if not run.finished and len(run.history) <= self.max_iter]:
             limit = self.max_iter if len(climbing) <= self.finalists else min(self.passes, self.max_iter)
-            record = max(
-                [-math.inf, *(run.point.objective for run in self.runs if run.finished and not run.flaw())]
-            )
+            record = max([-math.inf, *(run.point.objective for run in self.runs if run.finished and not run.flaw())])
             for run in climbing:
                 while not run.finished and len(run.history) <= limit:
                     if len(run.history) > self.heat and run.prospect() < record - 1:

@@ -24,12 +24,7 @@ class Fit:
     """
 
     def __init__(
-        self,
-        surface: Surface,
-        parameters: Any,
-        log_likelihood: float,
-        history: Sequence[float],
-        problem: str | None,
+        self, surface: Surface, parameters: Any, log_likelihood: float, history: Sequence[float], problem: str | None
     ) -> None:
         self.model = surface.learner.model(parameters)
         self.log_likelihood = float(log_likelihood)

@@ -14,10 +14,7 @@ def plot_history(fit: Any, ax: Any) -> Any:
     ax.xaxis.get_major_locator().set_params(integer=True)
     ax.ticklabel_format(axis="y", useOffset=False)
     ax.set_title(
-        plain(f"{fit.stop_reason}: log-likelihood {fit.log_likelihood:.6g}"),
-        loc="left",
-        fontsize="medium",
-        wrap=True,
+        plain(f"{fit.stop_reason}: log-likelihood {fit.log_likelihood:.6g}"), loc="left", fontsize="medium", wrap=True
     )
     return ax
 
@@ -54,14 +51,7 @@ def plot_graph(model: Any, ax: Any) -> Any:
                 "edgecolor": "#999999" if lag else INK,
             }
             boxes[name, lag] = ax.text(
-                x,
-                row,
-                plain(name),
-                ha="center",
-                va="center",
-                bbox=box,
-                color="#666666" if lag else INK,
-                zorder=3,
+                x, row, plain(name), ha="center", va="center", bbox=box, color="#666666" if lag else INK, zorder=3
             )
     for name, family in parents.items():
         for parent in family:

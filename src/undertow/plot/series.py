@@ -66,9 +66,7 @@ def _label_time(ax: Any, index: Index) -> None:
     if index.times is not None and index.times.dtype.kind == "M":
         dates = checks.extra("matplotlib.dates", "plot")
         locator = dates.AutoDateLocator(tz=index.zone)
-        ax.xaxis.set(
-            major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, tz=index.zone)
-        )
+        ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, tz=index.zone))
 
 
 def _times(index: Index, first: int = 0) -> Any:
@@ -86,8 +84,7 @@ def _data(data: Any, given: list[str] | None, used: Sequence[Any]) -> Iterator[_
         if data.is_numeric(column):
             values = data.numbers([column])
             yield from (
-                _Series(each, times, values[:, at])
-                for at, each in enumerate(headings(name, values.shape[1])[:3])
+                _Series(each, times, values[:, at]) for at, each in enumerate(headings(name, values.shape[1])[:3])
             )
         else:
             labels = data.labels(column)
@@ -101,10 +98,7 @@ def _posterior(
     drawings: list[Panel] = []
     unused = {series.name: series for series in columns}
     for name in names:
-        variable, own = (
-            posterior[name],
-            _times(posterior.indexes[name]) if name in posterior.indexes else times,
-        )
+        variable, own = (posterior[name], _times(posterior.indexes[name]) if name in posterior.indexes else times)
         if isinstance(variable, Discrete):
             drawings.append(partial(_probabilities, name, own, variable))
             continue
@@ -125,12 +119,8 @@ def _values(
             own.append(_Series(name, times, result.codes[name], result.labels[name]))
         else:
             values = result[name].reshape(len(times), -1)
-            own += [
-                _Series(each, times, values[:, at]) for at, each in enumerate(headings(name, values.shape[1]))
-            ]
-    observed = {series.name for series in columns} | set(
-        result.observed if isinstance(result, Sample) else ()
-    )
+            own += [_Series(each, times, values[:, at]) for at, each in enumerate(headings(name, values.shape[1]))]
+    observed = {series.name for series in columns} | set(result.observed if isinstance(result, Sample) else ())
     shades = [series for series in own if series.labels and series.name not in observed]
     lines = columns + [
         series for series in own if not series.labels or series.name in observed - {c.name for c in columns}
@@ -138,8 +128,7 @@ def _values(
     if not shades or not lines:
         columns = columns if roomy else []
         return [
-            partial(_line, series)
-            for series in columns + [s for s in own if s.name not in {c.name for c in columns}]
+            partial(_line, series) for series in columns + [s for s in own if s.name not in {c.name for c in columns}]
         ]
     if len(shades) == 1:
         return [partial(_shaded, line, shades[0], at == 0) for at, line in enumerate(lines)]
@@ -160,12 +149,8 @@ def _edges(times: Any) -> Any:
 
 def _line(series: _Series, ax: Any) -> None:
     dotted = series.labels is not None
-    style: dict[str, Any] = (
-        {"linestyle": "none", "marker": "|", "markersize": 6} if dotted else {"linewidth": 0.8}
-    )
-    if not dotted and (
-        len(series.times) < 150 or np.isnan(series.values).any()
-    ):  # a lone value draws no line
+    style: dict[str, Any] = {"linestyle": "none", "marker": "|", "markersize": 6} if dotted else {"linewidth": 0.8}
+    if not dotted and (len(series.times) < 150 or np.isnan(series.values).any()):  # a lone value draws no line
         style |= {"marker": ".", "markersize": 3}
     ax.plot(series.times, series.values, color=INK, **style)
     if series.labels is not None and len(series.labels) <= 16:
@@ -196,18 +181,12 @@ def _probabilities(name: str, times: Any, variable: Discrete, ax: Any) -> None:
     legend(ax, handles[::-1], list(variable.labels)[::-1])
 
 
-def _band(
-    name: str, times: Any, variable: Continuous, at: int, level: float, data: _Series | None, ax: Any
-) -> None:
+def _band(name: str, times: Any, variable: Continuous, at: int, level: float, data: _Series | None, ax: Any) -> None:
     (colour,), (low, high) = colours(1), variable.interval(level)
     known = np.isfinite(variable.sd[:, at])  # a diffuse start has no band yet
     handles = ax.plot(times, variable.mean[:, at], color=colour, linewidth=1.4, marker="." * (len(times) < 3))
-    handles.append(
-        ax.fill_between(times, low[:, at], high[:, at], where=known, color=colour, alpha=0.22, linewidth=0)
-    )
+    handles.append(ax.fill_between(times, low[:, at], high[:, at], where=known, color=colour, alpha=0.22, linewidth=0))
     if data is not None:
-        handles += ax.plot(
-            data.times, data.values, ".", color=INK, markersize=3.5 if len(data.times) < 300 else 1.5
-        )
+        handles += ax.plot(data.times, data.values, ".", color=INK, markersize=3.5 if len(data.times) < 300 else 1.5)
     ax.set_ylabel(plain(name if data is None else data.name))
     legend(ax, handles, ["mean", f"{100 * level:g}% band", "data"][: len(handles)])

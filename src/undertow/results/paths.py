@@ -14,9 +14,7 @@ from undertow.results.result import Result, data_of, share, total
 class Values(Result[Array]):
     """Variables that have `labels` are held as codes, and turned into labels on first use."""
 
-    def __init__(
-        self, values: Mapping[str, Array], labels: Mapping[str, Sequence[Any]], index: Index
-    ) -> None:
+    def __init__(self, values: Mapping[str, Array], labels: Mapping[str, Sequence[Any]], index: Index) -> None:
         self._variables = values
         self._decoded: dict[str, Array] = {}
         self.labels = labels

@@ -14,9 +14,7 @@ from undertow.results.result import Result, UnknownVariable, data_of, share, tot
 
 
 def _of_state(attribute: str) -> Any:
-    return property(
-        lambda self: getattr(self._state(attribute), attribute), doc=f'Short for `["state"].{attribute}`.'
-    )
+    return property(lambda self: getattr(self._state(attribute), attribute), doc=f'Short for `["state"].{attribute}`.')
 
 
 class Posterior(Result[Any]):

@@ -16,9 +16,7 @@ class Table(NamedTuple):
         widths = [max(map(len, column)) for column in zip(*self.rows, strict=True)]
         lines = [self.title] if self.title else []
         for row in self.rows:
-            cells = (
-                (str.ljust if at < self.keys else str.rjust)(cell, widths[at]) for at, cell in enumerate(row)
-            )
+            cells = ((str.ljust if at < self.keys else str.rjust)(cell, widths[at]) for at, cell in enumerate(row))
             lines.append("  ".join(cells).rstrip())
         return "\n".join(filter(None, lines))
 
@@ -26,9 +24,7 @@ class Table(NamedTuple):
         lines = [f'<table><caption style="text-align:left">{escape(self.title)}</caption>']
         for number, row in enumerate(self.rows):
             tags = ["th" if number == 0 or at < self.keys else "td" for at in range(len(row))]
-            lines.append(
-                "<tr>" + "".join(f"<{t}>{escape(c)}</{t}>" for t, c in zip(tags, row, strict=True)) + "</tr>"
-            )
+            lines.append("<tr>" + "".join(f"<{t}>{escape(c)}</{t}>" for t, c in zip(tags, row, strict=True)) + "</tr>")
         return "\n".join([*lines, "</table>"])
 
 

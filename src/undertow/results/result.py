@@ -57,9 +57,7 @@ class Result(Mapping[str, Variable]):
 
     def _state(self, attribute: str) -> Any:
         if "state" not in self:
-            raise AttributeError(
-                f'.{attribute} needs a variable "state"; pick one of {listing(self)} by [name].'
-            )
+            raise AttributeError(f'.{attribute} needs a variable "state"; pick one of {listing(self)} by [name].')
         return self["state"]
 
     def split(self) -> list[Self]:
@@ -83,9 +81,7 @@ class Result(Mapping[str, Variable]):
 
         return to_frame(*self._table(names))
 
-    def plot(
-        self, *names: str, ax: Any = None, sequence: int = 0, level: float = 0.95, data: Any = True
-    ) -> Any:
+    def plot(self, *names: str, ax: Any = None, sequence: int = 0, level: float = 0.95, data: Any = True) -> Any:
         """Draw the named variables of one sequence, or all of them, and return the first matplotlib axes.
 
         `ax` is the axes to draw on, one for each panel. `level` is the bands' coverage. `data` names the

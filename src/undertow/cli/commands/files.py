@@ -13,14 +13,10 @@ from undertow.cli.output import check_output
 from undertow.errors import UndertowError
 from undertow.frozen import Frozen
 
-Unfolded = Annotated[
-    bool, Parameter(help="Keep a network file's time slices as they are, in a static network.")
-]
+Unfolded = Annotated[bool, Parameter(help="Keep a network file's time slices as they are, in a static network.")]
 
 
-def convert(
-    model: ModelFile, output: Path, /, *, steps: int | None = None, unfolded: Unfolded = False
-) -> None:
+def convert(model: ModelFile, output: Path, /, *, steps: int | None = None, unfolded: Unfolded = False) -> None:
     """Write a model in another format.
 
     ```
@@ -38,9 +34,7 @@ def convert(
     from undertow.io.models import SUFFIXES, format_of
 
     if format_of(output)[0] not in SUFFIXES:
-        raise UndertowError(
-            f"{output}: The name must end in one of {', '.join(SUFFIXES)}, and then .gz if you like."
-        )
+        raise UndertowError(f"{output}: The name must end in one of {', '.join(SUFFIXES)}, and then .gz if you like.")
     check_output(output, model, suffixes=(*SUFFIXES, ".gz"))
     loaded = ut.load(model, fold=not unfolded)
     (loaded if steps is None else call(loaded, "unroll", steps)).save(output)
@@ -73,9 +67,7 @@ def info(
     if isinstance(loaded, ut.DBN):
         lines += ["", *_cost(loaded, observed or [])]
     elif observed:
-        raise UndertowError(
-            f"--observed applies to a DBN, not to this {type(loaded).__name__}. Leave it out."
-        )
+        raise UndertowError(f"--observed applies to a DBN, not to this {type(loaded).__name__}. Leave it out.")
     print("\n".join(lines))
 
 
@@ -100,11 +92,7 @@ def structure(model: Any) -> Iterator[str]:
         labels = [*map(str, getattr(node.distribution, "labels", ()))]
         shown = ", ".join(labels if len(", ".join(labels)) < 30 else [labels[0], "...", labels[-1]])
         values = f"{len(labels)}: {shown}" if labels else type(node.distribution).__name__
-        first = (
-            ""
-            if node.initial_parents is None
-            else f" (on row 0: {', '.join(node.initial_parents) or 'none'})"
-        )
+        first = "" if node.initial_parents is None else f" (on row 0: {', '.join(node.initial_parents) or 'none'})"
         rows.append((name + " (static)" * node.static, values, ", ".join(node.parents) + first))
     yield from _aligned(rows)
 
@@ -120,10 +108,7 @@ def _cost(model: Any, observed: list[str]) -> Iterator[str]:
             ("states passed between rows", f"{cost.interface_states:,}"),
             ("largest table", f"{cost.largest_clique:,}"),
             ("multiply-adds a row", f"{cost.operations:,}"),
-            (
-                "bytes of working memory",
-                f"{cost.memory:,}" + " (past the limit)" * (cost.memory > memory_limit()),
-            ),
+            ("bytes of working memory", f"{cost.memory:,}" + " (past the limit)" * (cost.memory > memory_limit())),
         ]
     )
 

@@ -97,9 +97,7 @@ def fit(
     """
     settings, hmm = search.options(), model is None and not search.arcs and family in (None, "hmm")
     if (model is not None) + search.arcs + (family is not None) > 1:
-        raise UndertowError(
-            "--model starts from a model; --arcs and --family each learn a new one. Give only one."
-        )
+        raise UndertowError("--model starts from a model; --arcs and --family each learn a new one. Give only one.")
     if (hmm or family == "linear-gaussian") and states is None and known is None:
         raise UndertowError(
             "Give --states to learn an HMM, --arcs to learn a DBN, or --model to start from a model file."
@@ -138,13 +136,7 @@ def fit(
         found.model = _naming_columns(found.model, sequences, [known] if known else [])
     if output is not None:
         found.model.save(output)
-    lines = (
-        _choices(found.model, sequences, known)
-        if hmm
-        else [*structure(found.model), ""]
-        if search.arcs
-        else []
-    )
+    lines = _choices(found.model, sequences, known) if hmm else [*structure(found.model), ""] if search.arcs else []
     errors = found.free_parameters * found.observations <= _MOST_FOR_ERRORS and not found.interrupted
     print(*map(printable, [*lines, *found.summary(standard_errors=errors).split("\n")]), sep="\n")
     if found.interrupted:
@@ -155,9 +147,7 @@ def fit(
 
 
 def _states(text: str) -> Any:
-    if not (match := re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", text)) or int(match[2] or match[1]) < int(
-        match[1]
-    ):
+    if not (match := re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", text)) or int(match[2] or match[1]) < int(match[1]):
         raise UndertowError(f"--states must be a number such as 3, or a range such as 2-5, not {text!r}.")
     return range(int(match[1]), int(match[2]) + 1) if match[2] else int(match[1])
 

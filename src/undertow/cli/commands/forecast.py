@@ -25,9 +25,7 @@ def forecast(
     steps: Annotated[int, Parameter(alias="-n", help="How far to look ahead.")],
     do: Annotated[
         list[str] | None,
-        Parameter(
-            help="Force a DBN's node: rain=yes on every step, or rain=yes,,no with a value or a gap for each."
-        ),
+        Parameter(help="Force a DBN's node: rain=yes on every step, or rain=yes,,no with a value or a gap for each."),
     ] = None,
     inference: Inference = USUAL,
     output: OutputFile = None,
@@ -43,14 +41,7 @@ def forecast(
     check_output(output, model, data)
     loaded = ut.load(model)
     emit_result(
-        call(
-            loaded,
-            "forecast",
-            reading.read(data, loaded),
-            steps,
-            do=do and _schedule(do),
-            **inference.options(),
-        ),
+        call(loaded, "forecast", reading.read(data, loaded), steps, do=do and _schedule(do), **inference.options()),
         output,
         "Forecast",
     )

@@ -16,15 +16,12 @@ PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
 def plot(
     model: ModelFile,
     data: Annotated[
-        Path | None,
-        Parameter(help="A table. Without one, the model's graph is drawn.", allow_leading_hyphen=True),
+        Path | None, Parameter(help="A table. Without one, the model's graph is drawn.", allow_leading_hyphen=True)
     ] = None,
     /,
     *,
     output: Annotated[Path, Parameter(alias="-o", help="The .png, .pdf or .svg file to write.")],
-    show: Annotated[
-        Literal["smooth", "filter", "decode", "forecast"], Parameter(help="What to draw.")
-    ] = "smooth",
+    show: Annotated[Literal["smooth", "filter", "decode", "forecast"], Parameter(help="What to draw.")] = "smooth",
     steps: Annotated[int | None, Parameter(alias="-n", help="How far to forecast.")] = None,
     variables: Annotated[list[str] | None, Parameter(help="Draw only these.", consume_multiple=True)] = None,
     sequence: Annotated[int, Parameter(help="Which sequence to draw, counting from 0.")] = 0,

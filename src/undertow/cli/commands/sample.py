@@ -46,8 +46,4 @@ def sample(
     check_output(output, model, given)
     loaded = ut.load(model)
     data = None if given is None else reading.read(given, loaded)
-    emit_result(
-        call(loaded, "sample", steps=steps, given=data, draws=draws, method=method, rng=seed),
-        output,
-        "Sample",
-    )
+    emit_result(call(loaded, "sample", steps=steps, given=data, draws=draws, method=method, rng=seed), output, "Sample")

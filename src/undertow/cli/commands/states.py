@@ -4,17 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import undertow as ut
-from undertow.cli.inputs import (
-    PART_ROWS,
-    PLAIN,
-    USUAL,
-    DataFile,
-    Inference,
-    ModelFile,
-    Reading,
-    call,
-    separable,
-)
+from undertow.cli.inputs import PART_ROWS, PLAIN, USUAL, DataFile, Inference, ModelFile, Reading, call, separable
 from undertow.cli.output import OutputFile, check_output, emit_results
 
 

@@ -20,19 +20,12 @@ def stream(
     model: ModelFile,
     /,
     *,
-    lag: Annotated[
-        int, Parameter(help="Answer each row this many rows later, with that much hindsight.")
-    ] = 0,
-    by: Annotated[
-        str | None, Parameter(help="The column that tells sequences apart; they may interleave.")
-    ] = None,
+    lag: Annotated[int, Parameter(help="Answer each row this many rows later, with that much hindsight.")] = 0,
+    by: Annotated[str | None, Parameter(help="The column that tells sequences apart; they may interleave.")] = None,
     time: Annotated[
-        str | None,
-        Parameter(help="A column to copy out. It times a continuous model; in others each row is a step."),
+        str | None, Parameter(help="A column to copy out. It times a continuous model; in others each row is a step.")
     ] = None,
-    columns: Annotated[
-        list[str] | None, Parameter(help="Use only these columns.", consume_multiple=True)
-    ] = None,
+    columns: Annotated[list[str] | None, Parameter(help="Use only these columns.", consume_multiple=True)] = None,
     separator: Annotated[Literal[",", ";", "tab"], Parameter(help="The character between cells.")] = ",",
     method: Method = None,
 ) -> None:
@@ -101,9 +94,7 @@ def _rows(separator: str) -> Iterator[tuple[int, Cells]]:
                     "Check the line, and --separator."
                 )
     except (csv.Error, UnicodeError) as error:
-        raise UndertowError(
-            f"Line {reader.line_num + 1} is not CSV in this terminal's encoding: {error}."
-        ) from None
+        raise UndertowError(f"Line {reader.line_num + 1} is not CSV in this terminal's encoding: {error}.") from None
 
 
 def _value(text: str, words: set[str]) -> Any:

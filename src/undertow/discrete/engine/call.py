@@ -74,12 +74,7 @@ class Call:
         self.record = np.array([(*stages, *steps, id(self.python), *place, *space, *_CURSOR)], JOB)
         self.arguments = (
             *(self.record, self.python.work, program.code, constants),
-            *(
-                evidence.terms,
-                evidence.sinks,
-                evidence.shapes,
-                np.array([*map(address_of, self._lent)], np.int64),
-            ),
+            *(evidence.terms, evidence.sinks, evidence.shapes, np.array([*map(address_of, self._lent)], np.int64)),
             *(task.arrangement.pieces, job.order),
             *(task.start.log_beliefs, task.last, task.log_likelihoods, task.edges, self.totals),
         )

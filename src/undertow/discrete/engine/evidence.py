@@ -90,30 +90,18 @@ def _entry(tables: Tables, evidence: Evidence, term: Term, scope: Scope, linear:
     entries: Any = None
     if term.kind in ("table", "indicator"):
         table = in_ring(by_code(tables, tables.table(term), term, scope, 1.0), SUM if linear else LOG)
-        fields |= {
-            "states": len(table),
-            "combine": entry_of(blocks.look_up),
-            "totals_columns": table.shape[1],
-        }
+        fields |= {"states": len(table), "combine": entry_of(blocks.look_up), "totals_columns": table.shape[1]}
         fields["tally"] = entry_of(blocks.tally) if learning else 0
     else:
         law, states = tables.laws[term.key], template.size(term.axes)
-        fields |= {
-            "states": states,
-            "dims": states if term.kind == "soft" else (law.dims or 1) + law.predictors,
-        }
+        fields |= {"states": states, "dims": states if term.kind == "soft" else (law.dims or 1) + law.predictors}
         fields["values"] = source("soft" if term.kind == "soft" else "values", name)
         if how != blocks.SET or term.axes != scope:
             entries = by_code(tables, np.arange(states).reshape(template.shape(term.axes)), term, scope, -1)
             fields |= {"entries": address_of(entries), "entries_columns": entries.shape[1]}
-            fields |= {
-                "combine": entry_of(blocks.select),
-                "tally": entry_of(blocks.spread) if learning else 0,
-            }
+            fields |= {"combine": entry_of(blocks.select), "tally": entry_of(blocks.spread) if learning else 0}
         if term.kind == "density" and isinstance(law, CompiledDistribution):
-            table, density, statistics, fields["totals_columns"] = law.kernels(
-                name in tables.factors.pattern.partial
-            )
+            table, density, statistics, fields["totals_columns"] = law.kernels(name in tables.factors.pattern.partial)
             table = table.copy() if learning else table  # a fit overwrites it
             fields |= {"density": entry_of(density), "statistics": entry_of(statistics) if learning else 0}
         else:

@@ -70,9 +70,7 @@ def factorise(structure: Structure, pattern: Pattern) -> Factors:
     needed.update(structure.reach if pattern.statistics else _ancestors(structure, needed | pattern.given))
     hidden = [name for name in structure.counts if name in needed and name not in pattern.known]
     interface = tuple(
-        (name, lag)
-        for name in hidden
-        for lag in range(1 if name in structure.static else structure.reach.get(name, 0))
+        (name, lag) for name in hidden for lag in range(1 if name in structure.static else structure.reach.get(name, 0))
     )
     constants, evidence, slices = [], [], []
     for phase, families in enumerate(structure.slices):
@@ -92,9 +90,7 @@ def factorise(structure: Structure, pattern: Pattern) -> Factors:
             tuple(axis for axis in family_axes(structure, phase, name) if axis[0] in hidden)
             for name in pattern.families
         )
-        slices.append(
-            Slice(tuple(term.axes for term in fixed), scopes, scopes if pattern.statistics else queries)
-        )
+        slices.append(Slice(tuple(term.axes for term in fixed), scopes, scopes if pattern.statistics else queries))
     sizes = (*structure.sizes, *((switch, 1) for switch in sorted(pattern.switches)))
     template = Template(sizes, interface, structure.static, tuple(slices))
     return Factors(structure, pattern, template, tuple(constants), tuple(evidence))

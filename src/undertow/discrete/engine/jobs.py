@@ -58,33 +58,14 @@ def set_up(tables: Tables, plan: Plan, goal: Goal, ring: int, width: int) -> Set
         # Where every state is easily re-entered, a risk of underflow is so rare that logs can take it.
         entry_of(extras.floor_disagrees) if ring == SUM and tables.mixing < 1e-100 else 0,
         entry_of(extras.note_impossible) if ring != SUM else 0,
-        *(
-            ring,
-            returns,
-            tracing,
-            goal == "count",
-            template.lags,
-            width,
-            template.belief_size * width,
-            code.future,
-        ),
+        *(ring, returns, tracing, goal == "count", template.lags, width, template.belief_size * width, code.future),
         *(poll_steps, tables.mixing if ring == SUM else 1.0),
     )
     entries, answers = evidence.shapes.max(axis=0).tolist()
     spare = max(evidence.spare_rows, code.spare_rows, answers // 16 + 1)
     budget = BLOCK_FLOATS * (8 if evidence.calls_python else 1)
     budget = 0 if isinstance(template, Swarm) else budget  # its steps are slow, and Ctrl-C waits for a block
-    sizes = (
-        code.memory,
-        width,
-        template.belief_size,
-        entries,
-        answers,
-        spare,
-        template.lags,
-        returns,
-        budget,
-    )
+    sizes = (code.memory, width, template.belief_size, entries, answers, spare, template.lags, returns, budget)
     return Setup(code, evidence, tables.once(Tables.memory, code, ring), stages, sizes)
 
 
@@ -104,9 +85,7 @@ def workspace(
     """The layout for lanes of up to `steps` steps."""
     size = states * width
     block_steps = max(budget // (width * (entries + states + 4)), min(16, KEPT_FLOATS // (4 * size)), 1)
-    block_steps = min(
-        steps, block_steps | 1 if width > 1 else block_steps
-    )  # rows 2^k apart collide in caches
+    block_steps = min(steps, block_steps | 1 if width > 1 else block_steps)  # rows 2^k apart collide in caches
     columns, beliefs = _whole_lines(block_steps * width), _whole_lines((block_steps + 1) * size)
     count, slot = steps // block_steps + lags + 3, beliefs + (1 + entries) * columns
     # A checkpoint costs a step and a kept block `block_steps` of them, so the sum is least at this root.

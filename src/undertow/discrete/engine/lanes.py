@@ -74,9 +74,7 @@ def arrange(offsets: Ints, plan: Plan, reach: int, returns: bool) -> Arrangement
     return cut(offsets[:-1], lengths, long, plan, reach, max(-(-shared // count), 1), returns)
 
 
-def cut(
-    firsts: Ints, lengths: Ints, long: Bools, plan: Plan, reach: int, own: int, returns: bool
-) -> Arrangement:
+def cut(firsts: Ints, lengths: Ints, long: Bools, plan: Plan, reach: int, own: int, returns: bool) -> Arrangement:
     """Give each piece of the `long` sequences `own` rows; the first also keeps those that others warm up on."""
     lags = plan.template.lags
     warm = reach + lags

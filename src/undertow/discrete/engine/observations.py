@@ -120,9 +120,7 @@ class Observations:
                 column[blank] = nothing
         return copies
 
-    def pattern(
-        self, structure: Structure, marginals: Sequence[str] = (), families: Sequence[str] = ()
-    ) -> Pattern:
+    def pattern(self, structure: Structure, marginals: Sequence[str] = (), families: Sequence[str] = ()) -> Pattern:
         """How these data observe the network. Only nodes that might stay in the plan are searched for gaps."""
         known = frozenset(
             name

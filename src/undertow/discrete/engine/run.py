@@ -65,9 +65,7 @@ def task_at(
     last: bool = False,
     seed: int = 0,
 ) -> Task:
-    return _task(
-        problem, goal, results, _arranged(problem, reach, goal not in ("score", "filter")), start, last, seed
-    )
+    return _task(problem, goal, results, _arranged(problem, reach, goal not in ("score", "filter")), start, last, seed)
 
 
 def joined(task: Task) -> bool:
@@ -142,9 +140,7 @@ def probed_reach(problem: Problem, ring: int, least: int) -> int:
     if rows <= len(index) // 32:
         return UNCUT
     while lanes.has_lanes(plan) and 18 * trial < rows:
-        probe = lanes.cut(
-            index.offsets[longest], np.array([17 * trial]), np.ones(1, bool), plan, trial, trial, False
-        )
+        probe = lanes.cut(index.offsets[longest], np.array([17 * trial]), np.ones(1, bool), plan, trial, trial, False)
         _attempt(task := _task(problem, "score", (), probe, _AFRESH, False, 0), ring)
         gaps = _gaps(task)
         if ring == MAX:  # best paths merge all at once, after a roughly exponential wait

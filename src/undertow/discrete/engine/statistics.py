@@ -88,9 +88,7 @@ class Expectations:
     def _count(self, number: int) -> tuple[int, Totals]:
         task, job = self._task, self._task.arrangement.jobs[number]
         row, totals = (self._counters[number] if self._counters else _Counter(task, job, SUM))()
-        return (
-            _Counter(task._replace(problem=self._afresh()), job, LOG)() if row == UNDERFLOW else (row, totals)
-        )
+        return _Counter(task._replace(problem=self._afresh()), job, LOG)() if row == UNDERFLOW else (row, totals)
 
 
 class _Table(NamedTuple):
@@ -105,9 +103,7 @@ def _pourers(tables: Tables, setup: Setup) -> list[Callable[[], Any]]:
     for (axes, phase, sources), slot in setup.program.constants:
         target = setup.constants[slot.at : slot.at + template.size(axes)].reshape(template.shape(axes))
         for at, factor in enumerate(tables.factors_of(phase, sources, axes)):
-            steps.append(
-                partial(np.multiply, target, factor, target) if at else partial(np.copyto, target, factor)
-            )
+            steps.append(partial(np.multiply, target, factor, target) if at else partial(np.copyto, target, factor))
 
     def pour_table(target: Floats, table: Floats, ring: int) -> None:
         target[...] = in_ring(table, ring)
@@ -115,17 +111,12 @@ def _pourers(tables: Tables, setup: Setup) -> list[Callable[[], Any]]:
     def pour_parameters(target: Floats, key: Key) -> None:
         target[...] = tables.laws[key].kernels(key[0] in tables.factors.pattern.partial).parameters
 
-    for entry in {
-        entry.record.table: entry for entry in setup.evidence.entries if entry.record.table
-    }.values():
+    for entry in {entry.record.table: entry for entry in setup.evidence.entries if entry.record.table}.values():
         term, target = entry.term, entry.keeps[0]
         if term.kind == "density":
             steps.append(partial(pour_parameters, target, term.key))
         elif term.kind == "table":
-            view, ring = (
-                _by_axes(tables, target, term, entry.scope),
-                SUM if target[0, 0] else LOG,
-            )  # by a gap's entry
+            view, ring = (_by_axes(tables, target, term, entry.scope), SUM if target[0, 0] else LOG)  # by a gap's entry
             steps.append(partial(pour_table, view, tables.laws[term.key].probs, ring))
     return steps
 
@@ -161,9 +152,7 @@ class _Counter:
         for entry in {entry.record.totals: entry for entry in call.setup.evidence.entries}.values():
             term, record = entry.term, entry.record
             if record.totals >= 0 and record.totals_columns:
-                sums = call.totals[record.totals :][: record.states * record.totals_columns].reshape(
-                    record.states, -1
-                )
+                sums = call.totals[record.totals :][: record.states * record.totals_columns].reshape(record.states, -1)
                 self._evidence.append(
                     (term.key, _by_axes(tables, sums, term, entry.scope) if term.kind == "table" else sums)
                 )

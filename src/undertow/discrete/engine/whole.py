@@ -40,12 +40,8 @@ def _unroll(tables: Tables, steps: int) -> _Whole:
         return Term(term.kind, key, scope_at(term.axes, row), scope_at(term.seen, row))
 
     rows = [(row, min(row, template.lags)) for row in range(steps)]
-    constants = tuple(
-        term_at(t, row) for row, at in rows for t in factors.constants[at] if t.kind != "absent"
-    )
-    evidence = tuple(
-        tuple(term_at(t, row) for t in terms) for row, at in rows for terms in factors.evidence[at]
-    )
+    constants = tuple(term_at(t, row) for row, at in rows for t in factors.constants[at] if t.kind != "absent")
+    evidence = tuple(tuple(term_at(t, row) for t in terms) for row, at in rows for terms in factors.evidence[at])
     queries = [{scope: scope_at(scope, row) for scope in template.slices[at].queries} for row, at in rows]
     whole = Slice(
         tuple(term.axes for term in constants),
@@ -103,12 +99,7 @@ def run_unrolled(problem: Problem, goal: Goal, results: Sequence[Any], ring: int
         }
         try:
             outcome = run(
-                whole,
-                "smooth" if goal == "filter" else goal,
-                found.values(),
-                ring,
-                UNCUT,
-                seed=seed + (steps << 44),
+                whole, "smooth" if goal == "filter" else goal, found.values(), ring, UNCUT, seed=seed + (steps << 44)
             )
         except ImpossibleEvidence:
             failed = rows[run(whole, "score").log_likelihoods.argmin() // copies]

@@ -15,15 +15,7 @@ SET, ADD, MULTIPLY = range(3)
 
 @subroutine
 def gather(
-    source: Ints,
-    lanes: Ints,
-    begin: int,
-    end: int,
-    time: int,
-    steps: int,
-    blank: int,
-    offsets: Ints,
-    out: Ints,
+    source: Ints, lanes: Ints, begin: int, end: int, time: int, steps: int, blank: int, offsets: Ints, out: Ints
 ) -> None:
     """Transpose the rows between each lane's fields `begin` and `end` into `out`; the rest is `blank`.
 
@@ -40,21 +32,13 @@ def gather(
     for d in range(dims):
         for step in range(full_from, full_to):
             for lane in range(0, width, 8):
-                store(
-                    target,
-                    d * columns + step * width + lane,
-                    simd.gather(bits, step * dims + d, offsets, lane, 8),
-                )
+                store(target, d * columns + step * width + lane, simd.gather(bits, step * dims + d, offsets, lane, 8))
         for start, stop in ((0, full_from), (full_to, steps)):
             for column in range(start * width, stop * width if stop < steps else columns):
                 put(out, d * columns + column, blank)
             for lane in range(width if start < stop else 0):
                 for step in range(max(start, lanes[lane, begin] - time), min(stop, lanes[lane, end] - time)):
-                    put(
-                        out,
-                        d * columns + step * width + lane,
-                        item(source, item(offsets, lane) + step * dims + d),
-                    )
+                    put(out, d * columns + step * width + lane, item(source, item(offsets, lane) + step * dims + d))
 
 
 @kernel
@@ -167,8 +151,6 @@ def account(scale: Floats, logs: bool, offset: Floats, owned: Floats, totals: Fl
                 continue
             total = total + simd.where(counted, load(offset, column, 16), 0.0)
             product = product * simd.where(counted, value, 1.0)
-            if simd.anywhere(product < 1e-24) | simd.anywhere(
-                product > 1e24
-            ):  # one logarithm serves many rows
+            if simd.anywhere(product < 1e-24) | simd.anywhere(product > 1e24):  # one logarithm serves many rows
                 total, product = total + simd.log(product), simd.splat(1.0, 16)
         store(totals, lane, total + simd.log(product))

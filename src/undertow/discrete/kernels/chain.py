@@ -44,9 +44,7 @@ def _across_lanes(
             value = times(ring, load(source, start + lane, 16), item(memory, row))
             while i < states:
                 value = plus(
-                    ring,
-                    value,
-                    times(ring, load(source, start + i * width + lane, 16), item(memory, row + i)),
+                    ring, value, times(ring, load(source, start + i * width + lane, 16), item(memory, row + i))
                 )
                 i += 1
             store(memory, out + j * width + lane, value)
@@ -59,9 +57,7 @@ def _some_states(
 ) -> None:
     value, i = times(ring, load(memory, matrix, size), item(source, start)), 1
     while i < states:
-        value = plus(
-            ring, value, times(ring, load(memory, matrix + i * states, size), item(source, start + i))
-        )
+        value = plus(ring, value, times(ring, load(memory, matrix + i * states, size), item(source, start + i)))
         i += 1
     store(memory, out, value)
 
@@ -95,14 +91,7 @@ def forward(ring: int, vector: int) -> Callable[..., float]:
     laned = int(vector > 1)
 
     def forward(
-        memory: Out1,
-        code: IntsIn1,
-        phase: int,
-        steps: int,
-        evidence: In2,
-        scale: Out1,
-        beliefs: Out1,
-        floor: float,
+        memory: Out1, code: IntsIn1, phase: int, steps: int, evidence: In2, scale: Out1, beliefs: Out1, floor: float
     ) -> float:
         memory, evidence, beliefs = simd.borrow(memory), simd.borrow(evidence), simd.borrow(beliefs)
         states, columns = evidence.shape
@@ -134,11 +123,7 @@ def forward(ring: int, vector: int) -> Callable[..., float]:
                 inverse = reciprocal(ring, total)
                 while k > 0:
                     k -= 1
-                    store(
-                        beliefs,
-                        after + k * width,
-                        times(ring, load(beliefs, after + k * width, vector), inverse),
-                    )
+                    store(beliefs, after + k * width, times(ring, load(beliefs, after + k * width, vector), inverse))
         return float(-simd.largest(0.0 - risk))
 
     return forward
@@ -264,9 +249,7 @@ def trace(vector: int) -> Callable[..., None]:
                 for lane in range(width):
                     next_end = max(next_end, ends[lane] if ends[lane] < step else -1)
                     for k in range(states if ends[lane] == step else 0):
-                        if (
-                            beliefs[(step + 1) * size + k * width + lane] == ONE[MAX]
-                        ):  # the best is scaled to one
+                        if beliefs[(step + 1) * size + k * width + lane] == ONE[MAX]:  # the best is scaled to one
                             memory[chosen + lane] = k
                             break
             for lane in range(width):

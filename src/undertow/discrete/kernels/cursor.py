@@ -53,15 +53,10 @@ def advance(job: Any, belief: int, beliefs: int, scale: int, floor: float) -> fl
     size, after = job.belief_size, beliefs + job.steps * job.belief_size
     copy_belief(job, beliefs, belief)
     memory, code = floats(job, 0, job.belief), ints_at(job.code, (ANY_LENGTH,))
-    evidence, all_beliefs = (
-        table(job, job.evidence, job.evidence_rows),
-        floats(job, beliefs, after + size - beliefs),
-    )
+    evidence, all_beliefs = (table(job, job.evidence, job.evidence_rows), floats(job, beliefs, after + size - beliefs))
     scales = floats(job, scale, job.columns)
     risk = invoke(job.forward, (memory, code, job.phase, job.steps, evidence, scales, all_beliefs, floor))
-    if (
-        job.time + job.steps == job.lags and job.warm_mark >= 0
-    ):  # a lane that starts in mid-sequence knows nothing
+    if job.time + job.steps == job.lags and job.warm_mark >= 0:  # a lane that starts in mid-sequence knows nothing
         for entry in range(size):
             if item(lanes_of(job), entry % job.width * 5 + LIVE):
                 put(floats(job, after, size), entry, job.ring == SUM)

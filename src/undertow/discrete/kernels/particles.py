@@ -111,14 +111,7 @@ def _resample(shares: Floats, offset: float, ancestors: Ints) -> None:
 
 @kernel
 def forward(
-    memory: Out1,
-    code: IntsIn1,
-    phase: int,
-    steps: int,
-    evidence: In2,
-    scale: Out1,
-    beliefs: Out1,
-    floor: float,
+    memory: Out1, code: IntsIn1, phase: int, steps: int, evidence: In2, scale: Out1, beliefs: Out1, floor: float
 ) -> float:
     """Each belief is a random counter, the effective sample size, then the answers."""
     memory, code = simd.borrow(memory), simd.borrow(code)

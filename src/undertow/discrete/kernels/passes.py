@@ -33,21 +33,10 @@ def _settle(memory: Floats, start: int, size: int, floor: float) -> float:
 @kernel_family
 def forward(ring: int) -> Callable[..., float]:
     def forward(
-        memory: Out1,
-        code: IntsIn1,
-        phase: int,
-        steps: int,
-        evidence: In2,
-        scale: Out1,
-        beliefs: Out1,
-        floor: float,
+        memory: Out1, code: IntsIn1, phase: int, steps: int, evidence: In2, scale: Out1, beliefs: Out1, floor: float
     ) -> float:
         memory, code, evidence = simd.borrow(memory), simd.borrow(code), simd.borrow(evidence)
-        scale, beliefs, parts = (
-            simd.borrow(scale),
-            simd.borrow(beliefs),
-            at.PLACES_SIZE + at.PHASE_SIZE * phase,
-        )
+        scale, beliefs, parts = (simd.borrow(scale), simd.borrow(beliefs), at.PLACES_SIZE + at.PHASE_SIZE * phase)
         width, size = item(code, at.WIDTH), item(code, at.BELIEF_SIZE)
         belief, total, risk = item(code, at.PREVIOUS), item(code, at.SCALE), at.NO_RISK
         copy(memory, belief, beliefs, 0, size)

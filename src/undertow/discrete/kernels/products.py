@@ -63,9 +63,7 @@ def _map(
 
 
 @inline
-def _fan(
-    ring: int, memory: Floats, code: Ints, run: int, outs: int, outs_end: int, sums: int, sums_end: int
-) -> None:
+def _fan(ring: int, memory: Floats, code: Ints, run: int, outs: int, outs_end: int, sums: int, sums_end: int) -> None:
     """The inner kernel of a matrix product: four outputs by sixteen lanes stay in registers."""
     while outs < outs_end:
         a, b0, b1 = item(code, outs + 1), item(code, outs + 2), item(code, outs + 5)
@@ -91,9 +89,7 @@ def _fan(
 
 
 @inline
-def _dot(
-    ring: int, memory: Floats, code: Ints, run: int, outs: int, outs_end: int, sums: int, sums_end: int
-) -> None:
+def _dot(ring: int, memory: Floats, code: Ints, run: int, outs: int, outs_end: int, sums: int, sums_end: int) -> None:
     while outs < outs_end:
         value = splat(ZERO[ring], 8)
         term = sums

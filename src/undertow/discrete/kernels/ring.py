@@ -31,12 +31,9 @@ times = simd.by_constant(lambda ring, a, b: a * b, lambda ring, a, b: a + b, lam
 plus = simd.by_constant(
     lambda ring, a, b: a + b, lambda ring, a, b: _log_add(a, b), lambda ring, a, b: simd.maximum(a, b)
 )
-total = simd.by_constant(
-    lambda ring, a: simd.total(a), lambda ring, a: _log_total(a), lambda ring, a: simd.largest(a)
-)
+total = simd.by_constant(lambda ring, a: simd.total(a), lambda ring, a: _log_total(a), lambda ring, a: simd.largest(a))
 
 # Of a row's likelihood; any finite number where the row is impossible.
 reciprocal = simd.by_constant(
-    lambda ring, a: 1.0 / simd.where(a > 0.0, a, 1.0),
-    *[lambda ring, a: simd.where(a > -math.inf, 0.0 - a, 0.0)] * 2,
+    lambda ring, a: 1.0 / simd.where(a > 0.0, a, 1.0), *[lambda ring, a: simd.where(a > -math.inf, 0.0 - a, 0.0)] * 2
 )

@@ -37,6 +37,4 @@ def add_lags(coefficients: In2, levels: In1, steps: int, values: Out1) -> None:
     """Turn each row's own part into an autoregression. A row's level stands for values before its sequence."""
     for row in range(len(values)):
         for lag in range(coefficients.shape[1]):
-            values[row] += coefficients[row, lag] * (
-                values[row - 1 - lag] if lag < row % steps else levels[row]
-            )
+            values[row] += coefficients[row, lag] * (values[row - 1 - lag] if lag < row % steps else levels[row])

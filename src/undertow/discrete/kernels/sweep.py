@@ -16,30 +16,12 @@ from typing import Any
 import numpy as np
 
 from undertow.arrays import In1, In2, IntsIn1, IntsIn2, Out1, Out2, Out3
-from undertow.compiled.addresses import (
-    call_python,
-    clear,
-    floats_at,
-    ints_at,
-    invoke,
-    location,
-    move,
-    prefetch,
-)
+from undertow.compiled.addresses import call_python, clear, floats_at, ints_at, invoke, location, move, prefetch
 from undertow.compiled.jit import inline, kernel, subroutine
 from undertow.compiled.simd import borrow, item, put
 from undertow.discrete.kernels import blocks
 from undertow.discrete.kernels import layout as at
-from undertow.discrete.kernels.cursor import (
-    ANY_LENGTH,
-    advance,
-    copy_belief,
-    floats,
-    integers,
-    lanes_of,
-    source,
-    table,
-)
+from undertow.discrete.kernels.cursor import ANY_LENGTH, advance, copy_belief, floats, integers, lanes_of, source, table
 from undertow.discrete.kernels.ring import SUM
 
 _NAN_BITS = int(np.array(np.nan).view(np.int64))
@@ -53,25 +35,11 @@ def _apply(job: Any, term: Any, index: int, statistics: int) -> None:
     rows_at = (job.answers if statistics else job.evidence) + term.start * job.columns
     full_at = x_at + term.dims * job.columns if term.entries else rows_at
     begin, end = (at.OWN_FROM, at.OWN_TO) if statistics else (at.LIVE, at.LENGTH)
-    for position, blank, to, dims in (
-        (term.codes, -1, job.spare, 1),
-        (term.values, _NAN_BITS, x_at, term.dims),
-    ):
+    for position, blank, to, dims in ((term.codes, -1, job.spare, 1), (term.values, _NAN_BITS, x_at, term.dims)):
         if position >= 0:
-            data, out = (
-                ints_at(source(job, position), (ANY_LENGTH,)),
-                ints_at(job.work + 8 * to, (dims, job.columns)),
-            )
+            data, out = (ints_at(source(job, position), (ANY_LENGTH,)), ints_at(job.work + 8 * to, (dims, job.columns)))
             blocks.gather(
-                data,
-                lanes_of(job),
-                begin,
-                end,
-                job.time,
-                job.steps,
-                blank,
-                integers(job, job.ends, job.width),
-                out,
+                data, lanes_of(job), begin, end, job.time, job.steps, blank, integers(job, job.ends, job.width), out
             )
     codes, x = integers(job, job.spare, job.columns * (term.codes >= 0)), table(job, x_at, term.dims)
     rows, full = table(job, rows_at, term.size), table(job, full_at, term.states)
@@ -146,15 +114,9 @@ def _answer(job: Any, sinks: Any) -> None:
     seed = job.seed + (item(lanes, at.FIRST) + job.time) * 2**24  # each block draws from a stretch of its own
     memory, code = floats(job, 0, job.belief), ints_at(job.code, (ANY_LENGTH,))
     evidence, scale = table(job, job.evidence, job.evidence_rows), floats(job, job.scale, job.columns)
-    beliefs, owned = (
-        floats(job, job.beliefs, (job.steps + 1) * job.belief_size),
-        floats(job, job.owned, job.columns),
-    )
+    beliefs, owned = (floats(job, job.beliefs, (job.steps + 1) * job.belief_size), floats(job, job.owned, job.columns))
     answers, spare = table(job, job.answers, job.answer_rows), table(job, job.spare, job.spare_rows)
-    invoke(
-        job.back,
-        (memory, code, job.phase, job.steps, evidence, scale, beliefs, owned, ends, seed, answers, spare),
-    )
+    invoke(job.back, (memory, code, job.phase, job.steps, evidence, scale, beliefs, owned, ends, seed, answers, spare))
     for index in range(len(sinks)):
         sink = sinks[index]
         if sink.phase == job.phase:
@@ -247,14 +209,8 @@ def sweep(
             turning = job.returns and index == count - 1 and not returning
             index, returning = index + (0 if turning else -1 if returning else 1), returning or turning
 
-        for lane in range(
-            max(job.group_size, len(totals) * (job.width == 1))
-        ):  # one lane has its total in parts
+        for lane in range(max(job.group_size, len(totals) * (job.width == 1))):  # one lane has its total in parts
             piece = item(order, first + lane % job.width)
-            put(
-                log_likelihoods,
-                piece,
-                item(totals, lane) + (item(log_likelihoods, piece) if lane >= job.width else 0),
-            )
+            put(log_likelihoods, piece, item(totals, lane) + (item(log_likelihoods, piece) if lane >= job.width else 0))
         first += job.group_stride * job.width
     return int(job.impossible)

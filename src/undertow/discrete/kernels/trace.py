@@ -34,14 +34,7 @@ def _term(ring: int, memory: Floats, code: Ints, term: int, a: tuple[int, int], 
 
 @inline
 def _choose(
-    ring: int,
-    memory: Floats,
-    code: Ints,
-    sums: int,
-    end: int,
-    a: tuple[int, int],
-    b: tuple[int, int],
-    seed: int,
+    ring: int, memory: Floats, code: Ints, sums: int, end: int, a: tuple[int, int], b: tuple[int, int], seed: int
 ) -> int:
     """Which of the terms `code[sums:end]` the path goes through."""
     chosen, best, term = sums, ZERO[ring], sums

@@ -40,9 +40,7 @@ def suitable(data: Sequences, column: Any) -> type[Distribution]:
         return Categorical
     if least < 0 or np.median(values) > 30:
         return Gaussian
-    jumps = np.diff(values) ** 2 / np.maximum(
-        values[1:] + values[:-1], 1
-    )  # about 1 for Poisson's, within a state
+    jumps = np.diff(values) ** 2 / np.maximum(values[1:] + values[:-1], 1)  # about 1 for Poisson's, within a state
     return NegativeBinomial if np.sort(jumps)[: len(jumps) * 9 // 10].mean() > 2 else Poisson
 
 
@@ -64,9 +62,7 @@ def informative(data: Sequences, column: str) -> bool:
 
 def flat_table(shape: tuple[int, ...], labels: Sequence[Any]) -> Categorical:
     size = float(np.prod([*shape, len(labels)], dtype=float))
-    checks.fits_in_memory(
-        f"A table of shape {(*shape, len(labels))}", 40 * size, "Use fewer parents or states."
-    )
+    checks.fits_in_memory(f"A table of shape {(*shape, len(labels))}", 40 * size, "Use fewer parents or states.")
     return Categorical(np.full((*shape, len(labels)), 1 / len(labels)), labels)
 
 
@@ -76,9 +72,7 @@ def labels_of(data: Sequences, column: Any) -> tuple[Any, ...]:
     return labels
 
 
-def first_law(
-    recipe: Recipe, data: Sequences, columns: Sequence[Any], shape: tuple[int, ...]
-) -> Distribution:
+def first_law(recipe: Recipe, data: Sequences, columns: Sequence[Any], shape: tuple[int, ...]) -> Distribution:
     """The same law in every state, fitted to the columns as a whole."""
     if recipe.kind is Categorical:
         if len(columns) > 1:
@@ -86,27 +80,17 @@ def first_law(
         return flat_table(shape, recipe.options.get("labels") or labels_of(data, columns[0]))
     values = data.numbers(columns)
     for at in np.flatnonzero(np.isnan(np.fmax.reduce(values))).tolist():
-        raise UndertowError(
-            f"Column {columns[min(at, len(columns) - 1)]!r} has no values to learn from. Leave it out."
-        )
+        raise UndertowError(f"Column {columns[min(at, len(columns) - 1)]!r} has no values to learn from. Leave it out.")
     if values.shape[1] > 1 and not recipe.takes_vectors:
-        raise UndertowError(
-            f"A {recipe.kind.__name__} reads one column, not {values.shape[1]}. Give each its own."
-        )
+        raise UndertowError(f"A {recipe.kind.__name__} reads one column, not {values.shape[1]}. Give each its own.")
     inputs, lags = checks.names("inputs", recipe.options.get("inputs", ())), recipe.options.get("lags", 0)
     values = with_predictors(values, data, inputs, checks.count("lags", lags))
-    rows = (
-        np.flatnonzero(~np.isnan(values).all(axis=1))
-        if np.isnan(values[:, 0]).any()
-        else np.arange(len(values))
-    )
+    rows = np.flatnonzero(~np.isnan(values).all(axis=1)) if np.isnan(values[:, 0]).any() else np.arange(len(values))
     if not len(rows):
         raise UndertowError("No row has all of its lags and inputs. Use fewer lags, or longer sequences.")
     states = float(np.prod(shape, dtype=float))
     checks.fits_in_memory(f"A distribution of shape {shape}", 1000 * states, "Use fewer parents or states.")
     spread = rows[:: len(rows) // max(10, min(_GLANCE // 10, int(1e6 / states))) + 1]
-    ends = (
-        [np.nanargmin(values[:, 0]), np.nanargmax(values[:, 0])] if not np.isnan(values[:, 0]).all() else []
-    )
+    ends = [np.nanargmin(values[:, 0]), np.nanargmax(values[:, 0])] if not np.isnan(values[:, 0]).all() else []
     x = complete_block(values[np.append(spread, ends).astype(int)])  # a lone zero must not be overlooked
     return recipe.guess(x, np.ones((*shape, x.shape[1])))

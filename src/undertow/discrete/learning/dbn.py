@@ -43,9 +43,7 @@ class DBNLearner(NetworkLearner):
             seen = np.concatenate([each.ravel() for each in counts.values()])
             probs = np.concatenate([parameters[key].probs.ravel() for key in counts])[seen > 0]
             if probs.min() > 0:  # otherwise the engine finds the row that is impossible
-                return float(seen[seen > 0] @ np.log(probs)), {
-                    key: each.copy() for key, each in counts.items()
-                }
+                return float(seen[seen > 0] @ np.log(probs)), {key: each.copy() for key, each in counts.items()}
         return super().statistics(parameters, shard)
 
     def rebuilt(self, laws: Laws) -> DBN:
@@ -80,10 +78,7 @@ def learn(
     options: Options,
 ) -> Fit:
     data, static = as_sequences(data).in_steps(), checks.names("static", static)
-    arcs = {
-        name: checks.names(f"parents[{name!r}]", given)
-        for name, given in _by_node("parents", parents).items()
-    }
+    arcs = {name: checks.names(f"parents[{name!r}]", given) for name, given in _by_node("parents", parents).items()}
     hidden, distributions = _by_node("hidden", hidden), _by_node("distributions", distributions)
     sources = dict.fromkeys(parse_parent(parent)[0] for given in arcs.values() for parent in given)
     arcs |= {name: () for name in sources if name not in arcs}
@@ -116,19 +111,13 @@ def learn(
 
     def law(name: str, axes: list[tuple[str, int]]) -> Distribution:
         shape = tuple(len(labels[parent]) for parent, _ in axes)
-        return (
-            flat_table(shape, labels[name])
-            if name in labels
-            else first_law(recipes[name], data, [name], shape)
-        )
+        return flat_table(shape, labels[name]) if name in labels else first_law(recipes[name], data, [name], shape)
 
     nodes = {}
     for name, given in arcs.items():
         axes = list(map(parse_parent, given))
         present = [axis for axis in axes if not axis[1]]
-        nodes[name] = Node(
-            law(name, axes), given, law(name, present) if present != axes else None, name in static
-        )
+        nodes[name] = Node(law(name, axes), given, law(name, present) if present != axes else None, name in static)
     template = DBN(nodes)
     observations = _shards(template, data)
     learner = DBNLearner(template, observations, constraints, choose(template._network, "fit", *method))

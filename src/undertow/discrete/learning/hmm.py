@@ -39,9 +39,7 @@ class HMMLearner(NetworkLearner):
 
     def rebuilt(self, laws: Laws) -> HMM:
         old, emitted = self.template, [laws[name, MAIN] for name in self.template._emitted]
-        emission = (
-            dict(zip(old.emission, emitted, strict=True)) if isinstance(old.emission, Mapping) else emitted[0]
-        )
+        emission = dict(zip(old.emission, emitted, strict=True)) if isinstance(old.emission, Mapping) else emitted[0]
         transition = laws[TRANSITION, MAIN] if isinstance(old.transition, Logit) else laws[_CHAIN].probs
         return HMM(laws[_START].probs, transition, emission, old.labels)
 
@@ -51,9 +49,7 @@ class StationaryLearner(HMMLearner):
 
     def __init__(self, template: HMM, data: Observations, constraints: Constraints) -> None:
         if isinstance(template.transition, Logit):
-            raise UndertowError(
-                'Transitions that follow covariates have no stationary law. Use start="free".'
-            )
+            raise UndertowError('Transitions that follow covariates have no stationary law. Use start="free".')
         super().__init__(template, data, constraints)
         self.complete_update, self.em_steps = False, 20
 
@@ -121,10 +117,7 @@ def learn(
 
     def one(count: Any, checkpoint: Any) -> Fit:
         chain = flat_table((len(labels := _labels(data, count, known)),), labels).probs
-        laws = {
-            key: first_law(recipe, data, columns, (len(labels),))
-            for key, (recipe, columns) in recipes.items()
-        }
+        laws = {key: first_law(recipe, data, columns, (len(labels),)) for key, (recipe, columns) in recipes.items()}
         transition: Any = chain
         if covariates:
             transition = first_law(logit := Recipe(Logit, {"inputs": covariates}), data, (), chain.shape)
@@ -142,9 +135,7 @@ def learn(
     if not isinstance(states, range | list | tuple):
         return one(states, path)
     fits: dict[int, Fit] = {}
-    for count in sorted({checks.count("states", count, 1) for count in states}) or [
-        checks.count("states", states)
-    ]:
+    for count in sorted({checks.count("states", count, 1) for count in states}) or [checks.count("states", states)]:
         fits[count] = one(count, path and FilePath(path).with_stem(f"{FilePath(path).stem}-{count}"))
         if fits[count].interrupted:
             break
@@ -156,9 +147,7 @@ def _labels(data: Sequences, states: Any, known: Any) -> Sequence[Any]:
     named = () if known is None else labels_of(data, known)
     count = checks.count("states", len(named) if named and states is None else states, max(len(named), 1))
     if count > len(data.index):
-        raise UndertowError(
-            f"There are more states ({count}) than rows ({len(data.index)}). Use fewer states."
-        )
+        raise UndertowError(f"There are more states ({count}) than rows ({len(data.index)}). Use fewer states.")
     if set(named) <= set(range(count)):
         return range(count)
     spare = (f"state {n}" if isinstance(named[0], str) else n for n in range(1, 2 * count + 1))
@@ -176,27 +165,17 @@ def _emissions(
             if data.names is None:
                 columns = range(start, start := start + len(columns))
             recipe = recipe_for(
-                kind
-                if kind is not None
-                else suitable(data, columns[0])
-                if len(columns) == 1
-                else MultivariateGaussian
+                kind if kind is not None else suitable(data, columns[0]) if len(columns) == 1 else MultivariateGaussian
             )
             found[key] = recipe, columns
         return found, False
     given = None if emission is None else recipe_for(emission)
     inputs = checks.names("inputs", given.options.get("inputs", ())) if given else ()
     taken = [data.find(parse_parent(name)[0]) or name for name in (*taken, *inputs)]
-    offered: list[Any] = (
-        list(range(data.width)) if data.names is None else [n for n in data.names if n not in taken]
-    )
-    usable = (
-        offered if data.names is None or len(offered) == 1 else [n for n in offered if informative(data, n)]
-    )
+    offered: list[Any] = list(range(data.width)) if data.names is None else [n for n in data.names if n not in taken]
+    usable = offered if data.names is None or len(offered) == 1 else [n for n in offered if informative(data, n)]
     if not usable:
-        raise UndertowError(
-            "No column holds measurements or labels that vary. Name the columns in emission={...}."
-        )
+        raise UndertowError("No column holds measurements or labels that vary. Name the columns in emission={...}.")
     kinds = {column: given or recipe_for(suitable(data, column)) for column in usable}
     normal = [column for column, recipe in kinds.items() if recipe.kind is Gaussian and given is None]
     if data.names is None and len(normal) < len(usable):

@@ -64,9 +64,7 @@ class NetworkLearner(Learner[Laws]):
         self.complete_update = all(each.complete for each in self._moving.values())
         self.em_steps = math.inf if self.complete_update else 20
         if self.approximate and not self.complete_update:
-            raise UndertowError(
-                "These distributions or constraints need exact gradients. Fit with an exact method."
-            )
+            raise UndertowError("These distributions or constraints need exact gradients. Fit with an exact method.")
 
     @abstractmethod
     def path(self, key: Key) -> Path | None:
@@ -87,9 +85,7 @@ class NetworkLearner(Learner[Laws]):
 
     def statistics(self, parameters: Laws, shard: Observations) -> tuple[float, Totals]:
         structure = self.template._network.structure
-        if (
-            expectations := shard.memo.pop(structure, None)
-        ) is None:  # taken, so no other thread can share it
+        if (expectations := shard.memo.pop(structure, None)) is None:  # taken, so no other thread can share it
             pattern = shard.pattern(structure)._replace(statistics=True)
             tables, plan = self.template._prepare(pattern, self.method)
             expectations = Expectations(Problem(tables, plan, shard))
@@ -109,9 +105,7 @@ class NetworkLearner(Learner[Laws]):
         return [value for key, each in self._moving.items() for value in each.values(laws[key])]
 
     def pack(self, parameters: Laws) -> Floats:
-        return _joined(
-            [p.pack(value) for p, value in zip(self._parameters, self._values(parameters), strict=True)]
-        )
+        return _joined([p.pack(value) for p, value in zip(self._parameters, self._values(parameters), strict=True)])
 
     def unpack(self, vector: Floats, like: Laws) -> Laws:
         laws, ends, start = like.copy(), iter(self._ends), 0
@@ -149,9 +143,7 @@ class NetworkLearner(Learner[Laws]):
 
     def flaw(self, parameters: Laws, statistics: Totals) -> str | None:
         for key, each in self._moving.items():
-            for path, parameter, value in zip(
-                each.paths, each.parameters, each.values(parameters[key]), strict=True
-            ):
+            for path, parameter, value in zip(each.paths, each.parameters, each.values(parameters[key]), strict=True):
                 if parameter.collapsed(value):
                     return (
                         f"a state has collapsed onto too few distinct values, leaving {_name(path)} at its bound; "
@@ -171,9 +163,7 @@ class NetworkLearner(Learner[Laws]):
             ]
             for key, axis in sorted(children, key=lambda child: child[0][0] in self.sortable)[:1]:
                 levels = np.moveaxis(self._levels(key, laws[key]), axis, 0)
-                self._reorder(
-                    laws, node, np.argsort(levels.reshape(len(levels), -1).mean(axis=1), kind="stable")
-                )
+                self._reorder(laws, node, np.argsort(levels.reshape(len(levels), -1).mean(axis=1), kind="stable"))
         return laws
 
     def _levels(self, key: Key, law: Distribution) -> Floats:
@@ -193,9 +183,7 @@ class NetworkLearner(Learner[Laws]):
         laws.update(self.completed(laws))
 
     def model(self, parameters: Laws) -> Any:
-        return self.rebuilt(
-            parameters | {key: _valid(e.leave(parameters[key])) for key, e in self._moving.items()}
-        )
+        return self.rebuilt(parameters | {key: _valid(e.leave(parameters[key])) for key, e in self._moving.items()})
 
     def estimates(self, parameters: Laws) -> dict[str, Floats]:
         return {

@@ -26,12 +26,7 @@ def from_model(learner: NetworkLearner, data: Observations, options: Options) ->
 
 
 def from_data(
-    learner: NetworkLearner,
-    data: Observations,
-    recipes: Mapping[str, Recipe],
-    starts: Any,
-    rng: Any,
-    options: Options,
+    learner: NetworkLearner, data: Observations, recipes: Mapping[str, Recipe], starts: Any, rng: Any, options: Options
 ) -> Fit:
     _require_data(learner)
     # With nothing hidden, a fit to a sample would rule out whatever the sample lacks.

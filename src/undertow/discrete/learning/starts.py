@@ -28,11 +28,7 @@ _WEIGHTS = 2**22  # the most entries in a table of states by rows
 
 class Starts:
     def __init__(
-        self,
-        learner: NetworkLearner,
-        data: Observations,
-        recipes: Mapping[str, Recipe],
-        rng: np.random.Generator,
+        self, learner: NetworkLearner, data: Observations, recipes: Mapping[str, Recipe], rng: np.random.Generator
     ) -> None:
         self.learner, self.data, self.recipes, self.rng = learner, data, recipes, rng
         self.network = network = learner.template._network
@@ -41,8 +37,7 @@ class Starts:
         self.hidden = [
             name
             for name in self.sizes
-            if name in network.structure.reach
-            and (name not in data.codes or (data.codes[name] < 0).mean() > 0.5)
+            if name in network.structure.reach and (name not in data.codes or (data.codes[name] < 0).mean() > 0.5)
         ]
         self.codes = {name: self._filled(name) for name in self.sizes if name not in self.hidden}
         ages = np.arange(self.rows) - np.repeat(data.index.offsets[:-1], data.index.lengths)
@@ -54,9 +49,7 @@ class Starts:
         codes = self.data.codes.get(name, np.full(self.rows, -1))
         if (missing := codes < 0).any():
             codes = codes.copy()
-            codes[missing] = self.rng.choice(
-                self.sizes[name] if missing.all() else codes[~missing], missing.sum()
-            )
+            codes[missing] = self.rng.choice(self.sizes[name] if missing.all() else codes[~missing], missing.sum())
         return codes
 
     def _rows_of(self, key: Key) -> tuple[Ints, Any]:
@@ -124,11 +117,7 @@ class Starts:
     def _describe(self, name: str) -> Floats:
         if name in self.data.codes:
             size = self.sizes[name]
-            table = (
-                np.eye(size)
-                if size <= _SYMBOL_FEATURES
-                else self.rng.standard_normal((_SYMBOL_FEATURES, size))
-            )
+            table = np.eye(size) if size <= _SYMBOL_FEATURES else self.rng.standard_normal((_SYMBOL_FEATURES, size))
             return _standard(table.take(self.codes[name], axis=1)) / math.sqrt(len(table))
         law = self.network.nodes[name].distribution
         x = complete_block(self.data.values[name][:, : law.dims or 1])
@@ -138,9 +127,7 @@ class Starts:
         """The features as they are (kind 0), with their tails drawn in (1), or averaged over windows (2, 3)."""
         levels, sums = self._features[node]
         if node in self.network.structure.static:
-            return np.repeat(
-                np.diff(sums[:, self.data.index.offsets]) / (n := self.data.index.lengths), n, axis=1
-            )
+            return np.repeat(np.diff(sums[:, self.data.index.offsets]) / (n := self.data.index.lengths), n, axis=1)
         if kind < 2:
             return np.arcsinh(3 * levels) if kind else levels
         longest = max(2, min(self.rows / (10 * self.sizes[node]), self.rows / self.data.index.count / 2))
@@ -171,18 +158,13 @@ class Starts:
             blur = self.rng.uniform(0.2, 1) if kind < 2 and number % 3 > 1 - symbols else 0
             sizes = {node: self.sizes[node] for node in self.hidden}
             yield self.counted(
-                {
-                    n: self._blurred(self._groups(self._view(n, kind), k, bands), k, blur)
-                    for n, k in sizes.items()
-                }
+                {n: self._blurred(self._groups(self._view(n, kind), k, bands), k, blur) for n, k in sizes.items()}
             )
 
     def varied(self, laws: Laws, count: int) -> Iterator[Laws]:
         """Starts near a good fit."""
         model = self.learner.model(laws)
-        first, second = (
-            model._paths(self.data, "auto", rng)[0] for rng in (self.rng, None)
-        )  # a draw, and the mode
+        first, second = (model._paths(self.data, "auto", rng)[0] for rng in (self.rng, None))  # a draw, and the mode
         nodes = [node for node in self.hidden if self.sizes[node] > 1]
         for number in itertools.islice(self._turns, count if nodes else 0):
             node, turn = nodes[number % len(nodes)], number // len(nodes)
@@ -198,9 +180,7 @@ class Starts:
             features = self._view(node, (0, 2, 0, 3, 0, 1)[turn % 6])
             counts = np.bincount(guess, minlength=size)
             sums = np.array([np.bincount(guess, feature, size) for feature in features])
-            scatter = np.bincount(guess, (features**2).sum(axis=0), size) - (sums**2).sum(axis=0) / (
-                counts + 1e-9
-            )
+            scatter = np.bincount(guess, (features**2).sum(axis=0), size) - (sums**2).sum(axis=0) / (counts + 1e-9)
             rows = np.flatnonzero(guess == self._pick((np.abs(scatter) + 1e-9) ** 2 * (counts > 0)))
             guess[rows[self._groups(features[:, rows], 2, turn % 4 == 3) == 1]] = freed
             yield self.counted(first | {node: guess})

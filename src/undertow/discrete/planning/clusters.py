@@ -38,9 +38,7 @@ class Clustered(Template):
 
 
 def clustered(template: Template, clusters: Sequence[Scope]) -> Clustered:
-    return Clustered(
-        template.sizes, template.interface, template.static, template.slices, tuple(clusters) or ((),)
-    )
+    return Clustered(template.sizes, template.interface, template.static, template.slices, tuple(clusters) or ((),))
 
 
 def fully_factored(template: Template) -> Clustered:

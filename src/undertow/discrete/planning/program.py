@@ -46,13 +46,9 @@ def chain_program(plan: Plan, width: int) -> Program:
     """The program of a plan that `is_chain`; see `layout` for the fields of its code."""
     template = plan.template
     memory, states = Assembler(template, width), template.belief_size
-    start, onward = (
-        Constant(template.interface, 0, (0,)),
-        Constant(template.incoming + template.interface, 1, (0,)),
-    )
+    start, onward = (Constant(template.interface, 0, (0,)), Constant(template.incoming + template.interface, 1, (0,)))
     constants = [
-        (table, memory.allocate(table.axes))
-        for table in (start, onward, onward._replace(axes=onward.axes[::-1]))
+        (table, memory.allocate(table.axes)) for table in (start, onward, onward._replace(axes=onward.axes[::-1]))
     ]
     counts = [(table, memory.allocate(table.axes)) for table in (start, onward)]
     future, work = (memory.reserve(states * width + 32) for _ in range(2))  # vectors run over the end
@@ -97,9 +93,7 @@ def program(plan: Plan, goal: Goal, width: int, kind: type["SliceCompiler"]) -> 
         picks = max(picks, 3 + 2 * len(trace))
     code = memory.indexes()
     code[: len(header)] = header
-    return Program(
-        False, code, memory.size, places.future, picks, list(memory.constants.items()), list(counts.items())
-    )
+    return Program(False, code, memory.size, places.future, picks, list(memory.constants.items()), list(counts.items()))
 
 
 def _needed(forward: list[Product], later: list[Product]) -> list[Product]:
@@ -296,11 +290,7 @@ class SliceCompiler:
                 continue
             choices += [Product(out, a, b)] if summed else []
             operands = [[pick, slot.at, LANE in slot.axes] for pick, slot in zip(fresh, (a, b), strict=True)]
-            tables = (
-                np.array(operands),
-                memory.offsets(variables(out), *scopes),
-                memory.offsets(summed, *scopes),
-            )
+            tables = (np.array(operands), memory.offsets(variables(out), *scopes), memory.offsets(summed, *scopes))
             at = [memory.index(table) for table in tables]
             instructions.append([picks[out], at[0], at[1], 0, at[2], len(tables[2])])
         reads, largest_first = [], sorted(picks, key=lambda slot: -len(variables(slot)))

@@ -36,9 +36,7 @@ class Swarm(Template):
 def swarm_plan(template: Swarm) -> Plan:
     states = [template.counts[name] for name, _ in template.draws[-1]]
     rows = len(template.variables) + max(template.counts.values()) + 4
-    cost = Cost(
-        "particle", 4 * template.particles * sum(states), 16 * template.particles * rows, 0, max(states)
-    )
+    cost = Cost("particle", 4 * template.particles * sum(states), 16 * template.particles * rows, 0, max(states))
     return Plan(template, (), cost, len(states), lane_entries=2**62)
 
 

@@ -65,9 +65,7 @@ def plan(template: Template, method: str) -> Plan:
     if method == "auto":
         plans = [plan(template, option) for option in ("interface", "flat")]
         return min(plans, key=lambda option: (option.cost.operations, option.cost.memory))
-    return priced(
-        template, tuple(_tree(template, phase, method) for phase in range(len(template.slices))), method
-    )
+    return priced(template, tuple(_tree(template, phase, method) for phase in range(len(template.slices))), method)
 
 
 def priced(template: Template, roots: tuple[Table, ...], method: str, passes: int = 1) -> Plan:
@@ -94,9 +92,7 @@ def _operations(template: Template, root: Table) -> int:
 
 
 def _tree(template: Template, phase: int, method: str) -> Table:
-    leaves = leaves_of(
-        template, phase, [Table("incoming", template.incoming)] if phase else [], template.interface
-    )
+    leaves = leaves_of(template, phase, [Table("incoming", template.incoming)] if phase else [], template.interface)
     if method == "frontier":
         return _frontier(template, leaves)
     if method == "flat":
@@ -177,9 +173,7 @@ def _eliminate(template: Template, leaves: Sequence[Table], keep: Scope, order: 
     buckets: list[list[Table]] = [[] for _ in range(len(order) + 1)]
 
     def file(table: Table) -> None:
-        buckets[min((turns[variable] for variable in table.scope if variable in turns), default=-1)].append(
-            table
-        )
+        buckets[min((turns[variable] for variable in table.scope if variable in turns), default=-1)].append(table)
 
     for leaf in leaves:
         file(leaf)

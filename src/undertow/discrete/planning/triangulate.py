@@ -19,9 +19,7 @@ class Hopeless(Exception):
         self.clique = clique
 
 
-def elimination_orders(
-    scopes: Iterable[Scope], keep: Scope, counts: dict[str, int]
-) -> Iterator[tuple[Variable, ...]]:
+def elimination_orders(scopes: Iterable[Scope], keep: Scope, counts: dict[str, int]) -> Iterator[tuple[Variable, ...]]:
     """Several greedy orders for summing out all but `keep`. None wins always, so the caller prices each.
 
     Joining the variables of each factor moralises the graph, and makes each interface a clique.

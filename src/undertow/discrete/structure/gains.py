@@ -37,9 +37,7 @@ class Gains:
     `prior` is BDeu's equivalent sample size, or 0 for BIC.
     """
 
-    def __init__(
-        self, codes: Sequence[Ints], sizes: Sequence[int], offsets: Ints, lags: int, prior: float
-    ) -> None:
+    def __init__(self, codes: Sequence[Ints], sizes: Sequence[int], offsets: Ints, lags: int, prior: float) -> None:
         self.rows, self.lags, self.prior, self.sizes = int(offsets[-1]), lags, prior, list(sizes) * (lags + 1)
         checks.fits_in_memory(
             "Learning the arcs", self.rows * (sum(sizes) + len(sizes)) / 8, "Use fewer rows or columns."
@@ -54,9 +52,7 @@ class Gains:
         parts = -(-self.rows // _BLOCK)
         self.blocks = list(pairwise(self.rows * part // parts for part in range(parts + 1)))
         starts = self.starts[: len(sizes) + 1]
-        parallel_map(
-            lambda block: _raise_flags(self.codes, self.rows, starts, *block, self.flags), self.blocks
-        )
+        parallel_map(lambda block: _raise_flags(self.codes, self.rows, starts, *block, self.flags), self.blocks)
         self.gappy = (self.codes.reshape(len(sizes), -1).min(axis=1) < 0).tolist() * (lags + 1)
         self._latest: tuple[list[int], Ints] = [], np.empty(0, np.int64)
 
@@ -77,9 +73,7 @@ class Gains:
 
         def count(block: tuple[int, int]) -> Ints:
             part = np.empty((cells, self.width), np.int64)
-            _count(
-                self.codes, self.flags, self.skipped, self.starts, np.array(family), self.lags, *block, part
-            )
+            _count(self.codes, self.flags, self.skipped, self.starts, np.array(family), self.lags, *block, part)
             return part
 
         if len(self.blocks) == 1:
@@ -117,9 +111,7 @@ def _add_flags(_: Any, totals: Any, at: Any, flags: Any, start: Any) -> Any:
         vector = ir.VectorType(ir.IntType(8), _LANES).as_pointer()
         target = builder.bitcast(_address(context, builder, totals, values, _LANES), vector)
         source = builder.bitcast(_address(context, builder, flags, values[2:], _LANES), vector)
-        builder.store(
-            builder.add(builder.load(target, align=1), builder.load(source, align=1)), target, align=1
-        )
+        builder.store(builder.add(builder.load(target, align=1), builder.load(source, align=1)), target, align=1)
 
     return types.void(totals, types.int64, flags, types.int64), emit
 

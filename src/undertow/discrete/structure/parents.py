@@ -51,9 +51,7 @@ def settled(
     given = {name: value for name, value in zip(_SETTINGS, search, strict=True) if value is not None}
     if parents is not None:
         for name in given:
-            raise UndertowError(
-                f"{name}= guides the search for arcs, but the parents are given. Leave one out."
-            )
+            raise UndertowError(f"{name}= guides the search for arcs, but the parents are given. Leave one out.")
         return data, parents, () if static is None else static, distributions
     if any(each is not None and (not isinstance(each, Mapping) or each) for each in (hidden, distributions)):
         raise UndertowError(
@@ -73,9 +71,7 @@ class Columns:
         self.offsets, self.codes, self.sizes = data.index.offsets, dict[str, Ints](), dict[str, int]()
         for name in data.names:
             if FORCING.fullmatch(name):
-                raise UndertowError(
-                    f"Arcs are not learned from interventions. Give the parents, or drop {name!r}."
-                )
+                raise UndertowError(f"Arcs are not learned from interventions. Give the parents, or drop {name!r}.")
             labels = data.labels(name)
             measured = len(labels) > len(data.index) // 2 or any(isinstance(each, float) for each in labels)
             if not labels or len(labels) > (_FEW_VALUES if measured else MAX_STATES):
@@ -84,11 +80,7 @@ class Columns:
                     f"in {len(data.index):,} rows. Leave it out, put it into bins, or give the parents yourself."
                 )
             self.codes[name], self.sizes[name] = data.codes(name, labels), len(labels)
-        given = (
-            None
-            if static is None
-            else [self._name("static", name) for name in checks.names("static", static)]
-        )
+        given = None if static is None else [self._name("static", name) for name in checks.names("static", static)]
         lengths, self.static = data.index.lengths, list[str]()
         for name, codes in self.codes.items():
             if name in given if given is not None else self._may_be_static(codes):
@@ -98,9 +90,7 @@ class Columns:
                     self.codes[name] = spread
                 elif given is not None:
                     where = data.index.where(int(changes.argmax()))
-                    raise UndertowError(
-                        f"{name!r} is not static: {where} differs from another row of its sequence."
-                    )
+                    raise UndertowError(f"{name!r} is not static: {where} differs from another row of its sequence.")
 
     def _may_be_static(self, codes: Ints) -> bool:
         """A quick test on the first rows, which most other columns fail."""
@@ -115,9 +105,7 @@ class Columns:
 
     def _arcs(self, what: str, given: Any) -> Arcs:
         if not isinstance(given, Mapping | None):
-            raise UndertowError(
-                f'{what} must list parents by child, as in {{"y": ["x[t-1]"]}}, not {given!r}.'
-            )
+            raise UndertowError(f'{what} must list parents by child, as in {{"y": ["x[t-1]"]}}, not {given!r}.')
         arcs: Arcs = {name: set() for name in self.codes}
         for child, parents in (given or {}).items():
             listed = arcs[self._name(what, child)]
@@ -153,9 +141,7 @@ class Columns:
                     "a static node has only static parents": child in self.static and name not in self.static,
                 }
                 if fault := next((fault for fault, holds in faults.items() if holds), None):
-                    raise UndertowError(
-                        f"The arc {spell_parent((name, lag))} -> {child} is required, but {fault}."
-                    )
+                    raise UndertowError(f"The arc {spell_parent((name, lag))} -> {child} is required, but {fault}.")
         found = {}
         if self.static:  # each sequence is one observation of these
             once = {name: self.codes[name][self.offsets[:-1]] for name in self.static}
@@ -183,21 +169,15 @@ class Columns:
         for name in children:
             child = numbers[name, 0]
             required[child] = sum(1 << numbers[parent] for parent in needed[name])
-            permitted[child] = usable & ~sum(
-                1 << numbers[v] for v in {(name, 0), *banned[name]} if v in numbers
-            )
+            permitted[child] = usable & ~sum(1 << numbers[v] for v in {(name, 0), *banned[name]} if v in numbers)
         gains = Gains(list(codes.values()), [self.sizes[name] for name in codes], offsets, lags, prior)
         try:
             best = Search(gains, required, permitted, most).best()
         except CycleError as error:
             cycle = " -> ".join(variables[at][0] for at in error.args[1])
-            raise UndertowError(
-                f'The required arcs form a cycle: {cycle}. Lag one, as in "x[t-1]".'
-            ) from None
+            raise UndertowError(f'The required arcs form a cycle: {cycle}. Lag one, as in "x[t-1]".') from None
         return {
-            variables[child][0]: tuple(
-                map(spell_parent, sorted((variables[p] for p in members(parents)), key=_lag))
-            )
+            variables[child][0]: tuple(map(spell_parent, sorted((variables[p] for p in members(parents)), key=_lag)))
             for child, parents in best.items()
         }
 

@@ -128,20 +128,11 @@ def subtract_outers(
         return
     for i in range(0, size, width):
         for j in range(0, size, width):
-            _tile(
-                width,
-                after(out, i * size + j),
-                -1.0,
-                after(a, i),
-                after(b, j),
-                (size, 1, a_stride, b_stride, count),
-            )
+            _tile(width, after(out, i * size + j), -1.0, after(a, i), after(b, j), (size, 1, a_stride, b_stride, count))
 
 
 @subroutine
-def multiply(
-    width: int, size: int, out: Pointer, sign: float, left: Pointer, right: Pointer, rows: int
-) -> None:
+def multiply(width: int, size: int, out: Pointer, sign: float, left: Pointer, right: Pointer, rows: int) -> None:
     """out += sign left right, where `left` has `rows` rows."""
     size = padded(width, size)
     banded = rows - rows % WIDEST if width == WIDEST else 0
@@ -152,9 +143,7 @@ def multiply(
 
 
 @subroutine
-def multiply_symmetric(
-    width: int, size: int, out: Pointer, sign: float, left: Pointer, right: Pointer
-) -> None:
+def multiply_symmetric(width: int, size: int, out: Pointer, sign: float, left: Pointer, right: Pointer) -> None:
     """`multiply` for a square result that is symmetric: half is computed, and mirrored exactly."""
     size = padded(width, size)
     for i in range(0, size, width):

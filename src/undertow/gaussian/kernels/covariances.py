@@ -167,13 +167,7 @@ def _update(width: int, job: Job, P: Pointer, predicted: Pointer, vague_row: int
             _project(width, job, batch, h, P, end - begin)
         M = after(batch, (j - begin) * size)
         for k in range(begin, j):
-            add(
-                width,
-                M,
-                -dot(width, size, h, cell_at(job, size, P, k)[1]),
-                after(batch, (k - begin) * size),
-                size,
-            )
+            add(width, M, -dot(width, size, h, cell_at(job, size, P, k)[1]), after(batch, (k - begin) * size), size)
         f = max(dot(width, size, h, M), 0.0) + noise
         if noise == 0:
             slack = _slack(job.states, size, h, P, predicted, f)
@@ -250,11 +244,7 @@ def smooth_covariances(width: int) -> Callable[..., float]:
             vague.part(width, job, t)
         while t >= 0:
             P, run = entry_at(job, t), 1
-            if (
-                t + 1 < span.rows
-                and job.entries[t] == job.entries[t + 2]
-                and _settled(job.states, size, N, later)
-            ):
+            if t + 1 < span.rows and job.entries[t] == job.entries[t + 2] and _settled(job.states, size, N, later):
                 while job.entries[t - run] == job.entries[t]:
                     run += 1
             if job.entries[t] == job.entries[t + 1]:

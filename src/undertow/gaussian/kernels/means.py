@@ -104,14 +104,7 @@ def smooth_means(width: int, lanes: int) -> Callable[..., float]:
             entry, m = entry_at(job, t), after(job.filtered, (t + 1) * size * lanes)
             _apply(width, lanes, size, m, 1.0, entry, entry, r)
             for k in range(n if t < vague_rows else 0):
-                _push(
-                    width,
-                    lanes,
-                    size,
-                    m,
-                    load(rho, k * lanes, lanes),
-                    after(vague.directions(job, t), k * size),
-                )
+                _push(width, lanes, size, m, load(rho, k * lanes, lanes), after(vague.directions(job, t), k * size))
             if t < 0:
                 copy(width, moved, m, size)  # the mean on the row before, for a sequence cut into blocks
                 break
@@ -138,9 +131,7 @@ def smooth_means(width: int, lanes: int) -> Callable[..., float]:
                 _write(lanes, job, job.scores, n + p, t, r, n)
                 _write(lanes, job, after(job.scores, n), n + p, t, scores, p)
             for k in range(n if t == vague_rows else 0):
-                store(
-                    rho, k * lanes, _project(width, lanes, size, after(vague.directions(job, t), k * size), r)
-                )
+                store(rho, k * lanes, _project(width, lanes, size, after(vague.directions(job, t), k * size), r))
             F, Ft = use_move(width, job, move_number(job, span, t))
             _apply(width, lanes, size, moved, 0.0, Ft, F, r)
             copy(width, r, moved, size * lanes)
@@ -173,9 +164,7 @@ def _push(width: int, lanes: int, size: int, x: Pointer, amounts: Vector, direct
 
 
 @inline
-def _apply(
-    width: int, lanes: int, size: int, out: Pointer, sign: float, M: Pointer, Mt: Pointer, x: Pointer
-) -> None:
+def _apply(width: int, lanes: int, size: int, out: Pointer, sign: float, M: Pointer, Mt: Pointer, x: Pointer) -> None:
     """out += sign M x"""
     keep_small()
     if lanes == 1:

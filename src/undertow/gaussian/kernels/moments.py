@@ -8,17 +8,7 @@ from undertow.compiled.jit import subroutine
 from undertow.compiled.pointers import Pointer, after, keep_small
 from undertow.gaussian.kernels import vague
 from undertow.gaussian.kernels.algebra import add, clear, combine, copy, dot, multiply, padded
-from undertow.gaussian.kernels.layout import (
-    COLUMN,
-    COUNT,
-    LEARN,
-    SCALARS,
-    WEIGHT,
-    Job,
-    cell_at,
-    entry_at,
-    spare,
-)
+from undertow.gaussian.kernels.layout import COLUMN, COUNT, LEARN, SCALARS, WEIGHT, Job, cell_at, entry_at, spare
 
 
 @subroutine
@@ -38,9 +28,7 @@ def add_row(width: int, job: Job, entry: Pointer, Z: Pointer, V: Pointer, times:
         for k in range(j + 1):
             column = int(cell_at(job, size, entry, k)[2][COLUMN])
             gain = after(gains, k * size)
-            error[k] = (scalars[SCALARS + k] if job.correlated else 1.0 * (k == j)) - dot(
-                width, size, h, gain
-            )
+            error[k] = (scalars[SCALARS + k] if job.correlated else 1.0 * (k == j)) - dot(width, size, h, gain)
             error[p + k] = column
             add(width, gain, error[k], K, size)
             weighted = times * scalars[WEIGHT] * error[k]
@@ -51,9 +39,7 @@ def add_row(width: int, job: Job, entry: Pointer, Z: Pointer, V: Pointer, times:
         gain, column = after(gains, k * size), int(error[p + k])
         combine(width, size, product, 0.0, gain, job.future)
         for i in range(k + 1):  # the lower triangle only
-            variances[column * p + int(error[p + i])] += times * dot(
-                width, size, product, after(gains, i * size)
-            )
+            variances[column * p + int(error[p + i])] += times * dot(width, size, product, after(gains, i * size))
         copy(width, product, gain, size)
         combine(width, size, product, -1.0, gain, Z)
         add(width, after(crossed, column * size), times, product, size)
@@ -79,9 +65,7 @@ def restore_row(width: int, job: Job, t: int, times: int) -> None:
 
 
 @subroutine
-def add_move(
-    width: int, job: Job, number: int, t: int, is_vague: bool, NF: Pointer, GF: Pointer, times: int
-) -> None:
+def add_move(width: int, job: Job, number: int, t: int, is_vague: bool, NF: Pointer, GF: Pointer, times: int) -> None:
     """Count the move into row `t`."""
     size, p = padded(width, job.size), job.outputs
     area, G = size * size, vague.hindsight(job)[0]

@@ -6,17 +6,7 @@ from undertow.arrays import In2, In3, IntsIn1, IntsIn2, IntsOut1, IntsOut2, Out1
 from undertow.compiled.addresses import invoke
 from undertow.compiled.jit import kernel, subroutine
 from undertow.compiled.pointers import Pointer, after, keep_small
-from undertow.gaussian.kernels.layout import (
-    DIFFUSE,
-    KNOWN,
-    LANES,
-    SCALARS,
-    SMOOTH,
-    SPARE,
-    Job,
-    Span,
-    entry_at,
-)
+from undertow.gaussian.kernels.layout import DIFFUSE, KNOWN, LANES, SCALARS, SMOOTH, SPARE, Job, Span, entry_at
 from undertow.gaussian.kernels.vague import directions
 
 FEW = 3  # the fewest sequences worth running in lanes
@@ -42,9 +32,7 @@ def group(values: In2, which: IntsIn1, offsets: IntsIn1, slots: IntsOut1, links:
         while slots[slot] >= 0:
             other = slots[slot]
             start = offsets[other]
-            same = (
-                links[2, other] == digest and links[3, other] == gaps and offsets[other + 1] - start == rows
-            )
+            same = links[2, other] == digest and links[3, other] == gaps and offsets[other + 1] - start == rows
             for at in range(rows * p if same and gaps else 0):
                 same &= math.isnan(cells[first * p + at]) == math.isnan(cells[start * p + at])
             for t in range(rows if same and len(which) else 0):

@@ -53,9 +53,7 @@ def subtract(out: Pointer, factor: float, source: Pointer, count: int, tolerance
 
 
 @subroutine
-def _exact_product(
-    width: int, job: Job, out: Pointer, left: Pointer, right: Pointer, infinite: Pointer
-) -> None:
+def _exact_product(width: int, job: Job, out: Pointer, left: Pointer, right: Pointer, infinite: Pointer) -> None:
     """out = left right, with zeros where the terms cancel."""
     size, a, b, terms = padded(width, job.size), spare(job, 6), spare(job, 7), spare(job, 8)
     for at in range(size * size):
@@ -122,11 +120,7 @@ def update(width: int, job: Job, t: int, j: int, f: float) -> float:
     combine(width, size, gain, 0.0, mirror, A)
     for k in range(size):
         subtract(
-            after(A, k * size),
-            mirror[k],
-            gain,
-            size if mirror[k] else 0,
-            LOST if infinite[k] or not f else CANCELLED,
+            after(A, k * size), mirror[k], gain, size if mirror[k] else 0, LOST if infinite[k] or not f else CANCELLED
         )
     for k in range(size if diffuse else 0):
         add(width, after(A, k * size), old[k], row, size)

@@ -26,10 +26,7 @@ def flatten(system: System) -> Floats:
 
 def unflatten(flat: Floats, like: System) -> System:
     cut = 2 * like.moves[0].size
-    moves, sensors = (
-        flat[:cut].reshape(2, *like.moves.shape[1:]),
-        flat[cut:].reshape(1, *like.sensors.shape[1:]),
-    )
+    moves, sensors = (flat[:cut].reshape(2, *like.moves.shape[1:]), flat[cut:].reshape(1, *like.sensors.shape[1:]))
     return System(moves, sensors, like.start, like.continuous, like.correlated)
 
 
@@ -53,10 +50,7 @@ def free_masks(model: "LinearGaussian", fixed: Mapping[str, Bools], sequences: i
 def _pin_diffuse_scales(model: "LinearGaussian", masks: dict[str, Bools]) -> None:
     """Merely rescaling a diffuse state raises the likelihood without end, so one of its loadings is held."""
     H, free, diffuse = np.abs(model.observation), masks["observation"], model._diffuse
-    F, free_F = (
-        np.abs(model._plain.view("transition")[0]),
-        masks.get("transition", np.zeros((len(H.T),) * 2, bool)),
-    )
+    F, free_F = (np.abs(model._plain.view("transition")[0]), masks.get("transition", np.zeros((len(H.T),) * 2, bool)))
     noise_is_free = masks["transition_cov"].diagonal() | (model.transition_cov.diagonal() == 0)
     loose = diffuse & noise_is_free & ~((H > 0) & ~free).any(axis=0)
     may_mix = free_F[np.ix_(diffuse, diffuse)].all() and loose.sum() == diffuse.sum()
@@ -72,9 +66,7 @@ class Coordinates:
     of their coordinate, which is a logarithm when they are large and lets them reach zero.
     """
 
-    def __init__(
-        self, system: System, masks: Mapping[str, Bools], tied: Mapping[str, tuple[int, ...]]
-    ) -> None:
+    def __init__(self, system: System, masks: Mapping[str, Bools], tied: Mapping[str, tuple[int, ...]]) -> None:
         self.centre = flatten(system)
         self.places = places = unflatten(np.arange(len(self.centre)), system)  # type: ignore[arg-type]
         singles = [places.view(name)[0][mask] for name, mask in masks.items() if name not in COVARIANCES]
@@ -106,9 +98,7 @@ class Coordinates:
             block = np.ix_(linked == first, linked == first)
             if np.broadcast_to(together, cov.shape)[block].any():
                 if not (together[block].all() and free[block].diagonal().all()):
-                    raise UndertowError(
-                        f"Tied variances of {name} must be free, and unrelated to the others."
-                    )
+                    raise UndertowError(f"Tied variances of {name} must be free, and unrelated to the others.")
                 self.scaled.append(places[block])
             elif free[block].all():
                 (self.blocks if len(block[0]) > 1 else self.scaled).append(places[block])
@@ -122,9 +112,7 @@ class Coordinates:
         vector = flat[heads] / self.units[heads]
         vector[:cut] = (flat[heads[:cut]] - self.centre[heads[:cut]]) / self.units[heads[:cut]]
         vector[cut:] = np.arcsinh(np.sqrt(np.maximum(vector[cut:] - _FLOOR, 0)))
-        factors = [
-            self._factor(flat, block)[lower] for block, lower in zip(self.blocks, self.triangles, strict=True)
-        ]
+        factors = [self._factor(flat, block)[lower] for block, lower in zip(self.blocks, self.triangles, strict=True)]
         return np.concatenate([vector, *map(np.arcsinh, factors)])
 
     def _factor(self, flat: Floats, block: Ints) -> Any:

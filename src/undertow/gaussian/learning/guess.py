@@ -17,9 +17,7 @@ from undertow.learning.shards import whole_of
 _MOST_CELLS = 2**21  # in the windows of a guess
 
 
-def learn(
-    data: Any, states: Any, columns: Any, inputs: Any, diagonal: Any, scalar: Any, options: Options
-) -> Fit:
+def learn(data: Any, states: Any, columns: Any, inputs: Any, diagonal: Any, scalar: Any, options: Options) -> Fit:
     sequences = as_sequences(data).in_steps()
     template = _template(sequences, columns, inputs)
     rows = template._shards(sequences)
@@ -41,8 +39,7 @@ def learn(
 def _template(data: Sequences, columns: Any, inputs: Any) -> LinearGaussian:
     """A model of one state that reads the right columns."""
     columns, inputs = (
-        None if each is None else checks.names(what, each)
-        for what, each in (("columns", columns), ("inputs", inputs))
+        None if each is None else checks.names(what, each) for what, each in (("columns", columns), ("inputs", inputs))
     )
     if columns is None and data.names:
         taken = {data.find(name) for name in inputs or ()}

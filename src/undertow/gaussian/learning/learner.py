@@ -31,11 +31,7 @@ class Parameters(NamedTuple):
 
 class KalmanLearner(Learner[Parameters]):
     def __init__(
-        self,
-        model: "LinearGaussian",
-        data: Rows,
-        fixed: Mapping[str, Bools],
-        tied: Mapping[str, tuple[int, ...]],
+        self, model: "LinearGaussian", data: Rows, fixed: Mapping[str, Bools], tied: Mapping[str, tuple[int, ...]]
     ) -> None:
         self.template, self.masks = model, free_masks(model, fixed, whole_of(data).sequences)
         self.free = free = Coordinates(model._plain, self.masks, {**(model.tied or {}), **tied})
@@ -71,9 +67,7 @@ class KalmanLearner(Learner[Parameters]):
 
     def statistics(self, parameters: Parameters, shard: Rows) -> tuple[float, Statistics]:
         system, model = self.system(parameters.flat), self.template
-        log_likelihood, found = gather(
-            start.loosened(start.guarded(system)), shard, self.coefficients, self.entries
-        )
+        log_likelihood, found = gather(start.loosened(start.guarded(system)), shard, self.coefficients, self.entries)
         if model._has_stationary:
             gradient = unflatten(found.gradient, system).moves
             start.settle_gradient(system, model._stationary, model.initial_mean is None, gradient)
@@ -195,10 +189,7 @@ def prepare(model: "LinearGaussian", rows: Rows, fixed: Any, diagonal: Any, scal
         variances, mask = cov.diagonal(), held.get(name, np.zeros(cov.shape, bool))
         if name in scalars and (tie := (variances > 0) & ~mask.diagonal()).any():
             variances, tied[name] = np.where(tie, variances[tie].mean(), variances), tuple(tie.astype(int))
-        changes[name], held[name] = (
-            np.where(mask, cov, np.diag(variances)),
-            mask | ~np.eye(len(cov), dtype=bool),
-        )
+        changes[name], held[name] = (np.where(mask, cov, np.diag(variances)), mask | ~np.eye(len(cov), dtype=bool))
     return KalmanLearner(model.replace(**changes) if changes else model, rows, held, tied)
 
 

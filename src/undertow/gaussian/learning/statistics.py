@@ -21,9 +21,7 @@ from undertow.learning.shards import add
 
 class Statistics(NamedTuple):
     gradient: Floats  # by entry of the flat parameters
-    variances: (
-        Floats  # in the place of each covariance, the sum of the variances of its scores; also of a rate
-    )
+    variances: Floats  # in the place of each covariance, the sum of the variances of its scores; also of a rate
     before: Floats  # the second moments of [x[t-1] 1 u[t]] over the moves
     during: Floats  # those of [x[t] 1 u[t]] over the rows
     sequences: int
@@ -42,10 +40,7 @@ def _stretch(system: System, data: Rows, coefficients: bool, entries: Ints, foun
     gradient, variances = np.zeros((2, 2 * system.moves[0].size + system.sensors[0].size))
     by, spread = unflatten(gradient, system), unflatten(variances, system)
     cut = 2 * size * size + p * size
-    D, kinds = (
-        found.sums[cut : cut + p * p].reshape(p, p),
-        found.sums[cut + p * p :].reshape(-1, 2, size, size),
-    )
+    D, kinds = (found.sums[cut : cut + p * p].reshape(p, p), found.sums[cut + p * p :].reshape(-1, 2, size, size))
     N, E, scores = kinds[:, 0, :n, :n], kinds[:, 1, :n, :n], found.scores
     opening = found.offsets[: -1 if found.opens else 0]
     first = scores[opening, :n]
@@ -92,12 +87,7 @@ def _stretch(system: System, data: Rows, coefficients: bool, entries: Ints, foun
 
 def _moments(square: Floats, crossed: Floats, drives: Floats) -> Floats:
     n, moments = len(square), np.empty([len(square) + len(crossed)] * 2)
-    moments[:n, :n], moments[n:, :n], moments[:n, n:], moments[n:, n:] = (
-        square,
-        crossed,
-        crossed.T,
-        drives.T @ drives,
-    )
+    moments[:n, :n], moments[n:, :n], moments[:n, n:], moments[n:, n:] = (square, crossed, crossed.T, drives.T @ drives)
     return moments
 
 
@@ -107,7 +97,5 @@ def _slope(rates: Floats, entry: int, intervals: Floats) -> Floats:
     change.flat[entry] = 1
     (A, W, c), (dA, dW, dc) = parts(rates), parts(change)
     dW = (dW + dW.T) / 4
-    F, Q, c = parts(
-        discretise_move(np.block([[A, dA], [0 * A, A], [0 * W, dW], [dW, W], [dc, c]]), intervals)
-    )
+    F, Q, c = parts(discretise_move(np.block([[A, dA], [0 * A, A], [0 * W, dW], [dW, W], [dc, c]]), intervals))
     return np.hstack([F[:, :n, n:], Q[:, :n, n:] + Q[:, n:, :n], c[..., :n]])

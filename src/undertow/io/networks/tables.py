@@ -32,9 +32,7 @@ class Table(NamedTuple):
 
 def each_once(names: Iterable[str], what: str) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise UndertowError(
-            f"There is more than one {what} for {', '.join(map(repr, repeated[:5]))}. Keep one."
-        )
+        raise UndertowError(f"There is more than one {what} for {', '.join(map(repr, repeated[:5]))}. Keep one.")
 
 
 def labels_from(words: Sequence[str]) -> Sequence[Any]:
@@ -55,20 +53,14 @@ def categorical(table: Table, labels: Mapping[str, Sequence[Any]]) -> Categorica
         except ValueError as error:
             raise UndertowError(f"Its table must hold only numbers ({error!s:.80}).") from None
         if probs.size != math.prod(shape) or not probs.size:
-            needs = (
-                f"its states and parents need {math.prod(shape):,}"
-                if all(shape)
-                else "every node needs states"
-            )
+            needs = f"its states and parents need {math.prod(shape):,}" if all(shape) else "every node needs states"
             raise UndertowError(f"Its table has {probs.size:,} numbers, but {needs}.")
         probs = np.where((probs < 0) & (probs > -1e-12), 0, probs).reshape(shape)  # as in 1 minus the rest
         with np.errstate(all="ignore"):
             totals = probs.sum(axis=-1, keepdims=True)
         if (wrong := ~(np.abs(totals - 1) <= ROUNDING)).any():
             at = np.argwhere(wrong)[0]
-            given = "".join(
-                f" for {name}={labels[name][k]}" for name, k in zip(table.parents, at, strict=False)
-            )
+            given = "".join(f" for {name}={labels[name][k]}" for name, k in zip(table.parents, at, strict=False))
             raise UndertowError(f"Its probabilities{given} sum to {totals[*at]:g}. Fill in or correct them.")
         exact = np.abs(totals - 1).max() <= 1e-14  # which keeps saving and loading lossless
         return Categorical(probs if exact else probs / totals, table.labels)
@@ -93,9 +85,7 @@ def tabular(model: Any, form: str) -> DBN | StaticNetwork:
     """The model as a network of plain tables, which is all that these formats hold."""
     network = DBN(model._network.nodes) if isinstance(model, HMM) else model
     if not isinstance(network, DBN | StaticNetwork):
-        raise UndertowError(
-            f"{form} holds discrete networks, not a {type(model).__name__}. Save it as .json."
-        )
+        raise UndertowError(f"{form} holds discrete networks, not a {type(model).__name__}. Save it as .json.")
     for name, node in network.nodes.items():
         if other := [law for law in (node.distribution, *node.initials) if type(law) is not Categorical]:
             raise cannot_hold(form, f"the {type(other[0]).__name__} distribution of {name!r}")
@@ -119,8 +109,7 @@ def tables_of(model: Any, form: str, names: str, labels: str) -> list[Table]:
         if taken := [name for members in timed for name in members.values() if network.nodes[name].static]:
             raise cannot_hold(form, f"the static node {taken[0]!r}, whose name would read as a time slice")
     return [
-        Table(name, _words(node), node.parents, probs_of(node.distribution))
-        for name, node in network.nodes.items()
+        Table(name, _words(node), node.parents, probs_of(node.distribution)) for name, node in network.nodes.items()
     ]
 
 

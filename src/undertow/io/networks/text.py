@@ -30,9 +30,7 @@ def read_bif(content: bytes, fold: bool) -> Any:
 
 
 def read_net(content: bytes, fold: bool) -> Any:
-    return model_from(
-        _parse(decode(content), "loadNET", r"%[^\n]*|\bdiscrete(?=\s++node\b)", "potential"), fold
-    )
+    return model_from(_parse(decode(content), "loadNET", r"%[^\n]*|\bdiscrete(?=\s++node\b)", "potential"), fold)
 
 
 def _parse(text: str, method: str, skipped: str, table: str) -> list[Table]:
@@ -51,17 +49,12 @@ def _parse(text: str, method: str, skipped: str, table: str) -> list[Table]:
     heads = re.findall(rf"\b{table}\s*+\(\s*+([^\s|()]++)([^()]*+)", text)
     each_once((name for name, _ in heads), "table")  # pyAgrum would blend them
     listed = {name: re.findall(r"[^\s|,]+", parents) for name, parents in heads}
-    words, numbers = (
-        {f"#{at}": word for word, at in strings.items()},
-        np.array([*map(float, fractions), np.nan]),
-    )
+    words, numbers = ({f"#{at}": word for word, at in strings.items()}, np.array([*map(float, fractions), np.nan]))
     found, tables = _ask_pyagrum(method, text), []
     sizes = {name: len(labels) for name, labels, _, _ in found}
     for name, labels, axes, entries in found:
         if sorted(parents := listed.get(name, [])) != sorted(axes):
-            raise UndertowError(
-                f"The parents of {name!r} are not a plain list of names: {parents}. Correct it."
-            )
+            raise UndertowError(f"The parents of {name!r} are not a plain list of names: {parents}. Correct it.")
         probs = np.reshape(entries, [sizes[each] for each in (*axes, name)])
         stands = probs - np.floor(probs) == 0.5
         probs[stands] = numbers.take(probs[stands].astype(int), mode="clip")
@@ -80,20 +73,15 @@ def _ask_pyagrum(method: str, text: str) -> Any:
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=seconds,
-                env=os.environ
-                | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
             )
         except subprocess.TimeoutExpired:
-            raise TooLarge(
-                f"pyAgrum did not finish reading it in {seconds} seconds, which is the limit."
-            ) from None
+            raise TooLarge(f"pyAgrum did not finish reading it in {seconds} seconds, which is the limit.") from None
     if done.returncode == 0:
         return json.loads(done.stdout)
     if done.returncode != agrum.REFUSED:
         last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200] or "a crash"
-        raise UndertowError(
-            f"pyAgrum failed on it ({last}). Check that the file is whole and in this format."
-        )
+        raise UndertowError(f"pyAgrum failed on it ({last}). Check that the file is whole and in this format.")
     fault = json.loads(done.stdout)
     place = re.search(r"network:(\d+): *\d+ : \w+ : (?:Warning : )?(.*)", fault)
     reason = f"line {place[1]}: {place[2]}" if place else fault.partition("\n")[0]
@@ -107,9 +95,7 @@ def encode_bif(model: Any) -> bytes:
         lines += [f"variable {name} {{", f"  type discrete [ {len(states)} ] {{ {', '.join(states)} }};", "}"]
     for name, states, parents, probs in tables:
         lines.append(f"probability ( {name}{' | ' * bool(parents)}{', '.join(parents)} ) {{")
-        for given, row in zip(
-            product(*map(labels.__getitem__, parents)), probs.reshape(-1, len(states)), strict=True
-        ):
+        for given, row in zip(product(*map(labels.__getitem__, parents)), probs.reshape(-1, len(states)), strict=True):
             lines.append(f"  {'(' + ', '.join(given) + ')' if given else 'table'} {spelled(row, ', ')};")
         lines.append("}")
     return "\n".join([*lines, ""]).encode()

@@ -29,10 +29,7 @@ _LABELS = "undertow_labels"  # a user property, for labels that are not valid id
 def read(content: bytes, fold: bool) -> Any:
     document = markup.parse(content, "smile")
     entries, later = document.findall("nodes/*"), document.findall("dynamic/*")
-    if (
-        sum(len(words(each, "resultingstates")) * len(each.findall("state")) for each in entries)
-        > MAX_ENTRIES
-    ):
+    if sum(len(words(each, "resultingstates")) * len(each.findall("state")) for each in entries) > MAX_ENTRIES:
         raise TooLarge(f"Its deterministic nodes need more than {MAX_ENTRIES:,} entries, which is the limit.")
     first = [_table(entry, _states(entry), []) for entry in entries]
     each_once((table.name for table in first), "definition")
@@ -58,15 +55,10 @@ def read(content: bytes, fold: bool) -> Any:
     if not plate:
         return tables.model_from(first, fold)
     each_once((entry.get("id", "") for entry in later), "temporal table")
-    temporal, labels = (
-        {entry.get("id"): entry for entry in later},
-        {table.name: table.labels for table in first},
-    )
+    temporal, labels = ({entry.get("id"): entry for entry in later}, {table.name: table.labels for table in first})
     nodes = {}
     for table in first:
-        nodes[table.name] = node = Node(
-            categorical(table, labels), table.parents, static=table.name not in plate
-        )
+        nodes[table.name] = node = Node(categorical(table, labels), table.parents, static=table.name not in plate)
         if table.name in temporal:
             main = _table(temporal[table.name], _states(plate[table.name]), table.parents)
             parents = [*table.parents, *(f"{name}[t-1]" for name in main.parents[len(table.parents) :])]
@@ -112,36 +104,23 @@ def encode(model: Any) -> bytes:
     first = {family.node: family for family in structure.slices[0]}
     static = [family for family in first.values() if family.node in structure.static]
 
-    def add_table(
-        entry: Element, parents: Sequence[Any], key: Any, axes: Sequence[Any], listed: Sequence[Any]
-    ) -> None:
+    def add_table(entry: Element, parents: Sequence[Any], key: Any, axes: Sequence[Any], listed: Sequence[Any]) -> None:
         scope = (*parents, (key[0], 0))
         probs = aligned(probs_of(network.laws[key]), (*axes, scope[-1]), scope)
         if listed:
             add(entry, "parents", " ".join(name for name, _ in listed))
-        add(
-            entry,
-            "probabilities",
-            spelled(np.broadcast_to(probs, [structure.counts[name] for name, _ in scope])),
-        )
+        add(entry, "probabilities", spelled(np.broadcast_to(probs, [structure.counts[name] for name, _ in scope])))
 
     for key, parents in (*static, *structure.slices[-1]):  # GeNIe wants parents before their children
         if not re.fullmatch(_ID, name := key[0]):
             raise cannot_hold("XDSL", f"the name {name!r}")
         present, lagged = [p for p in parents if not p[1]], [p for p in parents if p[1]]
         if far := [parent for parent in lagged if parent[1] > 1]:
-            raise cannot_hold(
-                "XDSL", f"the arc from {spell_parent(far[0])} to {name!r}, as only a lag of 1 is written"
-            )
+            raise cannot_hold("XDSL", f"the arc from {spell_parent(far[0])} to {name!r}, as only a lag of 1 is written")
         if not set(first[name].parents) <= set(present) or (first[name].key != key and not lagged):
-            raise cannot_hold(
-                "XDSL", f"the initial table of {name!r}, which differs by more than its lagged parents"
-            )
+            raise cannot_hold("XDSL", f"the initial table of {name!r}, which differs by more than its lagged parents")
         repeats = isinstance(model, DBN) and name not in structure.static
-        entry, labels = (
-            add(nodes, "cpt", id=name, **{"dynamic": "plate"} if repeats else {}),
-            network.labels[name],
-        )
+        entry, labels = (add(nodes, "cpt", id=name, **{"dynamic": "plate"} if repeats else {}), network.labels[name])
         for state in _ids(labels):
             add(entry, "state", id=state)
         add_table(entry, present, first[name].key, first[name].parents, present)
