@@ -102,7 +102,7 @@ def dynamax_em(model, y, iterations):
     def step(params, data):
         statistics = jax.vmap(lambda values: rival.e_step(params, values)[0])(data)
         new = rival.m_step(params, properties, statistics, None)[0]
-        start = new.initial if len(y) > 1 else new.initial._replace(cov=params.initial.cov)
+        start = new.initial._replace(cov=params.initial.cov)  # its update goes negative on several sequences
         # Left to itself, rounding makes its covariances ever less symmetric, and ends in NaN.
         return type(new)(*(part._replace(cov=(part.cov + part.cov.T) / 2) for part in (start, *new[1:])))
 

@@ -52,7 +52,7 @@ def reached(arguments, y):
 
 
 def dense():
-    """Every matrix is free. The rival takes 50 EM steps, and Undertow the passes that it needs to match them."""
+    """All but initial_cov is free. The rival takes 50 EM steps, and Undertow the passes that match them."""
     for states, outputs in ((2, 3), (6, 6), (16, 12)):
         for column, shape in (
             ("300 rows", (1, 300)),
@@ -68,10 +68,12 @@ def dense():
             if shape[1] == 300:
                 rivals["pykalman"] = pykalman_em(guess, y, ITERATIONS)
             target = reached(rivals["dynamax"](), y) - 1e-3
-            passes = int(np.argmax(guess.fit(y, max_iter=2 * ITERATIONS).history >= target))
+            passes = int(
+                np.argmax(guess.fit(y, fixed="initial_cov", max_iter=2 * ITERATIONS).history >= target)
+            )
 
             def ours(guess=guess, y=y, passes=passes):
-                return guess.fit(y, max_iter=passes)
+                return guess.fit(y, fixed="initial_cov", max_iter=passes)
 
             def check(fit, _, arguments, y=y):
                 assert fit.log_likelihood > reached(arguments, y) - 2e-3
