@@ -75,8 +75,10 @@ def job(family, verb):
             stream.update({"y": value})
     elif verb == "score":
         model.log_likelihood(data)
-    else:
-        (model.fit if verb == "fit" else LEARN[family])(data, max_iter=2)
+    elif verb == "fit":
+        model.fit(data, max_iter=2)
+    else:  # even with no steps, a LinearGaussian takes an E-step over all rows from each start
+        LEARN[family](data, max_iter=0 if family == "LinearGaussian" else 2)
 
 
 def measure(name, *arguments, **environment):
