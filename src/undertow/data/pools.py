@@ -48,7 +48,7 @@ class Local:
 
     def evaluate(self, function: Any, parameters: Any, handles: Sequence[Any]) -> list[Any]:
         """`function(parameters, value)` of each value, given a handle to the function. This is a pass of a fit."""
-        return self.gather([self.submit(partial(_quietly, parameters), function, each) for each in handles])
+        return self.gather([self.submit(partial(_once, parameters), function, each) for each in handles])
 
 
 def same(value: Any) -> Any:
@@ -62,6 +62,13 @@ def _called(function: Function, *handles: Any) -> Any:
 def _quietly(parameters: Any, function: Function, value: Any) -> Any:
     with np.errstate(all="ignore"):  # the driver's setting does not reach other threads
         return function(parameters, value)
+
+
+def _once(parameters: Any, function: Function, value: Any) -> Any:
+    try:
+        return _quietly(parameters, function, value)
+    finally:  # a shard's memo refers back to it, and would keep it in memory until a garbage collection
+        getattr(value, "memo", {}).clear()
 
 
 class _Spilled:
