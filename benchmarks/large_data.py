@@ -89,9 +89,7 @@ def measure(name, *arguments, **environment):
     report = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))\n"
     code, start = report + arguments[0], time.perf_counter()
     command = [sys.executable, "-c", code, *arguments[1:]]
-    done = subprocess.run(
-        command, env=os.environ | environment, stdout=subprocess.PIPE, text=True, check=True
-    )
+    done = subprocess.run(command, env=os.environ | environment, stdout=subprocess.PIPE, text=True, check=True)
     peak = int(re.search(r"VmHWM:\s*(\d+)", done.stdout)[1]) * 1024
     print(f"{name:50}{peak / 1e6:8,.0f} MB{time.perf_counter() - start:8.1f} s", flush=True)
 
@@ -112,31 +110,12 @@ def commands():
         duckdb.register("rows", panel(LONG, 1000))
         duckdb.execute(f"COPY (SELECT y FROM rows) TO '{long}'; COPY (FROM rows ORDER BY t) TO '{shuffled}'")
         duckdb.unregister("rows")
-        print(
-            f"The panel takes {Path(shuffled).stat().st_size / 1e6:,.0f} MB, and has its sequences interleaved."
-        )
+        print(f"The panel takes {Path(shuffled).stat().st_size / 1e6:,.0f} MB, and has its sequences interleaved.")
         for family, model in MODELS.items():
             model().save(file := f"{folder}/{family}.json")
-            measure(
-                f"{family} filter, one sequence",
-                program,
-                "filter",
-                file,
-                long,
-                "-o",
-                out,
-                UNDERTOW_MEMORY_GB="1",
-            )
+            measure(f"{family} filter, one sequence", program, "filter", file, long, "-o", out, UNDERTOW_MEMORY_GB="1")
         for verb in ("score", "filter", "smooth", "decode", "fit"):
-            line = [
-                *["--model"] * (verb == "fit"),
-                f"{folder}/HMM.json",
-                shuffled,
-                "--by",
-                "id",
-                "--time",
-                "t",
-            ]
+            line = [*["--model"] * (verb == "fit"), f"{folder}/HMM.json", shuffled, "--by", "id", "--time", "t"]
             line = [verb, *line, *(["--max-iter", "2"] if verb == "fit" else ["-o", out])]
             measure(f"HMM {verb}, panel", program, *line, UNDERTOW_MEMORY_GB="1")
 
@@ -192,12 +171,7 @@ def cluster():
 
     thread_count()  # this process keeps all its threads
     os.environ["UNDERTOW_THREADS"] = "1"  # and each worker gets one
-    options = {
-        "host": "127.0.0.1",
-        "protocol": "tcp://",
-        "dashboard_address": None,
-        "silence_logs": logging.ERROR,
-    }
+    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None, "silence_logs": logging.ERROR}
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as local, Client(local) as client:
         for family, rows in [*((family, 8000) for family in MODELS), ("HMM", 4_000_000)]:
