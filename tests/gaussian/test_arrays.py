@@ -3,9 +3,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import expm
 
+from tests.gaussian.on_arrays import kalman
 from tests.gaussian.oracle import condition, covariance, marginals
 from undertow.gaussian import engine
-from undertow.gaussian.arrays import kalman
 from undertow.gaussian.discretise import discretise
 
 
