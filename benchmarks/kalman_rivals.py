@@ -43,9 +43,7 @@ def statsmodels_job(model, y, verb="smooth"):
 def simdkalman_job(model, y):
     import simdkalman
 
-    rival = simdkalman.KalmanFilter(
-        model.transition, model.transition_cov, model.observation, model.observation_cov
-    )
+    rival = simdkalman.KalmanFilter(model.transition, model.transition_cov, model.observation, model.observation_cov)
 
     def job():
         states = rival.smooth(y, model.initial_mean, model.initial_cov, observations=False).states
@@ -60,9 +58,7 @@ def _dynamax(model):
     jax.config.update("jax_enable_x64", True)
     from dynamax.linear_gaussian_ssm import LinearGaussianSSM
 
-    rival = LinearGaussianSSM(
-        *model.observation.shape[::-1], has_dynamics_bias=False, has_emissions_bias=False
-    )
+    rival = LinearGaussianSSM(*model.observation.shape[::-1], has_dynamics_bias=False, has_emissions_bias=False)
     names = {
         "initial_mean": "initial_mean",
         "initial_covariance": "initial_cov",
@@ -88,10 +84,7 @@ def dynamax_job(model, y):
         posterior = rival.smoother(own, jax.numpy.nan_to_num(values) if gaps else values)
         return posterior.smoothed_means, posterior.smoothed_covariances
 
-    function, data = (
-        jax.jit(one if len(y) == 1 else jax.vmap(one)),
-        jax.numpy.asarray(y[0] if len(y) == 1 else y),
-    )
+    function, data = (jax.jit(one if len(y) == 1 else jax.vmap(one)), jax.numpy.asarray(y[0] if len(y) == 1 else y))
     return lambda: [jax.block_until_ready(function(data))]
 
 
@@ -106,9 +99,7 @@ def dynamax_em(model, y, iterations):
         # Left to itself, rounding makes its covariances ever less symmetric, and ends in NaN.
         return type(new)(*(part._replace(cov=(part.cov + part.cov.T) / 2) for part in (start, *new[1:])))
 
-    function = jax.jit(
-        lambda data: jax.lax.fori_loop(1, iterations, lambda _, p: step(p, data), step(params, data))
-    )
+    function = jax.jit(lambda data: jax.lax.fori_loop(1, iterations, lambda _, p: step(p, data), step(params, data)))
     data = jax.numpy.asarray(y)
 
     def job():

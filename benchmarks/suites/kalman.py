@@ -44,10 +44,7 @@ def tiny_calls():
         for verb in ("smooth", "filter", "score"):
             ours, check = states_job(getattr(model, verb, None), y[0]), same_states
             if verb == "score":
-                ours, check = (
-                    lambda model=model, y=y[0]: model.log_likelihood(y),
-                    lambda a, _, b: assert_close(a, b),
-                )
+                ours, check = (lambda model=model, y=y[0]: model.log_likelihood(y), lambda a, _, b: assert_close(a, b))
             rivals = {"statsmodels": statsmodels_job(model, y, verb)}
             yield Case("Kalman call on 100 rows", f"{states} states", verb, ours, rivals, check)
 
@@ -76,12 +73,7 @@ def streams():
 
         rivals = {"filterpy": theirs}
         yield Case(
-            "Kalman stream",
-            f"{states} states",
-            "1,000 updates",
-            ours,
-            rivals,
-            lambda a, _, b: assert_close(a, b),
+            "Kalman stream", f"{states} states", "1,000 updates", ours, rivals, lambda a, _, b: assert_close(a, b)
         )
 
 

@@ -25,11 +25,7 @@ def structural():
     from statsmodels.tsa.statespace.structural import UnobservedComponents
 
     for name, (truth, guess, form) in STRUCTURAL.items():
-        for column, rows, gaps in (
-            ("100 rows", 100, 0),
-            ("3,000 rows", 3000, 0),
-            ("1,000 rows, gaps", 1000, 0.1),
-        ):
+        for column, rows, gaps in (("100 rows", 100, 0), ("3,000 rows", 3000, 0), ("1,000 rows, gaps", 1000, 0.1)):
             y = simulate(truth, 1, rows, np.random.default_rng(rows), gaps)[0]
 
             def theirs(y=y, form=form):
@@ -40,9 +36,7 @@ def structural():
             def check(fit, _, answer):
                 assert fit.converged and fit.log_likelihood > answer[0].loglike(answer[1]) - 1e-5
 
-            yield Case(
-                TABLE, name, column, lambda guess=guess, y=y: guess.fit(y), {"statsmodels": theirs}, check
-            )
+            yield Case(TABLE, name, column, lambda guess=guess, y=y: guess.fit(y), {"statsmodels": theirs}, check)
 
 
 def reached(arguments, y):
@@ -54,23 +48,14 @@ def reached(arguments, y):
 def dense():
     """All but initial_cov is free. The rival takes 50 EM steps, and Undertow the passes that match them."""
     for states, outputs in ((2, 3), (6, 6), (16, 12)):
-        for column, shape in (
-            ("300 rows", (1, 300)),
-            ("3,000 rows", (1, 3000)),
-            ("100 sequences", (100, 50)),
-        ):
+        for column, shape in (("300 rows", (1, 300)), ("3,000 rows", (1, 3000)), ("100 sequences", (100, 50))):
             rng = np.random.default_rng(states)
-            y, guess = (
-                simulate(random_model(states, outputs, rng), *shape, rng),
-                random_model(states, outputs, rng),
-            )
+            y, guess = (simulate(random_model(states, outputs, rng), *shape, rng), random_model(states, outputs, rng))
             rivals = {"dynamax": dynamax_em(guess, y, ITERATIONS)}
             if shape[1] == 300:
                 rivals["pykalman"] = pykalman_em(guess, y, ITERATIONS)
             target = reached(rivals["dynamax"](), y) - 1e-3
-            passes = int(
-                np.argmax(guess.fit(y, fixed="initial_cov", max_iter=2 * ITERATIONS).history >= target)
-            )
+            passes = int(np.argmax(guess.fit(y, fixed="initial_cov", max_iter=2 * ITERATIONS).history >= target))
 
             def ours(guess=guess, y=y, passes=passes):
                 return guess.fit(y, fixed="initial_cov", max_iter=passes)
