@@ -66,14 +66,16 @@ def test_hmms_equal_the_textbook(kind, states, spacing, memory):
     check_against_textbook(hmm, sequences[:1])
 
 
-def test_a_long_sequence_really_is_cut_and_a_slow_one_reaches_further():
-    reaches = []
+def test_a_long_sequence_really_is_cut_and_a_slow_one_reaches_further(monkeypatch):
+    reaches, tried, arrange = [], [], lanes.arrange_one
+    monkeypatch.setattr(lanes, "arrange_one", lambda *given: tried.append(given[2]) or arrange(*given))
     for stay in (0.6, 0.99):
         hmm = ut.HMM([0.5, 0.5], [[stay, 1 - stay], [1 - stay, stay]], ut.Gaussian([0, 0.2], 1))
         observations = hmm._observe(hmm.sample(30_000, rng=0))[1]
         problem = hmm._problem(observations, "auto")
-        reaches.append(run(problem, "score").reach)
-        assert len(lanes.arrange_one(30_000, problem.plan, reaches[-1], False).pieces) > 8
+        run(problem, "score")
+        reaches.append(tried[-1])
+        assert len(arrange(30_000, problem.plan, reaches[-1], False).pieces) > 8
     assert lanes.UNCUT < reaches[0] < reaches[1]
 
 

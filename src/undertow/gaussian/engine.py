@@ -140,7 +140,7 @@ class Run:
         done = [self._job(jobs[0])] if len(jobs) == 1 else parallel_map(self._job, jobs)
         self.visits = [each for visits in done for each in visits]
         sound, ends = self.terms < np.inf, data.index.offsets[1:] - 1
-        if len(means):  # an overflow that no row scores is still carried to one end of its sequence
+        if len(means) and goal != SCORE:  # an overflow that no row scores is still carried to one end of its sequence
             sound &= (np.isfinite(means[ends]) & np.isfinite(means[data.index.offsets[:-1]])).all(axis=1)
         if not sound.all():
             raise overflow_at(data.index.where(ends[sound.argmin()]))
