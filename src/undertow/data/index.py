@@ -30,7 +30,7 @@ def _ranges(starts: Ints | int, lengths: Ints) -> Ints:
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class Index:
     """The rows of all sequences, end to end: sequence i is rows `offsets[i]:offsets[i + 1]`."""
 

@@ -150,7 +150,7 @@ class Stream:
         def read_numbers(value: Any, at: int) -> bool:
             value = math.nan if value is None else value
             if type(value) is np.ndarray and value.dtype == np.float64 and value.shape == cells.shape[1:]:
-                plain = not np.isinf(value).any()
+                plain = math.isfinite(sum(value.tolist())) or not np.isinf(value).any()
             else:
                 plain = isinstance(value, _NUMBERS) and cells.shape[1] == 1 and not (value > 1e300 or value < -1e300)
             if plain:

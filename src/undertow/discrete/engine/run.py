@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from undertow.errors import ImpossibleEvidence
 SEAM_TOLERANCE = 1e-12
 _PROBE_NANOSECONDS = 2e6  # for less work than this, a generous guess at the reach costs less than a probe
 _AFRESH = Start(NO_BELIEFS, 0)
+_arrangements: WeakKeyDictionary[Any, dict[Any, Arrangement]] = WeakKeyDictionary()  # for as long as the data live
 
 
 class Outcome(NamedTuple):
@@ -74,12 +76,13 @@ def joined(task: Task) -> bool:
 
 
 def _arranged(problem: Problem, reach: int, returns: bool) -> Arrangement:
-    index, memo = problem.observations.index, problem.observations.memo
+    index = problem.observations.index
     if index.count == 1:
         return lanes.arrange_one(len(index), problem.plan, reach, returns)
+    memo = _arrangements.setdefault(index, {})
     if (key := (problem.plan, reach, returns)) not in memo:
         memo[key] = lanes.arrange(index.offsets, *key)
-    return memo[key]  # type: ignore[no-any-return]
+    return memo[key]
 
 
 def _task(
@@ -150,6 +153,6 @@ def probed_reach(problem: Problem, ring: int, least: int) -> int:
         if progress > 0.15:
             # The slowest of many seams can need three times the typical reach: give that much if it is cheap.
             typical = trial / progress
-            return max(math.ceil(max(1.2 * typical, min(3 * typical, len(index) / 200))), least)
+            return max(math.ceil(max(1.6 * typical, min(3 * typical, len(index) / 160))), least)
         trial *= 3
     return max(2 * least, 48)
