@@ -70,7 +70,12 @@ def _arguments(model: Any) -> Iterator[str | Table]:
             yield _table(name, axes, {str(label): value[..., at] for at, label in enumerate(columns)})
         elif isinstance(value, np.ndarray):
             yield f"{name}: " + (_number(value.item()) if value.size == 1 else f"an array of shape {value.shape}")
-        elif value is not None and value is not False and value != ():
+        elif isinstance(value, Mapping):  # masks by parameter
+            parts = [key if np.all(mask) else f"part of {key}" for key, mask in value.items() if np.any(mask)]
+            yield from [f"{name}: {', '.join(parts)}"] * bool(parts)
+        elif isinstance(value, tuple):
+            yield from [f"{name}: {', '.join(map(str, value))}"] * bool(value)
+        elif value is not None and value is not False:
             yield f"{name}: {_number(value) if isinstance(value, float) else repr(value)}"
 
 

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import undertow as ut
@@ -43,3 +44,16 @@ def test_a_range_one_column_and_then_a_model_file(tmp_path, capsys):
 def test_bad_options(options, message, capsys):
     assert main(["fit", *DAILY, *options]) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "family"), [(["linear-gaussian", "--states", "2"], "LinearGaussian"), (["latent-force"], "LatentForce")]
+)
+def test_the_continuous_families_are_learned_from_a_file_alone(tmp_path, options, family):
+    angles = np.arange(60) / 5 + np.sin(np.arange(60) / 10)
+    track = np.c_[np.cos(angles), np.sin(angles)] + 0.03 * np.random.default_rng(0).normal(size=(60, 2))
+    np.savetxt(tmp_path / "track.csv", track, delimiter=",", header="x,y", comments="")
+    assert main(["fit", str(tmp_path / "track.csv"), "--family", *options, "-o", str(tmp_path / "model.json")]) == 0
+    model = ut.load(tmp_path / "model.json")
+    assert type(model).__name__ == family
+    assert model.log_likelihood(track) > 0
