@@ -26,6 +26,7 @@ def numbers(name: str, value: Any, logs: bool = False) -> Floats:
     except (TypeError, ValueError, OverflowError) as error:
         raise UndertowError(f"{name} must be real numbers in rows of equal length ({error}).") from None
     require(name, array, array < np.inf if logs else np.isfinite(array), "finite")
+    array += 0.0  # -0.0 passes every test of sign here, and fails some of NumPy's
     array.flags.writeable = False
     return array
 

@@ -146,7 +146,7 @@ def test_model_files_and_the_command_line(tmp_path, monkeypatch):
         (lambda: EXAMPLE.smooth(DATA, at=[1, np.nan]), "missing"),
         (lambda: EXAMPLE.smooth(DATA, at=[1e12]), "units of the times"),
         (lambda: EXAMPLE.smooth(ut.Sequences(VALUES, time=TIMES * 86400)), "units of the times"),
-        (lambda: EXAMPLE.smooth(np.ones((400, 2, 3))), "one at a time"),
+        (lambda: ut.LatentForce(ut.so(23)[:1], [[0], [1]], ut.RBF(), 1).smooth(np.ones((80, 2, 23))), "one at a time"),
         (lambda: EXAMPLE.replace(noise=1e-12).smooth(DATA), "rounding"),
         (lambda: ut.LatentForce([[[1]]], [[900], [1]], ut.RBF(), 1).smooth([1, 2, 3.0]), "overflows"),
         (lambda: EXAMPLE.forecast(ut.Sequences(VALUES, time=TIMES**2 / 6), 1), "evenly spaced"),

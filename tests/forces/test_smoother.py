@@ -6,9 +6,9 @@ from scipy.linalg import block_diag, expm, sqrtm
 import undertow as ut
 from tests.forces.oracle import EXAMPLE, TIMES, rms, simulated
 from undertow.forces.forcing import Forcing
+from undertow.forces.joint import Joint
 from undertow.forces.problem import START_SPREAD
 from undertow.forces.search import first_guess
-from undertow.forces.smoother import Smoother
 from undertow.gaussian import engine
 
 SPARSE = ut.LatentForce(ut.so(3), [[0.3, 0, 0.6], [-1, 0.62, 0.22]], ut.Matern(), 0.02)
@@ -22,9 +22,9 @@ def test_it_equals_dense_gauss_newton():
     values = simulated(model, times, np.eye(3)[:2], 0)[0]
     values[0, 2, 1] = values[1, 4] = np.nan
     problem = model._read(ut.Sequences(values, time=times)).problem()
-    smoother = Smoother(problem, model._system)
+    smoother = Joint(problem, model._system)
     path = smoother.settle(first_guess(smoother).path, 1e-12).path
-    evidence, means, covs = smoother.run(path, width=smoother.size**2)
+    evidence, means, covs = smoother._run(path, 0.0, smoother.size**2, smoother.rows)
 
     forcing, generators = Forcing(model.kernels, np.diff(times)), model._system.generators
     roots = [np.diag([START_SPREAD * problem.size] * 6 + [1, 1, 0]), *map(sqrtm, forcing.noises[forcing.which])]
@@ -70,7 +70,7 @@ def test_bands_cover_the_truth(model, times, sequences):
 def test_false_optima_in_a_long_sparse_series_are_mended():
     times = np.arange(300.0)
     sample = KUBO.sample(times=times, rng=3)
-    smoother = Smoother(KUBO._read(sample).problem(), KUBO._system)
+    smoother = Joint(KUBO._read(sample).problem(), KUBO._system)
     assert np.abs(first_guess(smoother).path.forces - sample["force"]).max() > 2
     assert np.abs(KUBO.smooth(sample)["force"].mean - sample["force"]).max() < 0.7
 

@@ -11,11 +11,13 @@ from undertow.arrays import Floats
 from undertow.compiled.threads import one_blas_thread
 from undertow.data import Index
 from undertow.errors import UndertowError
-from undertow.forces import simulation, smoother
+from undertow.forces import simulation
+from undertow.forces.engine import Engine, Found
+from undertow.forces.joint import Joint
+from undertow.forces.layout import engine_for, fits_jointly, grid
 from undertow.forces.problem import MOST_STRAIN, Moments, Problem, System
 from undertow.forces.rows import Rows
 from undertow.forces.search import search
-from undertow.forces.smoother import Found, Smoother
 from undertow.results import Continuous, Posterior, Sample
 from undertow.results.marginals import headings
 
@@ -49,32 +51,25 @@ def _verdict(problem: Problem, system: System, states: Floats, found: dict[str, 
     return found | {"misfit": ratio, "converged": sound}
 
 
-def _search(problem: Problem, system: System) -> tuple[Smoother, Found, dict[str, Any]]:
-    engine = Smoother(smoother.grid(problem, system), system)
-    if (found := search(engine)).evidence == -np.inf:
+def _search(problem: Problem, system: System) -> tuple[Engine, Found, dict[str, Any]]:
+    problem = grid(problem, system)
+    found = search(engine := engine_for(problem, system))
+    if not found.settled and not isinstance(engine, Joint) and fits_jointly(problem, system):
+        found = search(engine := Joint(problem, system))  # slower, but it has more ways out of trouble
+    if found.evidence == -np.inf:
         raise UndertowError(
-            "The state overflows between rows. Check that beta is in the units of the times (seconds, for dates)."
+            "The state overflows between rows, or rounding swamps the noise. Check that beta is in the units of the "
+            "times (seconds, for dates)."
         )
-    return (
-        engine,
-        found,
-        _verdict(
-            engine.problem,
-            system,
-            found.path.states,
-            {"converged": found.settled, "strain": float(found.strain.max()), "ambiguous": found.ambiguous},
-        ),
-    )
+    diagnostics = {"converged": found.settled, "strain": float(found.strain.max()), "ambiguous": found.ambiguous}
+    return engine, found, _verdict(problem, system, found.path.states, diagnostics)
 
 
 @np.errstate(all="ignore")
 def evidence(rows: Rows, system: System, per_sequence: bool) -> Any:
+    per_sequence = checks.flag("per_sequence", per_sequence)
     engine, found, _ = _search(rows.problem(), system)
-    return (
-        engine.evidence_by_sequence(found.path)
-        if checks.flag("per_sequence", per_sequence)
-        else engine.run(found.path)[0]
-    )
+    return engine.evidence_by_sequence(found.path) if per_sequence else engine.evidence(found.path)
 
 
 def _by_smoother(rows: Rows, wanted: Floats, system: System) -> tuple[Floats, Moments, float, dict[str, Any]]:
@@ -82,14 +77,13 @@ def _by_smoother(rows: Rows, wanted: Floats, system: System) -> tuple[Floats, Mo
     first, last = rows.times.min(), rows.times.max()
     problem = rows.problem(None if wanted is rows.times else wanted.clip(first, last))
     engine, found, diagnostics = _search(problem, system)
-    log_likelihood, means, covs = engine.run(found.path, width=engine.size**2)
-    covs = covs.reshape(len(means), engine.size, engine.size)
-    parts: list[tuple[Floats, ...]] = [(engine.problem.times, *engine.moments(means, covs))]
+    log_likelihood, within, ends = engine.posterior(found.path)
+    parts: list[tuple[Floats, ...]] = [(engine.problem.times, *within)]
     for end, away, outside in [(0, -1, wanted < first), (-1, 1, wanted > last)]:
         if outside.any():
             times = np.unique(wanted[outside])[::away]
             lags, tolerance = times - problem.times[end], problem.tolerance(system)
-            beyond = simulation.extrapolate(system, means[end], covs[end], lags, tolerance)
+            beyond = simulation.extrapolate(system, ends[end], lags, tolerance)
             parts.insert(len(parts) * (away > 0), tuple(part[::away] for part in (times, *beyond)))
     nodes, *moments = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
     return nodes, Moments(*moments), log_likelihood, diagnostics
@@ -104,14 +98,14 @@ def _by_classical(
     if wanted.min() < rows.times.min() or wanted.max() > rows.times.max():
         raise UndertowError(f'method="{method}" answers only within the times of the data. Leave method= out.')
     problem = rows.problem(None if wanted is rows.times else wanted)
-    smoother.grid(problem, system)  # its limits hold here too
+    grid(problem, system)  # its limits hold here too
     try:
         if method == "gradient_matching":
             problem, moments, diagnostics = matching.solve(problem, system)
         else:
             problem, moments, diagnostics = successive.solve(problem, system, order, windows, method == "mixture")
         # The same Laplace evidence as the default method's, but taken at this method's answer.
-        log_likelihood = Smoother(problem, system).run(problem.path(moments.states, moments.forces))[0]
+        log_likelihood = engine_for(problem, system).evidence(problem.path(moments.states, moments.forces))
     except (np.linalg.LinAlgError, FloatingPointError):
         raise UndertowError(
             f'method="{method}" lost all precision on these data. Leave out order= and windows=, or method=.'
@@ -155,12 +149,12 @@ def posterior(
 
 @np.errstate(all="ignore")
 def draws(rows: Rows, system: System, count: int, rng: np.random.Generator) -> Sample:
-    """Draws from the Laplace posterior: the mean, plus the smoother's error on a simulation (Durbin and Koopman)."""
+    """Draws from the Laplace posterior."""
     index = rows.data.index
     checks.fits_in_memory("These draws", 4 * count * rows.values.size, "Ask for fewer draws.")
     engine, found, _ = _search(rows.problem(), system)
     place = engine.problem.times.searchsorted(rows.times), np.repeat(np.arange(index.count), index.lengths)
-    paths = (engine.draw(found.path, rng) for _ in range(count))
+    paths = engine.draws(found.path, count, rng)
     drawn = np.array([np.hstack([path.forces[place[0]], path.states[place]]) for path in paths])
     table = np.concatenate([part.reshape(-1, drawn.shape[2]) for part in np.split(drawn, index.offsets[1:-1], axis=1)])
     forces = len(system.kernels)

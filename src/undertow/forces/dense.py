@@ -15,9 +15,9 @@ from scipy.linalg.lapack import dpstrf
 from undertow import checks
 from undertow.arrays import Floats
 from undertow.errors import TooLarge
+from undertow.forces.layout import engine_for
 from undertow.forces.problem import Moments, Problem, System
 from undertow.forces.search import search
-from undertow.forces.smoother import Smoother
 
 Estimate = tuple[Problem, Moments, dict[str, Any]]  # a grid, the posterior on it, and diagnostics
 REMEDY = 'Leave method= out: the default, "smoother", takes time in proportion to the length.'
@@ -132,7 +132,7 @@ class LeastSquares(ABC):
 
     def challenged(self, point: Point, settled: bool, slack: float) -> tuple[Point, bool]:
         """This optimum, unless it is a false one: the default method's cheap search then leads to a better."""
-        forces = search(Smoother(self.problem, self.system)).path.forces.ravel()
+        forces = search(engine_for(self.problem, self.system)).path.forces.ravel()
         factor = self.factor.reshape(len(forces), -1)
         u = np.linalg.solve(factor.T @ factor + 1e-8 * np.eye(factor.shape[1]), factor.T @ forces)
         other = self.minimise(np.asarray(u), slack, 1e-4)

@@ -9,9 +9,10 @@ import numpy as np
 
 from undertow.arrays import Bools, Floats
 from undertow.compiled.threads import parallel_map
+from undertow.forces.engine import Engine
+from undertow.forces.layout import engine_for
 from undertow.forces.problem import LEAST_NOISE, MOST_STRAIN, Path, Problem, System
 from undertow.forces.search import search
-from undertow.forces.smoother import Smoother
 from undertow.learning import Learner
 
 _PASSES = 40
@@ -33,6 +34,7 @@ class Evidence(Learner[Candidate]):
     def __init__(self, problem: Problem, like: System, free: Bools, build: Callable[[System], Any]) -> None:
         self.free, self.build, self.floor = free, build, LEAST_NOISE * problem.size
         self.sizes, self.time, self.beta_unit = problem.sizes(like), 1 / like.frequency, like.beta_unit()
+        self.engine = type(engine_for(problem, like))  # paths pass from one candidate to the next, so it stays
         self.free_parameters = int(free.sum())
         self.observations = int(problem.seen.any(axis=2).sum())
         self.scales = np.ones(self.free_parameters)
@@ -45,16 +47,16 @@ class Evidence(Learner[Candidate]):
         evidence, (_, found) = self.statistics(start, problem)
         if not found.settled:
             return False
-        ends = self._nudged(start, problem, 1e-3, lambda engine: engine.run(found.path)[0])
+        ends = self._nudged(start, problem, 1e-3, lambda engine: engine.evidence(found.path))
         curvatures = np.abs(ends.sum(axis=0) - 2 * evidence) / 1e-6
         self.scales = np.where(curvatures < math.inf, np.maximum(np.sqrt(curvatures) / 10, 1), 1)
         return True
 
     def statistics(self, parameters: Candidate, shard: Problem) -> tuple[float, Any]:
-        engine = Smoother(shard, parameters.system, self.sizes)
+        engine = self.engine(shard, parameters.system, self.sizes)
         found = engine.settle(parameters.path or search(engine).path, _SETTLED, passes=_PASSES)
         parameters.path = found.path
-        return engine.run(found.path)[0] if found.settled else -math.inf, (shard, found)
+        return engine.evidence(found.path) if found.settled else -math.inf, (shard, found)
 
     def gradient(self, parameters: Candidate, statistics: Any) -> Floats:
         """By differences, since the evidence also moves with the path about which it is linearised."""
@@ -62,17 +64,17 @@ class Evidence(Learner[Candidate]):
 
         passes = min(10, round(math.log(0.01) / math.log(found.ratio)))  # for the path to follow a nudge
 
-        def evidence(engine: Smoother) -> float:
-            return float(engine.run(engine.settle(found.path, 0.0, passes=passes).path)[0])
+        def evidence(engine: Engine) -> float:
+            return engine.evidence(engine.settle(found.path, 0.0, passes=passes).path)
 
         below, above = self._nudged(parameters, problem, _NUDGE, evidence)
         return np.asarray((above - below) / (2 * _NUDGE))
 
-    def _nudged(self, at: Candidate, problem: Problem, nudge: float, score: Callable[[Smoother], float]) -> Floats:
+    def _nudged(self, at: Candidate, problem: Problem, nudge: float, score: Callable[[Engine], float]) -> Floats:
         """The score below and above each entry of the vector."""
 
         def one(vector: Floats) -> float:
-            return score(Smoother(problem, self.unpack(vector, at).system, self.sizes))
+            return score(self.engine(problem, self.unpack(vector, at).system, self.sizes))
 
         vectors = list(self.pack(at) + nudge * np.kron([[-1], [1]], np.eye(self.free_parameters)))
         scores = parallel_map(one, vectors) if problem.values.size > 2000 else list(map(one, vectors))

@@ -12,11 +12,10 @@ import numpy as np
 
 from undertow.arrays import Bools, Floats
 from undertow.errors import TooLarge, UndertowError
-from undertow.forces import smoother
 from undertow.forces.evidence import Candidate, Evidence
+from undertow.forces.layout import engine_for, grid
 from undertow.forces.problem import LEAST_NOISE, Problem, System
 from undertow.forces.search import first_guess
-from undertow.forces.smoother import Smoother
 from undertow.gaussian.processes import Process
 from undertow.learning import MAX_ITER, Fit, Options, maximise
 from undertow.learning.fit import INTERRUPTED
@@ -50,7 +49,7 @@ class Search:
             louder = [max(system.noise, 10 * floor), *(self.problem.size * np.array([1e-3, 0.03, 0.3]))]
             options = [replace(system, noise=float(noise)) for noise in louder if noise >= louder[0]]
             system = max(options, key=lambda each: _evidence(self.problem, each))
-        smoother.grid(self.problem, system)  # refuse what is too large before any work
+        grid(self.problem, system)  # refuse what is too large before any work
         starts = [system]
         if by_em:
             from undertow.forces.successive import em_start  # it loads SciPy
@@ -67,7 +66,7 @@ class Search:
                 "rough numbers, and call its fit."
             )
         if not (starts := self._starts(blank)):
-            smoother.grid(self.problem, replace(blank, noise=self.problem.size))
+            grid(self.problem, replace(blank, noise=self.problem.size))
         return self._best([start for _, start in starts[:_STARTS]], lambda: starts[_STARTS:])
 
     def _best(self, first: list[System], others: Callable[[], list[tuple[float, System]]]) -> Fit:
@@ -103,13 +102,13 @@ class Search:
         fit, history = None, [0.0]
         options, most = self.options.copy(), self.options.get("max_iter", MAX_ITER)
         self.options.pop("checkpoint", None)  # it serves the first climb, which is the long one
-        grids = [smoother.grid(self.problem, start) for start in starts]
+        grids = [grid(self.problem, start) for start in starts]
         for _ in range(_ROUNDS if starts else 0):
-            grid = max(grids, key=lambda each: len(each.times))
-            learner, candidates = Evidence(grid, starts[0], self.free, self.build), [*map(Candidate, starts)]
-            if not any(learner.calibrate(grid, candidate) for candidate in candidates):
+            finest = max(grids, key=lambda each: len(each.times))
+            learner, candidates = Evidence(finest, starts[0], self.free, self.build), [*map(Candidate, starts)]
+            if not any(learner.calibrate(finest, candidate) for candidate in candidates):
                 break
-            fit = maximise(learner, [grid], candidates, finalists=1, **options)
+            fit = maximise(learner, [finest], candidates, finalists=1, **options)
             stalled = not fit.converged and fit.history[-1] > fit.history[0] + 0.01
             history[-1:] = fit.history
             fit.history = np.array(history)
@@ -118,13 +117,13 @@ class Search:
                 break
             options, starts = self.options | {"max_iter": most + 1 - len(history)}, [fit.model._system]
             try:
-                grids = [smoother.grid(self.problem, starts[0])]
+                grids = [grid(self.problem, starts[0])]
             except TooLarge:
                 fit.converged, fit.stop_reason = False, "the fitted system moves too fast for these times"
                 break
             # From scratch, the smoother may also find a better path than the one that was carried along.
-            same = np.array_equal(grid.times, grids[0].times)
-            if same and not stalled and _evidence(grid, starts[0]) < fit.log_likelihood + 0.1:
+            same = np.array_equal(finest.times, grids[0].times)
+            if same and not stalled and _evidence(finest, starts[0]) < fit.log_likelihood + 0.1:
                 break
         return fit
 
@@ -135,7 +134,7 @@ def _finished(fit: Fit) -> bool:
 
 def _evidence(problem: Problem, system: System) -> float:
     try:
-        found = first_guess(Smoother(smoother.grid(problem, system), system))
+        found = first_guess(engine_for(grid(problem, system), system))
     except UndertowError:
         return -math.inf
     return found.evidence if found.settled else -math.inf

@@ -40,7 +40,7 @@ class System:
 
         links = np.abs(self.generators).sum(axis=0)
         np.fill_diagonal(links, 0)
-        return np.asarray(dgebal(links, scale=1)[3])
+        return np.asarray(dgebal(np.nan_to_num(links), scale=1)[3])
 
     @cached_property
     def balanced(self) -> Floats:
@@ -104,6 +104,16 @@ class Moments(NamedTuple):
     force_cov: Floats  # (N, R, R)
 
 
+class End(NamedTuple):
+    """The posterior on one node, with all of the forces' state w."""
+
+    states: Floats  # (S, K)
+    state_cov: Floats  # (S, K, K)
+    crossed: Floats  # (S, K, W): the covariance of each state with w
+    hidden: Floats  # (W,)
+    hidden_cov: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Observations on the union of all sequences' times, and on any nodes between them."""
@@ -144,6 +154,19 @@ class Problem:
         return (self.times[:, None] >= self.spans[:, 0]) & (self.times[:, None] <= self.spans[:, 1])
 
     @cached_property
+    def firsts(self) -> Ints:
+        """The node at which each sequence starts."""
+        return self.times.searchsorted(self.spans[:, 0])
+
+    @cached_property
+    def alike(self) -> list[Ints]:
+        """The sequences, in groups that have the same start and the same gaps."""
+        groups: dict[tuple[int, bytes], list[int]] = {}
+        for s, seen in enumerate(np.ascontiguousarray(self.seen.swapaxes(0, 1))):
+            groups.setdefault((self.firsts.item(s), seen.tobytes()), []).append(s)
+        return [np.array(group) for group in groups.values()]
+
+    @cached_property
     def size(self) -> float:
         """The largest value seen."""
         return float(np.abs(self.values[self.seen]).max(initial=0)) or 1.0
@@ -177,8 +200,8 @@ class Problem:
 
     def interpolated(self) -> Floats:
         """The values joined by straight lines; 0 for a coordinate that a sequence never shows."""
-        filled = np.zeros_like(self.values)
-        for s, k in zip(*np.nonzero(self.seen.any(axis=0)), strict=True):
+        filled = np.where(self.seen, self.values, 0.0)
+        for s, k in zip(*np.nonzero(self.seen.any(axis=0) & ~self.seen.all(axis=0)), strict=True):
             seen = self.seen[:, s, k]
             filled[:, s, k] = np.interp(self.times, self.times[seen], self.values[seen, s, k])
         return filled
@@ -189,6 +212,9 @@ class Problem:
 
     def part(self, nodes: slice) -> "Problem":
         return replace(self, times=self.times[nodes], values=self.values[nodes])
+
+    def only(self, sequences: Any) -> "Problem":
+        return replace(self, values=np.ascontiguousarray(self.values[:, sequences]), spans=self.spans[sequences])
 
     def residuals(self, states: Floats, noise: float) -> tuple[float, int, Floats]:
         """The sum of squared residuals over the noise's variance, their count, and their local excess.

@@ -9,20 +9,22 @@ import math
 import numpy as np
 
 from undertow.arrays import Floats
+from undertow.forces.crowd import Crowd
+from undertow.forces.engine import Engine, Found
+from undertow.forces.joint import Joint
 from undertow.forces.problem import Path, Problem, System
-from undertow.forces.smoother import Found, Smoother
 
 _LEVELS = np.linspace(-3.3, 3.3, 12)  # of a force, to retry a place from
 _CONTEXT = 6  # rows on each side of it
 
 
-def _joined(engine: Smoother, forces: Floats) -> Path:
+def _joined(engine: Engine, forces: Floats) -> Path:
     """States that join the data up under these forces: about x = 0 the smoother leaves the forces out."""
     path = engine.problem.path(np.zeros_like(engine.problem.values), forces)
     return path._replace(states=engine.settle(path, slack=2.0, passes=1).path.states)
 
 
-def _anneal(engine: Smoother, path: Path, slack: float) -> Found:
+def _anneal(engine: Engine, path: Path, slack: float) -> Found:
     while slack > 3 * engine.problem.tolerance(engine.system):
         path, slack = engine.settle(path, 0.3, slack, 8).path, slack / 3
     return engine.settle(path)
@@ -32,8 +34,10 @@ def _beats(new: Found, old: Found) -> bool:
     return (new.settled, new.evidence) > (old.settled, old.evidence + 0.1)
 
 
-def first_guess(engine: Smoother) -> Found:
+def first_guess(engine: Engine) -> Found:
     """The optimum nearest to the data with no force."""
+    if isinstance(engine, Crowd):
+        return engine.follow(first_guess(engine.few()))
     path = _joined(engine, np.zeros((len(engine.problem.times), len(engine.system.kernels))))
     # A little slack keeps the first errors of a long series from spreading along it.
     for slack in (0.05, 0.02) if len(path.states) > 100 else ():
@@ -41,7 +45,9 @@ def first_guess(engine: Smoother) -> Found:
     return engine.settle(path)
 
 
-def search(engine: Smoother) -> Found:
+def search(engine: Engine) -> Found:
+    if isinstance(engine, Crowd):
+        return engine.follow(search(engine.few()))
     problem, system = engine.problem, engine.system
     best = first_guess(engine)
     if not best.settled or problem.misfit(best.path.states, system.noise)[1]:
@@ -76,7 +82,7 @@ def _differ(one: Path, other: Path, steps: slice, system: System) -> bool:
     return bool(turn > 2 or np.abs(one.forces - other.forces)[steps].max() > 1)
 
 
-def _mend(engine: Smoother, whole: Found) -> tuple[Path, list[float]]:
+def _mend(engine: Engine, whole: Found) -> tuple[Path, list[float]]:
     """The path with better optima spliced in, and the times after which another force fits about as well."""
     problem, system, ambiguous = engine.problem, engine.system, []
     rows, path = problem.rows, whole.path
@@ -89,7 +95,7 @@ def _mend(engine: Smoother, whole: Found) -> tuple[Path, list[float]]:
             break
         low, high = max(gap - _CONTEXT, 0), min(gap + 1 + _CONTEXT, len(rows) - 1)
         nodes, steps = slice(rows[low], rows[high] + 1), slice(rows[low], rows[high])
-        piece = Smoother(problem.part(nodes), system, engine.sizes[: problem.values.shape[2]])
+        piece = Joint(problem.part(nodes), system, engine.sizes)
         best = before = piece.settle(Path(path.states[nodes], path.forces[nodes], path.integrals[steps]))
         optima = [before]
         for trial in range(len(_LEVELS) * 2):

@@ -13,7 +13,7 @@ from undertow.data.index import unused_name
 from undertow.errors import TooLarge, UndertowError
 from undertow.forces.forcing import Forcing, root
 from undertow.forces.magnus import chunks, exponentials
-from undertow.forces.problem import Moments, Problem, System
+from undertow.forces.problem import End, Moments, Problem, System
 from undertow.gaussian.processes import MOST_STATES, RBF
 from undertow.results import Sample
 
@@ -134,31 +134,35 @@ def _evaluate(forces: Sequence[Callable[..., Any]], times: Floats) -> Floats:
     return values
 
 
-def extrapolate(system: System, mean: Floats, cov: Floats, lags: Floats, tolerance: float) -> Moments:
-    """The means and covariances of states and forces at `lags` from the smoother's joint state at one end.
+def extrapolate(system: System, end: End, lags: Floats, tolerance: float) -> Moments:
+    """The means and covariances of states and forces at `lags` from one end of the data.
 
     Far from the data, a linearised band would outgrow the set of possible states, so the states' moments are
     those of simulated paths, from a fixed seed. The forces' are exact. Lags run away from 0, either way.
     """
-    size, backward = system.basis.shape[1], bool(lags[0] < 0)
+    backward = bool(lags[0] < 0)
     times = np.concatenate([[0], np.abs(lags)])
     step = system.longest_step(float(np.diff(times).max()), tolerance)
     if times[-1] / step > 1e4 + 200 * len(lags):
         raise TooLarge(f"Predicting this far takes {times[-1] / step:.3g} steps. Check the units of the times.")
-    nodes = _grid(times, step, 2 * len(mean) ** 2)
+    nodes = _grid(times, step, 2 * end.hidden_cov.size)
+    checks.fits_in_memory("This prediction", 3 * _DRAWS * end.states.size, "Ask for it on fewer sequences.")
     forcing, rng = Forcing(system.kernels, np.diff(nodes), backward), np.random.default_rng(0)
-    generators, split = -system.generators if backward else system.generators, len(mean) - forcing.size
+    generators = -system.generators if backward else system.generators
 
-    def normal(factor: Floats) -> Floats:
-        half = rng.standard_normal((_DRAWS // 2, len(factor))) @ factor.T
+    def normal(size: int) -> Floats:
+        half = rng.standard_normal((_DRAWS // 2, size))
         return np.vstack([half, -half])
 
-    draws = mean + normal(root(cov))
-    states, hidden = draws[:, :split].reshape(_DRAWS, -1, size), draws[:, split:]
-    mean, cov, found = mean[split:], cov[split:, split:], []
+    # Only each sequence's own moments are wanted, so all may share the draws of what w leaves open.
+    mean, cov, white, found = end.hidden, end.hidden_cov, normal(forcing.size), []
+    loadings = end.crossed @ np.linalg.pinv(factor := root(cov), 1e-6).T
+    rest = root(end.state_cov * (1 + 1e-9) - loadings @ loadings.mT)
+    hidden = mean + white @ factor.T
+    states = end.states + np.tensordot(white, loadings, (1, 2)) + np.tensordot(normal(rest.shape[2]), rest, (1, 2))
     for gap, which, wanted in zip(np.diff(nodes), forcing.which, np.isin(nodes[1:], times), strict=True):
         move, noise, at = forcing.transitions[which], forcing.noises[which], forcing.values
-        before, hidden = hidden, hidden @ move.T + normal(root(noise))
+        before, hidden = hidden, hidden @ move.T + normal(forcing.size) @ root(noise).T
         mean, cov = move @ mean, move @ cov @ move.T + noise
         integrals = hidden[:, forcing.integrals] * forcing.length_scales
         steps = exponentials(generators, np.full(_DRAWS, gap), integrals, (hidden - before)[:, at])
