@@ -85,3 +85,19 @@ def test_a_checkpoint_resumes(tmp_path, learned):
     fit = KUBO.fit(DATA, checkpoint=tmp_path / "fit.json")
     assert_allclose(fit.history[:4], early.history[:4])
     assert fit.log_likelihood == pytest.approx(learned.log_likelihood, abs=1e-3)
+
+
+@pytest.mark.parametrize("drift", [12, -25])
+def test_uneven_times_reveal_a_drift_of_more_than_half_a_turn_a_row(drift):
+    times = np.cumsum(np.random.default_rng(0).uniform(0.25, 0.55, 30))
+    truth = KUBO.replace(beta=[[drift], [1]], noise=0.02)
+    fit = ut.LatentForce.learn(data := truth.sample(times=times, start=[1, 0], rng=0), ut.so(2))
+    assert fit.converged and fit.log_likelihood > truth.log_likelihood(data)
+    assert fit.model.beta[0, 0] == pytest.approx(drift, abs=1)
+
+
+def test_forces_that_can_turn_by_half_between_rows_are_retried_and_doubted():
+    truth = KUBO.replace(beta=[[0], [6]], noise=0.02)
+    fit = ut.LatentForce.learn(truth.sample(times=0.4 * np.arange(30), start=[1, 0], rng=0), ut.so(2))
+    assert fit.model.noise == pytest.approx(0.02, rel=0.3)
+    assert not fit.converged and "π between rows" in fit.stop_reason

@@ -124,3 +124,11 @@ def test_draws_given_data_have_the_posteriors_moments():
         )
         assert_allclose(scaled.mean(axis=1), 0, atol=0.2)
         assert_allclose(scaled.std(axis=1), 1, atol=0.15)
+
+
+def test_another_number_of_turns_in_a_gap_is_reported_even_if_it_is_slow_to_settle():
+    times = np.arange(0, 13.01, 0.4)
+    values = simulated(KUBO, times, [[1, 0]], 44)[0]
+    values[:, (times > 4) & (times < 9)] = np.nan
+    with pytest.warns(RuntimeWarning, match="after time 4 in more than one way"):
+        KUBO.smooth(ut.Sequences(values, time=times))

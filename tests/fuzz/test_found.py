@@ -78,3 +78,8 @@ def test_a_static_network_prints():
 
 def test_the_command_line_names_its_own_options():
     assert _reworded('Use clusters="factored" or given=data.') == 'Use --clusters "factored" or --given data.'
+
+
+def test_minus_zero_is_zero():
+    model = ut.HMM([1.0], [[1.0]], ut.NegativeBinomial([-0.0], [1.0]))
+    assert not model.sample(5, rng=0)["observation"].any()

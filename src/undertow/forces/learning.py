@@ -2,26 +2,27 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import product
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from undertow.arrays import Bools, Floats
+from undertow.arrays import Bools
 from undertow.errors import TooLarge, UndertowError
+from undertow.forces import guesses
+from undertow.forces.engine import Engine, Found
 from undertow.forces.evidence import Candidate, Evidence
 from undertow.forces.layout import engine_for, grid
 from undertow.forces.problem import LEAST_NOISE, Problem, System
-from undertow.forces.search import first_guess
-from undertow.gaussian.processes import Process
+from undertow.forces.search import first_guess, search
 from undertow.learning import MAX_ITER, Fit, Options, maximise
 from undertow.learning.fit import INTERRUPTED
 
 _STARTS = 2  # that are raced at once
 _ROUNDS = 4  # of one climb
+_MOST_TURN = 1.2  # the sd of the forces' turn between rows at which one row in a hundred passes π
 
 
 @dataclass
@@ -78,6 +79,10 @@ class Search:
                 if ranked and (fit is None or not fit.converged or ranked[0][0] > fit.log_likelihood):
                     fits = filter(None, [fit, self._climb([start for _, start in ranked])])
                     fit = max(fits, key=lambda each: each.log_likelihood + each.converged, default=None)
+            for _ in range(_ROUNDS):
+                if fit is None or not _finished(fit) or (better := self._bolder(fit)) is None:
+                    break
+                fit = better
         except KeyboardInterrupt:
             if fit is None:
                 raise
@@ -87,13 +92,40 @@ class Search:
                 "The forces do not settle from any start. Check the basis, or call fit on a model with a larger "
                 "noise and better guesses of beta."
             )
+        if fit.converged and self._turns_too_far(fit.model._system):
+            fit.converged = False
+            fit.stop_reason = "the forces can turn the state by π between rows, so this may be a false optimum"
         return fit
+
+    def _turns_too_far(self, system: System) -> bool:
+        speeds = np.abs(np.linalg.eigvals(system.generators[1:]).imag).max(axis=1)
+        learned = self.free[len(system.basis) : system.beta.size].any()
+        return bool(learned and math.hypot(*speeds * system.integral_sd(self.problem.spacing)) > _MOST_TURN)
+
+    def _bolder(self, fit: Fit) -> Fit | None:
+        """A better fit with stronger forces and less noise, if there is one."""
+        system = fit.model._system
+        others = [self._held(each, system) for each in guesses.bolder(self.problem, system)]
+        scored = [(_evidence(self.problem, each, search), each) for each in others]
+        evidence, start = max(scored, key=itemgetter(0), default=(-math.inf, system))
+        other = self._climb([start]) if evidence > fit.log_likelihood + 1 else None
+        return other if other is not None and other.log_likelihood > fit.log_likelihood + 1 else None
+
+    def _held(self, system: System, like: System) -> System:
+        """`system` with the fixed numbers of `like`."""
+        beta, scales, (noise,) = np.split(self.free, [like.beta.size, -1])
+        return System(
+            like.basis,
+            np.where(beta.reshape(like.beta.shape), system.beta, like.beta),
+            tuple(new if free else old for free, new, old in zip(scales, system.kernels, like.kernels, strict=True)),
+            max(system.noise, LEAST_NOISE * self.problem.size) if noise else like.noise,
+        )
 
     def _starts(self, like: System) -> list[tuple[float, System]]:
         """The data's starting points after their evidence, best first, with the fixed numbers of `like`."""
-        learner, ranked = Evidence(self.problem, like, self.free, self.build), []
-        for options in _guesses(self.problem, like.basis, like.kernels):
-            mixed = [learner.unpack(learner.pack(Candidate(each)), Candidate(like)).system for each in options]
+        ranked = []
+        for options in guesses.from_data(self.problem, like.basis, like.kernels):
+            mixed = [self._held(each, like) for each in options]
             ranked.append(max(((_evidence(self.problem, each), each) for each in mixed), key=itemgetter(0)))
         return sorted((pair for pair in ranked if pair[0] > -math.inf), key=itemgetter(0), reverse=True)
 
@@ -132,43 +164,9 @@ def _finished(fit: Fit) -> bool:
     return not fit.interrupted and "max_iter" not in fit.stop_reason
 
 
-def _evidence(problem: Problem, system: System) -> float:
+def _evidence(problem: Problem, system: System, find: Callable[[Engine], Found] = first_guess) -> float:
     try:
-        found = first_guess(engine_for(grid(problem, system), system))
+        found = find(engine_for(grid(problem, system), system))
     except UndertowError:
         return -math.inf
     return found.evidence if found.settled else -math.inf
-
-
-def _guesses(problem: Problem, basis: Floats, kernels: tuple[Process, ...]) -> Iterator[list[System]]:
-    """Regress differences of the data on the basis: the mean is the drift, the principal axes the forces.
-
-    Close rows differ mostly by noise, so this is done over longer and longer strides.
-    """
-    filled, norms = problem.interpolated(), np.linalg.norm(basis, axis=(1, 2))
-    nodes, stride = problem.rows, 1
-    while stride == 1 or (len(nodes) > 8 * stride and stride < 1000):
-        at = nodes[::stride]
-        alive, gaps = problem.alive[at[1:]] & problem.alive[at[:-1]], np.diff(problem.times[at])
-        middles = (filled[at[1:]] + filled[at[:-1]]) / 2 * alive[..., None] / problem.size
-        moves = (np.diff(filled[at], axis=0) * alive[..., None]).reshape(len(gaps), -1, 1) / problem.size
-        design = np.einsum("dkl,nsl->nskd", basis / norms[:, None, None], middles).reshape(len(gaps), -1, len(basis))
-        gram = design.swapaxes(1, 2) @ design
-        ridge = (1e-2 * np.einsum("ndd->n", gram) / len(basis) + 1e-12)[:, None, None] * np.eye(len(basis))
-        turns = np.linalg.solve(gram + ridge, design.swapaxes(1, 2) @ moves)[..., 0]
-        # A chord overstates the angle of a large turn: it is 2 tan(angle / 2).
-        chords = np.abs(np.linalg.eigvals(np.tensordot(turns / norms, basis, 1)).imag).max(axis=1) + 1e-9
-        turns *= (2 * np.arctan(chords / 2) / chords)[:, None]
-        gap, drift = float(np.median(gaps)), turns.sum(axis=0) / gaps.sum()
-        spread = (turns - gaps[:, None] * drift).T / np.maximum(gaps, gap)
-        variances, axes = np.linalg.eigh(spread @ spread.T / len(gaps))
-        strengths = np.sqrt(variances.clip(min=max(0.01 * variances[-1], (0.1 / gaps.sum()) ** 2)))
-        beta = np.vstack([drift, (axes * strengths).T[::-1][: len(kernels)]]) / norms
-        # Unequal length scales let the forces find their own directions.
-        yield [
-            System(
-                basis, beta, tuple(k.replace(length_scale=span * gap * 1.2**-r) for r, k in enumerate(kernels)), noise
-            )
-            for span, noise in product((1.5, 4.0), (0.03 * problem.size, 0.2 * problem.size))
-        ]
-        stride *= 3

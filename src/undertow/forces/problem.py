@@ -67,6 +67,11 @@ class System:
         """How fast anything changes, the state or a force."""
         return max(self.rate, *(1 / kernel.length_scale for kernel in self.kernels))
 
+    def integral_sd(self, gaps: Any) -> Floats:
+        """Roughly that of each force's integral over gaps, along a last axis."""
+        gaps, scales = np.expand_dims(gaps, -1), np.array([kernel.length_scale for kernel in self.kernels])
+        return np.asarray(np.minimum(gaps, np.sqrt(2.5 * gaps * scales)))
+
     def beta_unit(self) -> Floats:
         """For each basis matrix, a coefficient that moves the state about as fast as anything does."""
         balanced = self.basis * (self.units / self.units[:, None])
@@ -147,6 +152,11 @@ class Problem:
     def rows(self) -> Ints:
         """The nodes at which anything was seen."""
         return np.flatnonzero(self.seen.any(axis=(1, 2)))
+
+    @cached_property
+    def spacing(self) -> float:
+        """The usual time between those."""
+        return float(np.median(np.diff(self.times[self.rows])))
 
     @cached_property
     def alive(self) -> Any:

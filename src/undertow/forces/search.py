@@ -5,10 +5,11 @@ a jerk that strains its prior, and both are local: a long series is mended piece
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
-from undertow.arrays import Floats
+from undertow.arrays import Floats, Ints
 from undertow.forces.crowd import Crowd
 from undertow.forces.engine import Engine, Found
 from undertow.forces.joint import Joint
@@ -16,6 +17,7 @@ from undertow.forces.problem import Path, Problem, System
 
 _LEVELS = np.linspace(-3.3, 3.3, 12)  # of a force, to retry a place from
 _CONTEXT = 6  # rows on each side of it
+_UNLIKELY = 7.0  # the loss of log evidence at which another optimum is ignored: odds of 1 in 1,000
 
 
 def _joined(engine: Engine, forces: Floats) -> Path:
@@ -71,15 +73,24 @@ def _doubts(problem: Problem, system: System, found: Found) -> Floats:
         strains / math.sqrt(2 * math.log(50 * len(rows))),
     ]
     # Across a long gap, the prior leaves the number of whole turns open.
-    for kernel, rate in zip(system.kernels, system.rates[1:], strict=True):
-        doubts.append(rate * np.minimum(gaps, np.sqrt(2.5 * gaps * kernel.length_scale)) / 2)
-    return np.asarray(np.max(doubts, axis=0))
+    return np.asarray(np.max([*doubts, *(system.rates[1:] * system.integral_sd(gaps) / 2).T], axis=0))
 
 
 def _differ(one: Path, other: Path, steps: slice, system: System) -> bool:
     """Whether two paths cross some steps with unlike forces, or by another number of turns."""
     turn = np.abs((one.integrals - other.integrals)[steps].sum(axis=0)) @ system.rates[1:]
-    return bool(turn > 2 or np.abs(one.forces - other.forces)[steps].max() > 1)
+    return bool(turn > 2 or np.abs(one.forces - other.forces)[steps].max() > 0.7)
+
+
+def _trials(forces: Floats, rows: Ints, gap: int, rng: np.random.Generator) -> Iterator[Floats]:
+    """Other forces across one gap: at each level, and then with some of its neighbours."""
+    count = forces.shape[1]
+    for trial in range(2 * len(_LEVELS)):
+        left, right = rng.integers(0, 3, 2) * (trial >= len(_LEVELS))
+        other, stretch = forces.copy(), slice(rows[max(gap - left, 0)], rows[min(gap + 1 + right, len(rows) - 1)] + 1)
+        other[stretch] = rng.choice(_LEVELS, count)
+        other[stretch, trial % count] = _LEVELS[trial % len(_LEVELS)]
+        yield other
 
 
 def _mend(engine: Engine, whole: Found) -> tuple[Path, list[float]]:
@@ -98,18 +109,12 @@ def _mend(engine: Engine, whole: Found) -> tuple[Path, list[float]]:
         piece = Joint(problem.part(nodes), system, engine.sizes)
         best = before = piece.settle(Path(path.states[nodes], path.forces[nodes], path.integrals[steps]))
         optima = [before]
-        for trial in range(len(_LEVELS) * 2):
-            # First the gap alone is tried at each level, and then with some of its neighbours.
-            left, right = rng.integers(0, 3, 2) * (trial >= len(_LEVELS))
-            stretch = slice(rows[max(gap - left, low)] - rows[low], rows[min(gap + 1 + right, high)] - rows[low] + 1)
-            forces = before.path.forces.copy()
-            forces[stretch] = rng.choice(_LEVELS, forces.shape[1])
-            forces[stretch, trial % forces.shape[1]] = _LEVELS[trial % len(_LEVELS)]
+        for forces in _trials(before.path.forces, rows[low : high + 1] - rows[low], gap - low, rng):
             found = piece.settle(piece.settle(_joined(piece, forces), 0.3, 0.1, 3).path, passes=30)
-            optima += [found] * found.settled
+            optima.append(found)  # even one that has not quite settled shows that another path fits
             best = found if found.settled and _beats(found, best) else best
         inside = slice(rows[gap] - rows[low], rows[gap + 1] - rows[low])
-        rivals = (other.path for other in optima if other.evidence > best.evidence - 4)
+        rivals = (other.path for other in optima if other.evidence > best.evidence - _UNLIKELY)
         if any(_differ(rival, best.path, inside, system) for rival in rivals):
             ambiguous.append(float(problem.times[rows[gap]]))
         if best is before:
