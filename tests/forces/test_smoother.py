@@ -9,7 +9,6 @@ from undertow.forces.forcing import Forcing
 from undertow.forces.joint import Joint
 from undertow.forces.problem import START_SPREAD
 from undertow.forces.search import first_guess
-from undertow.gaussian import engine
 
 SPARSE = ut.LatentForce(ut.so(3), [[0.3, 0, 0.6], [-1, 0.62, 0.22]], ut.Matern(), 0.02)
 KUBO = ut.LatentForce(ut.so(2), [[0], [1]], ut.RBF(), 0.05)
@@ -94,7 +93,7 @@ def test_blocks_give_the_same_answer(monkeypatch):
     data = EXAMPLE.sample(times=np.linspace(0, 20, 60), draws=2, rng=0)
     whole = EXAMPLE.smooth(data)
     for floats in (1, 5000):
-        monkeypatch.setattr(engine, "BLOCK_FLOATS", floats)
+        monkeypatch.setattr("undertow.gaussian.plan.BLOCK_FLOATS", floats)
         parts = EXAMPLE.smooth(data)
         assert_allclose(parts["force"].mean, whole["force"].mean, atol=1e-9)
         assert_allclose(parts.cov, whole.cov, atol=1e-12)

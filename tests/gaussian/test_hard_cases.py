@@ -1,5 +1,7 @@
 """Inputs that break other libraries, bad input, model files and the command line."""
 
+from decimal import Decimal, localcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -184,3 +186,29 @@ def test_smoothed_variances_far_below_the_filtered_ones():
     assert_allclose(ut.local_trend(0, 0).smooth(np.zeros(rows)).cov[:, 1, 1], 12 / rows / (rows**2 - 1))
     sd = ut.local_trend(0, 1).smooth(np.pad(np.full(1000, np.nan), 50)).sd[:, 0]
     assert_allclose(sd, sd[::-1], rtol=1e-4)
+
+
+def exact_trend_covariances(model, seen):
+    """Rauch, Tung and Striebel in 90 digits, from a prior of 1e30."""
+    with localcontext(prec=90):
+        F, Q, R = (np.vectorize(Decimal)(x) for x in (model.transition, model.transition_cov, model.observation_cov))
+        P, filtered = np.diag([Decimal(10**30)] * 2), []
+        for present in seen:
+            P = P - np.outer(P[0], P[0]) / (P[0, 0] + R[0, 0]) if present else P
+            filtered.append((P, P := F @ P @ F.T + Q))
+        smoothed = [filtered[-1][0]]
+        for P, ahead in filtered[-2::-1]:
+            (a, b), (_, d) = ahead
+            J = P @ F.T @ np.array([[d, -b], [-b, a]]) / (a * d - b * b)
+            smoothed.append(P + J @ (smoothed[-1] - ahead) @ J.T)
+    return np.array(smoothed[::-1], float)
+
+
+@pytest.mark.parametrize("before", [0, 1, 20])
+@pytest.mark.parametrize("block", [2**22, 20_000])
+def test_variances_keep_their_digits_through_a_long_gap(before, block, monkeypatch):
+    monkeypatch.setattr("undertow.gaussian.plan.BLOCK_FLOATS", block)
+    model, seen = ut.local_trend(0, 1, 1), np.r_[np.ones(before), np.zeros(10_000), np.ones(20)] > 0
+    found, exact = model.smooth(np.where(seen, 1.0, np.nan)).cov, exact_trend_covariances(model, seen)
+    sd = np.sqrt(exact.diagonal(axis1=1, axis2=2))
+    assert np.abs((found - exact) / sd[:, None] / sd[..., None]).max() < 1e-7

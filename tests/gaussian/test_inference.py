@@ -40,7 +40,7 @@ def system(seed):
 def test_verbs_equal_dense_conditioning(seed, monkeypatch):
     model, data, rng = system(seed)
     if seed % 7 < 3:  # blocks of a few rows, and covariances on demand
-        monkeypatch.setattr(engine, "BLOCK_FLOATS", 100 * (seed % 7) * len(data))
+        monkeypatch.setattr("undertow.gaussian.plan.BLOCK_FLOATS", 100 * (seed % 7) * len(data))
         monkeypatch.setattr(inference, "EAGER_FLOATS", 0)
     (p, n), (log_likelihood, mean, cov) = model.observation.shape[-2:], solve(model, data)
     smoothed, filtered = model.smooth(data, joint=True), model.filter(data)
@@ -247,7 +247,7 @@ def test_a_sequence_cut_in_halves_equals_the_whole(case, monkeypatch):
     data[{"long gap after": slice(2000, 2300), "long gap before": slice(1700, 2000)}.get(case, slice(0))] = np.nan
     halved, in_halves = [], engine.Run._in_halves
     monkeypatch.setattr(engine.Run, "_in_halves", lambda *given: halved.append(in_halves(*given)) or halved[-1])
-    monkeypatch.setattr(engine, "BLOCK_FLOATS", 30_000)
+    monkeypatch.setattr("undertow.gaussian.plan.BLOCK_FLOATS", 30_000)
     monkeypatch.setattr(engine, "_SHORTEST", 0)
     for verb in (model.smooth, model.filter):
         found, whole = verb(data), verb([data, data]).split()[0]

@@ -5,7 +5,6 @@ from scipy.optimize import minimize
 
 import undertow as ut
 from tests.gaussian.oracle import covariance, marginals, random_data, random_model, solve
-from undertow.gaussian import engine
 from undertow.gaussian.learning.learner import prepare
 from undertow.learning import Threads
 
@@ -40,7 +39,7 @@ def problem(case):
 @pytest.mark.parametrize("block", [2**22, 400])
 @pytest.mark.parametrize("case", CASES)
 def test_the_gradient_is_exact(case, block, monkeypatch):
-    monkeypatch.setattr(engine, "BLOCK_FLOATS", block)
+    monkeypatch.setattr("undertow.gaussian.plan.BLOCK_FLOATS", block)
     learner, start, rows, data = problem(case)
     gradient, vector = learner.gradient(start, learner.statistics(start, rows)[1]), learner.pack(start)
     for direction in np.random.default_rng(0).normal(size=(3, len(vector))) * 1e-6:
@@ -60,7 +59,7 @@ def test_statistics_add_over_shards(case):
 
 @pytest.mark.parametrize("block", [2**22, 200])
 def test_an_em_step_is_the_textbook_one(block, monkeypatch):
-    monkeypatch.setattr(engine, "BLOCK_FLOATS", block)
+    monkeypatch.setattr("undertow.gaussian.plan.BLOCK_FLOATS", block)
     rng = np.random.default_rng(0)
     model, y = (
         random_model(rng, 3, 2, transition_offset=None, observation_offset=None),

@@ -57,9 +57,27 @@ def kernel_family(factory: Callable[..., Function]) -> Callable[..., Function]:
 
 @cache
 def entry_of(function: Any) -> int:
-    """The address at which `addresses.invoke` calls a kernel, or a member of a family."""
+    """The address at which `calls.invoke` calls a kernel, or a member of a family."""
     (result,) = (function.compiled() if hasattr(function, "compiled") else function).overloads.values()
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+
+class Repeatable:
+    """A call of a kernel that may be made again after its arrays have changed in place.
+
+    Numba checks the types the first time only: that takes longer than a step of a small model.
+    """
+
+    def __init__(self, function: Any, *arguments: Any) -> None:
+        self._dispatcher, self._arguments, self._unchecked = function.compiled(), arguments, None
+
+    def __call__(self) -> Any:
+        if self._unchecked is not None:
+            return self._unchecked(*self._arguments)
+        result = self._dispatcher(*self._arguments)
+        (overload,) = self._dispatcher.overloads.values()
+        self._unchecked = overload.entry_point
+        return result
 
 
 def inline(function: Function) -> Function:

@@ -319,3 +319,52 @@ def total(_: Any, vector: Any) -> Any:
 def largest(_: Any, vector: Any) -> Any:
     """The maximum of a vector whose width is a power of two."""
     return _fold(_maximum, vector)
+
+
+def _tile_instruction(average: bool) -> Any:
+    def typer(_: Any, target: Any, source: Any, stride: Any, width: Any) -> Any:
+        if not isinstance(width, types.IntegerLiteral):
+            return None
+        size = width.literal_value
+        vector = ir.VectorType(ir.DoubleType(), size)
+
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+            def row(kind: Any, value: Any, number: int) -> Any:
+                data = context.make_array(kind)(context, builder, value).data if config.BOUNDSCHECK else value
+                address = builder.gep(data, [builder.mul(values[2], values[2].type(number))])
+                return builder.bitcast(address, vector.as_pointer())
+
+            rows = [builder.load(row(source, values[1], i), align=8) for i in range(size)]
+            for i, column in enumerate(_transposed(builder, rows)):
+                result = builder.fmul(builder.fadd(column, rows[i]), vector(0.5)) if average else column
+                builder.store(result, row(target, values[0], i), align=8)
+
+        return types.void(target, source, types.int64, width), emit
+
+    return instruction(typer)
+
+
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    size, span = len(rows), 1
+    while span < size:  # swap the off-diagonal blocks of each size in turn
+        upper = [size + j - span if j & span else j for j in range(size)]
+        lower = [size + j if j & span else j + span for j in range(size)]
+        masks = [ir.VectorType(ir.IntType(32), size)(places) for places in (upper, lower)]
+        rows = [builder.shuffle_vector(rows[i & ~span], rows[i | span], masks[i & span > 0]) for i in range(size)]
+        span *= 2
+    return rows
+
+
+# These take (target, source, stride, width): a square of `width` rows that lie `stride` apart.
+transpose_tile = _tile_instruction(average=False)
+symmetrise_tile = _tile_instruction(average=True)
+
+
+@instruction
+def keep_small(_: Any) -> Any:
+    """Stops LLVM unrolling the caller's loops: on a few turns that costs time, to run and above all to compile."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> None:
+        builder.function.attributes.add("optsize")
+
+    return types.void(), emit

@@ -258,16 +258,3 @@ def find(name: Any, names: Any) -> str | None:
         return str(name)
     alike = [other for other in names if fold(other) == fold(name)]
     return alike[0] if len(alike) == 1 else None
-
-
-def one_row(row: Any) -> Any:
-    """What a stream takes (a value, a vector, a dict or a row of a frame), as a table."""
-    if isinstance(row, Mapping) or (hasattr(row, "to_dict") and not hasattr(row, "columns")):
-        return {name: one_row(value) for name, value in row.items()}
-    if hasattr(row, "columns"):
-        return row
-    return (
-        np.ma.array(row, dtype=None if isinstance(row, np.ndarray) else object)[None]
-        if np.iterable(row) and not isinstance(row, str)
-        else [row]
-    )

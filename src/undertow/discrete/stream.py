@@ -1,7 +1,7 @@
 """Filtering and fixed-lag smoothing of rows as they arrive."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from undertow import checks
 from undertow.data import Index
-from undertow.data.tables import one_row
+from undertow.data.streams import is_blank, read_row
 from undertow.discrete.engine.answers import Answers
 from undertow.discrete.engine.call import Call, Start, Task
 from undertow.discrete.engine.lanes import Arrangement, Job
@@ -102,7 +102,7 @@ class Stream:
         Returns the posterior of the row `lag` steps ago, or None while there is no such row. A row that is
         refused leaves the stream as it was.
         """
-        at = min(self.rows, self.lag)
+        at = self.rows if self.rows < self.lag else self.lag
         recent = [*self._recent, dict(row.items()) if hasattr(row, "items") else row] if self._depth else []
         if recent or not self._read_plain(row, at):
             self._read_any(row, at, recent)
@@ -129,7 +129,9 @@ class Stream:
         return self._posterior(count)
 
     def _posterior(self, rows: int) -> Posterior:
-        variables = {name: Discrete(probs[:rows].copy(), labels) for name, probs, labels in self._answers}
+        variables = {}
+        for name, probs, labels in self._answers:
+            variables[name] = Discrete((probs[:rows] if self.lag else probs).copy(), labels)
         return Posterior(variables, _index(rows), self.log_likelihood, approximate=self._approximate)
 
     def _reader(self, name: str) -> Callable[[Any, int], bool]:
@@ -168,15 +170,9 @@ class Stream:
 
     def _read_any(self, row: Any, at: int, recent: list[Any]) -> None:
         """The same rules as for a table, applied to a table of one row, or of the `recent` ones."""
-        if not recent and (row is None or (isinstance(row, Mapping) and not row)):
-            found = Observations(_index(1))
-        else:
-            try:
-                found = self.model._observe(_stacked(recent) if recent else one_row(row))[1]
-            except UndertowError as error:
-                raise UndertowError(f"Row {self.rows} of the stream: {error}") from None
-        if len(found.index) != (len(recent) or 1):
-            raise UndertowError(f"update takes one row, not {len(found.index)}. Call it once for each.")
+        found = Observations(_index(1))
+        if recent or not is_blank(row):
+            found = read_row(self.rows, recent or [row], self.model._observe)[1][1]
         if found.switches:
             raise UndertowError("A stream cannot force a node. Use filter for data with a do(...) column.")
         for kind, blank in (("codes", -1), ("values", np.nan), ("soft", np.nan)):
@@ -204,12 +200,3 @@ class Stream:
 @lru_cache(maxsize=64)
 def _index(rows: int) -> Index:
     return Index.of_lengths([rows])
-
-
-def _stacked(rows: list[Any]) -> Any:
-    names = {name: None for row in rows if isinstance(row, dict) for name in row}
-    if not names:
-        return [None if isinstance(row, dict) else row for row in rows]
-    if not all(row is None or isinstance(row, dict) for row in rows):
-        raise UndertowError("Give every row as a dict, as the earlier ones were.")
-    return {name: [(row or {}).get(name) for row in rows] for name in names}

@@ -6,7 +6,7 @@ import numpy as np
 
 from undertow.arrays import Floats, In1, In2, Out3
 from undertow.compiled.jit import kernel
-from undertow.compiled.pointers import after
+from undertow.compiled.memory import after
 from undertow.gaussian.kernels.algebra import WIDEST, add, clear, copy, multiply, multiply_symmetric, transpose
 
 _REACH, _TERMS = 0.25, 14  # the norm of A times a short step, and the terms that then reach rounding

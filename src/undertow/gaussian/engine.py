@@ -4,10 +4,8 @@ A job is some whole sequences, or one long one in blocks. The smoother keeps a c
 filters it again on the way back.
 """
 
-import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -15,98 +13,27 @@ import numpy as np
 
 from undertow import checks
 from undertow.arrays import Floats, Ints
-from undertow.compiled.jit import entry_of
 from undertow.compiled.threads import parallel_map, stop_if_abandoned
 from undertow.errors import ImpossibleEvidence, UndertowError
-from undertow.gaussian.kernels.algebra import WIDEST
-from undertow.gaussian.kernels.covariances import filter_covariances, smooth_covariances
-from undertow.gaussian.kernels.layout import LANES, LEARN, SCALARS, SCORE, SMOOTH, SPARE
-from undertow.gaussian.kernels.means import filter_means, smooth_means
+from undertow.gaussian.kernels.layout import CARRIED, LANES, LEARN, SCALARS, SCORE, SMOOTH
 from undertow.gaussian.kernels.sweep import FEW, group, sweep
+from undertow.gaussian.plan import plan_for, workspace
 from undertow.gaussian.system import Rows, System
 
-BLOCK_FLOATS = 2**22  # in the table of one block
-_LONGEST, _SHORTEST = 2e8, 2e6  # nanoseconds in a job: at worst, and at least for a thread to pay
+_SHORTEST = 4e5  # nanoseconds of work for which a second thread pays
 _FIRST_REACH = 32  # rows in which a filter is first asked to forget its start
 NOTHING = np.empty((0, 0))
 NO_FLOATS = np.empty(0)
 ALONE = np.array([[-1], [1]])
-_scratch = threading.local()
 
 
-class Plan(NamedTuple):
-    """The sizes that `kernels.sweep` lays its work out by."""
-
-    width: int
-    size: int
-    outputs: int
-    cell: int
-    entry: int
-    vague: int
-    correlated: bool
-    job_rows: int
-    row_time: float
-
-    @property
-    def belief(self) -> int:
-        return 2 * (self.size**2 + self.size + SCALARS)
-
-    @property
-    def future(self) -> int:
-        return 4 * self.size**2 + 3 * LANES * self.size + 1
-
-    def block_rows(self, members: int) -> int:
-        return max(1, min(self.job_rows, BLOCK_FLOATS // (self.entry + members * (self.size + self.outputs))))
-
-    def settings(self, goal: int, start: int, rows: int, members: int) -> tuple[Ints, int]:
-        """Those of the kernel, and the floats that it works in."""
-        size, p = self.size, self.outputs
-        fixed = (7 + SPARE) * size**2 + (1 + 3 * LANES + p) * size + 5 * SCALARS
-        floats = fixed + (rows + 2) * (self.entry + self.vague + members * (size + p))
-        settings = goal, start, size, rows, members, self.cell, self.entry, self.vague, self.correlated
-        return np.array(settings + _passes(self.width, goal >= SMOOTH, members)), floats
-
-
-@cache
-def _passes(width: int, back: bool, lanes: int) -> tuple[int, ...]:
-    """Their addresses, forwards and back: the covariances', the means' of one sequence, and those in lanes."""
-    stages = [(filter_covariances, smooth_covariances, ())] + [(filter_means, smooth_means, (k,)) for k in (1, lanes)]
-    pairs = [(entry_of(a(width, *k)), entry_of(b(width, *k)) if back else 0) for a, b, k in stages]
-    return sum(pairs, ())
-
-
-@lru_cache(64)
-def plan_for(states: int, outputs: int, correlated: bool) -> Plan:
-    width = 2 if states <= 2 else 4 if states <= 4 else WIDEST
-    size = -(-states // width) * width
-    cell = 2 * size + SCALARS + correlated * -(-outputs // width) * width
-    entry = size**2 + SCALARS + outputs * cell
-    vague = size**2 + size + SCALARS + outputs * (3 * size + SCALARS)
-    time = 50 + size**3 / 6 + outputs * (25 + size**2 / 8 + outputs * (1 + correlated * outputs / 4))
-    return Plan(width, size, outputs, cell, entry, vague, correlated, int(_LONGEST / time) + 1, time)
-
-
-def workspace(floats: int, rows: int) -> tuple[Floats, Ints]:
-    """This thread's own. It is kept, because fresh pages cost as much as the filter of a small model."""
-    work, indices = getattr(_scratch, "space", (NO_FLOATS, ALONE[0]))
-    if len(work) < floats or len(indices) <= rows + 4 * LANES:
-        checks.fits_in_memory("A model of this size", floats, "Use fewer states or columns.")
-        work = np.empty(max(floats, len(work)) + WIDEST)
-        work = work[-work.ctypes.data % 64 // 8 :]  # vectors must not straddle cache lines
-        indices = np.empty(max(rows + 4 * LANES + 1, len(indices)), np.int64)
-        _scratch.space = work, indices
-    return work, indices
-
-
-class Moments(NamedTuple):
+class Scores(NamedTuple):
     """What learning gets for a stretch of rows."""
 
     rows: slice
-    offsets: Ints  # of its sequences, from its first row
-    opens: bool  # whether the first row begins a sequence
+    openings: Ints  # those that begin a sequence, counted from the first
     closes: bool
-    means: Floats  # on the row before, and on each row
-    scores: Floats  # r and u on each row
+    table: Floats  # for each row r, u and, if there is room, the mean on it and on the row before
     sums: Floats  # see `kernels.moments`
     size: int  # the padded side of its matrices
     which: Ints
@@ -117,7 +44,7 @@ class Run:
 
     `spreads` has a column for each state's variance, or for each entry of the covariance. `beliefs` has a row for
     each sequence, which is where it starts unless that is all zeros, and where it ends. To learn, `visit` is
-    called on the `Moments` of each stretch, and `visits` lists what it returns.
+    called on the `Scores` of each stretch, whose table has this many `columns`, and `visits` lists what it returns.
     """
 
     def __init__(
@@ -128,41 +55,38 @@ class Run:
         means: Floats = NOTHING,
         spreads: Floats = NOTHING,
         beliefs: Floats = NOTHING,
-        visit: Callable[[Moments], Any] | None = None,
+        visit: Callable[[Scores], Any] | None = None,
+        columns: int = 0,
     ) -> None:
         self.system, self.data, self.goal, self.visit = system, data, goal, visit
-        self.means, self.spreads, self.beliefs = means, spreads, beliefs
+        self.means, self.spreads, self.beliefs, self.columns = means, spreads, beliefs, columns
         self.plan = plan_for(system.moves.shape[2], data.values.shape[1], system.correlated)
         if system.block is not None:
             self.plan = self.plan._replace(job_rows=min(system.block, self.plan.job_rows))
         self.terms = np.zeros(data.index.count)
-        jobs = self._jobs()
+        jobs = [(0, 1)] if len(self.terms) == 1 else self._jobs()
         done = [self._job(jobs[0])] if len(jobs) == 1 else parallel_map(self._job, jobs)
         self.visits = [each for visits in done for each in visits]
-        sound, ends = self.terms < np.inf, data.index.offsets[1:] - 1
-        if len(means) and goal != SCORE:  # an overflow that no row scores is still carried to one end of its sequence
-            sound &= (np.isfinite(means[ends]) & np.isfinite(means[data.index.offsets[:-1]])).all(axis=1)
-        if not sound.all():
-            raise overflow_at(data.index.where(ends[sound.argmin()]))
+        if not (self.terms.item() if len(self.terms) == 1 else self.terms.max()) < np.inf:
+            raise overflow_at(data.index.where(data.index.offsets[(self.terms < np.inf).argmin() + 1] - 1))
 
     def _jobs(self) -> list[tuple[int, int]]:
         """Ranges of sequences."""
         index, plan = self.data.index, self.plan
-        if index.count == 1:
-            return [(0, 1)]
-        rows, most = len(index), plan.job_rows
-        if self.goal == LEARN or self.system.continuous:  # these keep something for each row of a job
-            most = min(most, BLOCK_FLOATS // (plan.entry if self.system.continuous else 2 * plan.size + plan.outputs))
-        count = 1 if rows * plan.row_time < _SHORTEST else 2 * -(-rows // (2 * most + 1))
-        long = np.flatnonzero(index.lengths > plan.block_rows(LANES))
-        even = index.offsets.searchsorted(np.arange(count + 1) * rows // count)
-        return list(pairwise(sorted({*even.tolist(), *long.tolist(), *(long + 1).tolist()})))
+        most = plan.rows_of(plan.entry if self.system.continuous else max(self.columns, 1))  # kept for each row
+        if (key := (most, plan.block_rows(LANES))) not in self.data.memo:
+            rows = len(index)
+            count = 1 if rows * plan.row_time < 4 * _SHORTEST else 2 * -(-rows // (2 * most + 1))
+            long = np.flatnonzero(index.lengths > key[1])
+            even = index.offsets.searchsorted(np.arange(count + 1) * rows // count)
+            self.data.memo[key] = list(pairwise(sorted({*even.tolist(), *long.tolist(), *(long + 1).tolist()})))
+        return self.data.memo[key]  # type: ignore[no-any-return]
 
     def _job(self, sequences: tuple[int, int]) -> list[Any]:
         low, high = sequences
         offsets, beliefs = self.data.index.offsets[low : high + 1], self.beliefs[low:high]
         first, last, plan = offsets.item(0), offsets.item(-1), self.plan
-        halve = len(self.terms) == 1 and not len(beliefs) and (last - first) * plan.row_time > _SHORTEST
+        halve = len(self.terms) == 1 and not len(beliefs) and last * plan.row_time > 2 * _SHORTEST
         found = self._in_halves(last) if halve else None
         if found is None and (high - low > 1 or last - first <= plan.block_rows(1)):
             return [self._sweep(self.goal, offsets, self.terms[low:high], beliefs, NO_FLOATS)]
@@ -178,18 +102,12 @@ class Run:
         for offsets in blocks:
             if postponed := goal >= SMOOTH and offsets is not blocks[-1]:
                 checkpoints.append((offsets, belief.copy()))
-            visits.append(
-                self._sweep(
-                    SCORE if postponed else goal,
-                    offsets,
-                    term,
-                    belief,
-                    NO_FLOATS if postponed or goal < SMOOTH else future,
-                )
-            )
+            returning = future if goal >= SMOOTH and not postponed else NO_FLOATS
+            visits.append(self._sweep(SCORE if postponed else goal, offsets, term, belief, returning))
             total += term.item()
         for offsets, start in reversed(checkpoints):
             visits.append(self._sweep(goal, offsets, term, start, future))
+            total += 0 * term.item()  # NaN, if the smoother overflowed
         return total, [visit for visit in visits if visit is not None]
 
     def _in_halves(self, rows: int) -> tuple[float, list[Any]] | None:
@@ -201,7 +119,7 @@ class Run:
         plan, middle, reach, area = self.plan, rows // 2, _FIRST_REACH, self.plan.size**2
         # Each guess repeats the approach to a steady state, which may be most of the work if there are no gaps.
         steady = not (len(self.data.clock) or np.isnan(self.data.values[middle - reach : middle + reach]).any())
-        furthest = rows // (200 if steady else 12)
+        furthest = rows // (12 + 3 * plan.size * steady)
         left, future, back = np.zeros((1, plan.belief)), np.zeros(plan.future), np.zeros(plan.future)
 
         def agree(a: Floats, b: Floats, at: int, tolerance: float) -> bool:
@@ -228,7 +146,7 @@ class Run:
                 self._in_blocks(self.goal, middle, middle + reach // 2, guess.copy(), future)
             halves = (0, middle, left, future.copy()), (middle, rows, guess.copy(), back)
             (one, before), (other, after) = parallel_map(lambda half: self._in_blocks(self.goal, *half), halves)
-            if agree(left, guess, area, 1e-12) and agree(back, future, 4 * area, 1e-12) and not left[0, -SCALARS]:
+            if agree(left, guess, area, 1e-12) and agree(back, future, CARRIED * area, 1e-12) and not left[0, -SCALARS]:
                 return one + other, before + after
         return None
 
@@ -237,34 +155,34 @@ class Run:
         system, data, plan = self.system, self.data, self.plan
         rows = slice(offsets.item(0), offsets.item(-1))
         moves, which = system.on(data.clock[rows])
-        values, count, longest = data.values[rows], len(terms), rows.stop - rows.start
+        values, longest, lanes = data.values[rows], rows.stop - rows.start, 1
         offsets, links = offsets - rows.start if rows.start else offsets, ALONE
         opens = not (len(beliefs) and beliefs[0, plan.belief // 2 - SCALARS])
-        if count > 1:
-            longest, links = int(np.diff(offsets).max()), np.ones((4, count), np.int64)
-            if opens:
-                group(values, which, offsets, np.full(2 * count + 1, -1), links)
-        settings, floats = plan.settings(
-            goal, system.start, longest, LANES if count > 1 and links[1].max() >= FEW else 1
-        )
-        means, spreads, scores, sums = self.means[rows], self.spreads[rows], NOTHING, NO_FLOATS
+        if len(terms) > 1:
+            if (key := (rows.start, rows.stop, opens)) not in data.memo:
+                data.memo[key] = _linked(values, which, offsets, opens)
+            links, longest, lanes = data.memo[key]
+        settings, floats = plan.settings(goal, system.start, longest, lanes)
+        table, sums, closes = NOTHING, NO_FLOATS, not (len(future) and future[-1])
         if goal == LEARN:
-            n, p, size = moves.shape[2], plan.outputs, plan.size
-            padded_means, scores = np.zeros((len(values) + 1, n)), np.empty((len(values), n + p))
-            kinds = len(moves) if system.continuous else 2
-            means, sums = padded_means[1:], np.zeros(2 * (1 + kinds) * size**2 + p * (size + p))
-        closes = not (len(future) and future[-1])
+            size, p, kinds = plan.size, plan.outputs, len(moves) if system.continuous else 2
+            table, sums = np.zeros((len(values), self.columns)), np.zeros(2 * (1 + kinds) * size**2 + p * (size + p))
         row = sweep(
             settings, moves, system.sensors, which, values, data.inputs[rows], offsets, links, beliefs, future,
-            terms, means, spreads, scores, sums, *workspace(floats, longest),
+            terms, self.means[rows], self.spreads[rows], table, sums, *workspace(floats, longest),
         )  # fmt: skip
         if row >= 0 and (self.goal != SCORE or len(self.beliefs)):
             raise impossible_at(data.index.where(rows.start + row))
         if goal != LEARN or self.visit is None:
             return None
-        if not opens:
-            padded_means[0] = future[-1 - LANES * size :][:n]
-        return self.visit(Moments(rows, offsets, opens, closes, padded_means, scores, sums, size, which))
+        return self.visit(Scores(rows, offsets[: -1 if opens else 0], closes, table, sums, plan.size, which))
+
+
+def _linked(values: Floats, which: Ints, offsets: Ints, opens: bool) -> tuple[Ints, int, int]:
+    """The chains of sequences that share covariances, the most rows in one, and the lanes that they need."""
+    links = np.ones((4, len(offsets) - 1), np.int64)
+    most = group(values, which, offsets, links) if opens else 1
+    return links, int((offsets[1:] - offsets[:-1]).max()), LANES if most >= FEW else 1
 
 
 def impossible_at(place: str) -> ImpossibleEvidence:

@@ -11,8 +11,9 @@ from undertow.arrays import Floats
 from undertow.data import Index, Sequences, as_sequences
 from undertow.errors import UndertowError
 from undertow.gaussian.arguments import root
-from undertow.gaussian.engine import NOTHING, Run, plan_for
+from undertow.gaussian.engine import NOTHING, Run
 from undertow.gaussian.kernels.layout import FILTER, SCORE, SMOOTH, TRUST
+from undertow.gaussian.plan import plan_for
 from undertow.gaussian.system import Rows, System, parts, sensor_parts
 from undertow.results import Continuous, Path, Posterior, Sample
 

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Mapping
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -10,21 +11,23 @@ import numpy as np
 
 from undertow import checks
 from undertow.arrays import Floats
-from undertow.data import Index, as_sequences
-from undertow.data.tables import one_row
+from undertow.compiled.jit import Repeatable
+from undertow.compiled.memory import aligned
+from undertow.data import Index
+from undertow.data.streams import is_blank, read_row
 from undertow.errors import UndertowError
-from undertow.gaussian.engine import ALONE, NO_FLOATS, NOTHING, impossible_at, overflow_at, plan_for, workspace
+from undertow.gaussian.engine import ALONE, NO_FLOATS, NOTHING, Run, impossible_at, overflow_at
 from undertow.gaussian.inference import STATE, read_columns
-from undertow.gaussian.kernels.layout import FILTER, SMOOTH
+from undertow.gaussian.kernels.layout import FILTER, LANES, SMOOTH
 from undertow.gaussian.kernels.sweep import sweep
-from undertow.gaussian.system import NO_CLOCK
+from undertow.gaussian.plan import plan_for
+from undertow.gaussian.system import NO_CLOCK, Rows
 from undertow.results import Continuous, Posterior
 
 if TYPE_CHECKING:
     from undertow.gaussian.model import LinearGaussian
 
 _ONE_ROW = Index.of_lengths([1])
-_NO_INPUTS = np.empty((1, 0))
 
 
 class Stream:
@@ -36,14 +39,26 @@ class Stream:
     def __init__(self, model: "LinearGaussian", lag: int) -> None:
         self.model, self.lag = model, (lag := checks.count("lag", lag))
         self.rows, self.log_likelihood = 0, 0.0
-        self._system, (self._states, p, m, _) = model._system, (model._sizes[axis] for axis in "npmT")
-        self._plan = plan = plan_for(self._states, p, self._system.correlated)
-        self._filter, self._floats = plan.settings(FILTER, self._system.start, 1, 1)
-        checks.fits_in_memory(f"A stream with lag {lag:,}", (lag + 1) * self._floats, "Use a shorter lag.")
-        self._timed = model.continuous or model._sizes["T"] > 0
-        self._outputs, self._inputs, self._names = p, m, model.columns
-        self._belief, self._time, self._term = np.zeros((1, plan.belief)), None, np.empty(1)
+        self._system, (n, p, m, _) = model._system, (model._sizes[axis] for axis in "npmT")
+        plan = plan_for(n, p, self._system.correlated)
+        self._settings, floats = plan.settings(FILTER, self._system.start, 1, 1)
+        checks.fits_in_memory(f"A stream with lag {lag:,}", (lag + 1) * floats, "Use a shorter lag.")
+        self._timed, self._time = model.continuous or model._sizes["T"] > 0, None
+        self._outputs, self._names = p, model.columns
         self._window: deque[tuple[Any, ...]] = deque(maxlen=lag + 1)  # rows, each with the belief before it
+        # An update is one prepared call of a kernel, which reads and writes these.
+        self._cells, self._term = np.empty(p + m), np.empty(1)
+        self._mean, self._cov = np.empty((1, n)), np.empty((1, n, n))
+        self._belief, self._before = np.zeros((2, 1, plan.belief))
+        self._work = aligned(floats), np.empty(4 * LANES + 2, np.int64)
+        self._filter = self._prepared(self._system.moves, NO_CLOCK)
+
+    def _prepared(self, moves: Floats, which: Any) -> Repeatable:
+        values, inputs = self._cells[None, : self._outputs], self._cells[None, self._outputs :]
+        return Repeatable(
+            sweep, self._settings, moves, self._system.sensors, which, values, inputs, _ONE_ROW.offsets, ALONE,
+            self._belief, NO_FLOATS, self._term, self._mean, self._cov.reshape(1, -1), NOTHING, NO_FLOATS, *self._work,
+        )  # fmt: skip
 
     def update(self, row: Any, time: Any = None) -> Posterior | None:
         """Take the next row: a value, a vector or a dict, with None or NaN for what is missing.
@@ -51,56 +66,39 @@ class Stream:
         Returns the posterior of the row `lag` steps ago, or None while there is no such row. A row that is
         refused leaves the stream as it was. In continuous time, `time` is that of the row.
         """
-        values, inputs = self._read(row)
-        system, n, moves, clock = self._system, self._states, self._system.moves, NO_CLOCK
-        which = clock
+        self._cells[:], step, clock = self._read(row), self._filter, NO_CLOCK
         if self._timed or time is not None:
             clock, time = self._clock(time)
-            moves, which = system.on(clock)
-        belief, mean, cov = self._belief.copy(), np.empty((1, n)), np.empty((1, n * n))
-        impossible = sweep(
-            self._filter, moves, system.sensors, which, values, inputs, _ONE_ROW.offsets, ALONE, belief,
-            NO_FLOATS, self._term, mean, cov, NOTHING, NO_FLOATS, *workspace(self._floats, 1),
-        )  # fmt: skip
-        term = self._term.item()
-        if not math.isfinite(term + sum(mean.tolist()[0])):
+            step = self._prepared(*self._system.on(clock))
+        self._before[...] = self._belief
+        impossible, term = step(), self._term.item()
+        if not math.isfinite(term):
+            self._belief[...] = self._before
             raise (impossible_at if impossible >= 0 else overflow_at)(f"row {self.rows} of the stream")
+        self.rows, self.log_likelihood, self._time = self.rows + 1, self.log_likelihood + term, time
         if self.lag:
-            self._window.append((self._belief, values.copy(), inputs.copy(), clock))
-        self._belief, self._time = belief, time
-        self.rows += 1
-        self.log_likelihood += term
-        if self.rows <= self.lag:
-            return None
-        if self.lag:
-            mean, cov = (each[:1] for each in self._smooth(self.lag + 1))
-        state = Continuous(mean, cov.reshape(1, n, n), names=self.model.labels)
+            self._window.append((self._before.copy(), self._cells.copy(), clock))
+            return self._smooth(self.lag + 1, 1) if self.rows > self.lag else None
+        state = Continuous(self._mean.copy(), self._cov.copy(), names=self.model.labels)
         return Posterior({STATE: state}, _ONE_ROW, self.log_likelihood)
 
     def flush(self) -> Posterior | None:
         """The posterior of the last `lag` rows, which `update` has yet to answer for; None if there are none."""
-        if not (count := min(self.lag, self.rows)):
-            return None
-        mean, cov = self._smooth(count)
-        state = Continuous(mean, cov.reshape(count, self._states, -1), names=self.model.labels)
-        return Posterior({STATE: state}, Index.of_lengths([count]), self.log_likelihood)
+        return self._smooth(count, count) if (count := min(self.lag, self.rows)) else None
 
-    def _smooth(self, count: int) -> tuple[Floats, Floats]:
-        beliefs, *columns = zip(*list(self._window)[-count:], strict=True)
-        values, inputs, clock = map(np.concatenate, columns)
-        system, mean, cov = self._system, np.empty((count, self._states)), np.empty((count, self._states**2))
-        (moves, which), (settings, floats) = (system.on(clock), self._plan.settings(SMOOTH, system.start, count, 1))
-        sweep(
-            settings, moves, system.sensors, which, values, inputs, np.array([0, count]), ALONE, beliefs[0].copy(),
-            NO_FLOATS, self._term, mean, cov, NOTHING, NO_FLOATS, *workspace(floats, count),
-        )  # fmt: skip
-        if not np.isfinite(mean).all():
-            raise overflow_at(f"row {self.rows - 1} of the stream")
-        return mean, cov
+    def _smooth(self, count: int, answered: int) -> Posterior:
+        """The first `answered` of the last `count` rows."""
+        beliefs, cells, clocks = zip(*list(self._window)[-count:], strict=True)
+        table, n, p = np.array(cells), self._mean.size, self._outputs
+        rows = Rows(Index(np.array([0, count])), table[:, :p].copy(), table[:, p:].copy(), np.concatenate(clocks))
+        rows.index.skipped, mean, cov = self.rows - count, np.empty((count, n)), np.empty((count, n, n))
+        Run(self._system, rows, SMOOTH, mean, cov.reshape(count, -1), beliefs[0].copy())
+        state = Continuous(mean[:answered], cov[:answered], names=self.model.labels)
+        return Posterior({STATE: state}, Index(np.array([0, answered])), self.log_likelihood)
 
-    def _read(self, row: Any) -> tuple[Floats, Floats]:
-        """Plain floats go straight in; all else follows the rules for a table of one row."""
-        p, m, names, inputs = self._outputs, self._inputs, self._names, self.model.inputs or ()
+    def _read(self, row: Any) -> Any:
+        """The values and then the inputs. Plain floats go straight in; all else is read as a table of one row."""
+        p, names, inputs = self._outputs, self._names, self.model.inputs or ()
         if type(row) is np.ndarray and row.ndim:
             cells = row.tolist()
         elif isinstance(row, Mapping) and names and row.keys() <= {*names, *inputs}:
@@ -108,24 +106,19 @@ class Stream:
             cells = list(row.values())
         else:
             cells = row if type(row) in (list, tuple) else [row]
-        if len(cells) == p + m:
+        if len(cells) == len(self._cells):
             for at, cell in enumerate(cells):
                 if not (isinstance(cell, float) and (math.isfinite(cell) or (cell != cell and at < p))):
                     break
             else:
-                return np.array([cells[:p]]), np.array([cells[p:]]) if m else _NO_INPUTS
-        if not m and (row is None or (isinstance(row, Mapping) and not row)):
-            return np.full((1, p), np.nan), _NO_INPUTS
-        try:
-            data = as_sequences(one_row(row))
-            found = read_columns(data, names, self.model.inputs, self.model._sizes)
-        except UndertowError as error:
-            raise UndertowError(f"Row {self.rows} of the stream: {error}") from None
-        if len(data.index) != 1:
-            raise UndertowError(f"update takes one row, not {len(data.index)}. Call it once for each.")
+                return cells
+        if p == len(self._cells) and is_blank(row):
+            return np.nan
+        read = partial(read_columns, columns=names, inputs=self.model.inputs, sizes=self.model._sizes)
+        data, found = read_row(self.rows, [row], read)
         if not names and data.names and data.width == len(data.names) == p + len(inputs):
             self._names = tuple(name for name in data.names if name not in map(data.find, inputs))  # fixes their order
-        return found
+        return np.hstack(found)[0]
 
     def _clock(self, time: Any) -> tuple[Any, Any]:
         if (time is not None) != self.model.continuous:
@@ -144,5 +137,8 @@ class Stream:
         return np.array([seconds]), time
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {name: getattr(self, name) for name in ("rows", "log_likelihood", "_belief", "_time", "_names")}
-        return Stream, (self.model, self.lag), state | {"_window": self._window.copy()}
+        state = self.rows, self.log_likelihood, self._belief.copy(), self._time, self._names, self._window.copy()
+        return Stream, (self.model, self.lag), state
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.rows, self.log_likelihood, self._belief[:], self._time, self._names, self._window = state

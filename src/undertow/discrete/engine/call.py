@@ -1,13 +1,14 @@
 """One call of the compiled sweep, with everything that it reads and writes."""
 
+import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from undertow.arrays import Floats
-from undertow.compiled.addresses import address_of
-from undertow.compiled.jit import entry_of
+from undertow.compiled.jit import Repeatable, entry_of
+from undertow.compiled.memory import address_of, aligned
 from undertow.compiled.threads import stop_if_abandoned
 from undertow.discrete.engine.evidence import Evidence, python_density
 from undertow.discrete.engine.jobs import set_up, workspace
@@ -22,7 +23,8 @@ from undertow.discrete.planning.program import Goal
 from undertow.discrete.planning.tree import Plan
 
 NO_BELIEFS, NO_EDGES, _NO_TOTALS = np.empty((0, 0)), np.empty((0, 0, 0)), np.empty(1)
-_CURSOR = Cursor()
+_RECORD = struct.Struct("".join("d" if JOB[name].kind == "f" else "q" for name in JOB.names))  # NumPy packs it slowly
+_CURSOR = (0,) * len(Cursor._fields)
 
 
 class Problem(NamedTuple):
@@ -54,15 +56,13 @@ class Task(NamedTuple):
     seed: int = 0
 
 
-class Call:
-    """`sweep(*call.arguments)` may be run again after the arrays that it points at have changed in place."""
-
+class Call(Repeatable):
     def __init__(self, task: Task, job: Job, ring: int) -> None:
         tables, plan, observations = task.problem
         self.ring, self.setup = ring, tables.once(set_up, plan, task.goal, ring, job.width)
         program, evidence, constants, stages, sizes = self.setup
         space = workspace(*sizes, job.steps)
-        self.python = _Python(tables, evidence, np.empty(space.size))
+        self.python = _Python(tables, evidence, aligned(space.size))
         self.totals = np.zeros(evidence.totals + 1) if task.goal == "count" else _NO_TOTALS
         self._lent = [*(observations.source(*key) for key in evidence.sources), *task.results]
         steps = (
@@ -71,16 +71,15 @@ class Call:
             0 if task.last is NO_BELIEFS else entry_of(extras.note_last),
         )
         place = (task.start.age, *task.arrangement.marks, job.first, job.stride, task.seed)
-        self.record = np.array([(*stages, *steps, id(self.python), *place, *space, *_CURSOR)], JOB)
-        self.arguments = (
+        fields = _RECORD.pack(*stages, *steps, id(self.python), *place, *space, *_CURSOR)
+        self.record = np.frombuffer(bytearray(fields), JOB)
+        super().__init__(
+            sweep,
             *(self.record, self.python.work, program.code, constants),
             *(evidence.terms, evidence.sinks, evidence.shapes, np.array([*map(address_of, self._lent)], np.int64)),
             *(task.arrangement.pieces, job.order),
             *(task.start.log_beliefs, task.last, task.log_likelihoods, task.edges, self.totals),
         )
-
-    def __call__(self) -> int:
-        return sweep(*self.arguments)
 
 
 class _Python:
@@ -90,17 +89,13 @@ class _Python:
         self.tables, self.evidence, self.work = tables, evidence, work
         self.statistics: dict[Key, Floats] = {}
 
-    def floats(self, at: int, count: int) -> Floats:
-        """Part of the workspace, which the sweep starts on a cache line."""
-        return self.work[-address_of(self.work) % 64 // 8 + at :][:count]
-
     def __call__(self, index: int, x_at: int, block_at: int, columns: int, learning: int) -> None:
         stop_if_abandoned()
         if index < 0:
             return
         entry = self.evidence.entries[index]
-        x = self.floats(x_at, entry.record.dims * columns).reshape(-1, columns)
-        block = self.floats(block_at, entry.record.states * columns).reshape(-1, columns)
+        x = self.work[x_at:][: entry.record.dims * columns].reshape(-1, columns)
+        block = self.work[block_at:][: entry.record.states * columns].reshape(-1, columns)
         if not learning:
             python_density(self.tables, entry.term, x, block)
         elif (present := ~np.isnan(x).all(axis=0)).any():

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from undertow.arrays import Floats, Ints
-from undertow.compiled.addresses import address_of
 from undertow.compiled.jit import entry_of
+from undertow.compiled.memory import address_of
 from undertow.discrete.engine.factors import Term
 from undertow.discrete.engine.tables import Tables, aligned, in_ring
 from undertow.discrete.kernels import blocks, layout

@@ -107,7 +107,7 @@ def workspace(
     places, end = [], 0
     for part in parts:
         places.append(end := end + _whole_lines(part))
-    return Workspace._make([block_steps, kept, spare, *places, slot, beliefs, end + kept * slot + 8])
+    return Workspace._make([block_steps, kept, spare, *places, slot, beliefs, end + kept * slot])
 
 
 def _whole_lines(floats: int) -> int:

@@ -72,7 +72,7 @@ def task_at(
 
 def joined(task: Task) -> bool:
     """Whether the pieces agreed at every seam."""
-    return task.arrangement.sequences is None or bool(_gaps(task).max(initial=0) <= SEAM_TOLERANCE)
+    return task.arrangement.sequences is None or bool(np.maximum.reduce(_gaps(task), initial=0) <= SEAM_TOLERANCE)
 
 
 def _arranged(problem: Problem, reach: int, returns: bool) -> Arrangement:
@@ -104,7 +104,8 @@ def _attempt(task: Task, ring: int) -> int:
     """Run every job. Returns the first impossible row."""
 
     def work(job: Job) -> int:
-        return Call(task, job, LOG)() if (row := Call(task, job, ring)()) == UNDERFLOW else row
+        row: int = Call(task, job, ring)()
+        return Call(task, job, LOG)() if row == UNDERFLOW else row
 
     return min(parallel_map(work, task.arrangement.jobs))
 
@@ -113,8 +114,8 @@ def _gaps(task: Task) -> Floats:
     """How far apart the two sides of each seam are: in log belief, and in posterior or path."""
     sequences: Any = task.arrangement.sequences
     before, after = task.edges[1::2, :-1], task.edges[::2, 1:]
-    gaps: Floats = (np.abs(before - after) / (1 + 0.01 * np.abs(before))).max(axis=(0, 2))
-    return gaps[sequences[1:] == sequences[:-1]]  # type: ignore[no-any-return]
+    gaps: Floats = np.maximum.reduce(np.abs(before - after) / (1 + 0.01 * np.abs(before)), (0, 2))
+    return gaps if sequences[0] == sequences[-1] else gaps[sequences[1:] == sequences[:-1]]
 
 
 def impossible_at(where: str) -> ImpossibleEvidence:

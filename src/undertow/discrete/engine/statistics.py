@@ -137,7 +137,7 @@ class _Counter:
         self._mixing, template = call.record["mixing"], tables.template
         self._constants, self._evidence = [], []
         for (axes, phase, sources), slot in call.setup.program.counts:
-            derivative = call.python.floats(slot.at, template.size(axes)).reshape(template.shape(axes))
+            derivative = call.python.work[slot.at :][: template.size(axes)].reshape(template.shape(axes))
             parts = []
             for term in (tables.factors.constants[phase][source] for source in sources):
                 if term.kind == "table":

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from undertow.arrays import Floats, In2, Ints, IntsIn1, IntsIn2, IntsOut1, Out1, Out2
 from undertow.compiled import simd
-from undertow.compiled.addresses import floats_at, location
 from undertow.compiled.jit import inline, kernel, kernel_family, subroutine
+from undertow.compiled.memory import floats_at, location
 from undertow.compiled.simd import item, load, put, store
 from undertow.discrete.kernels.layout import FIRST, OWN_FROM, OWN_TO
 from undertow.discrete.kernels.ring import SUM

@@ -7,12 +7,12 @@ products then run along the states instead.
 
 from collections.abc import Callable
 
-from undertow.arrays import Floats, In1, In2, IntsIn1, Out1, Out2
+from undertow.arrays import Floats
 from undertow.compiled import simd
-from undertow.compiled.addresses import ints_at, location
 from undertow.compiled.jit import inline, kernel_family
 from undertow.compiled.simd import item, load, put, splat, store, where
 from undertow.discrete.kernels import layout as at
+from undertow.discrete.kernels.cursor import answers_of, block_of, floats, integers, table
 from undertow.discrete.kernels.ring import MAX, ONE, SUM, ZERO, plus, reciprocal, times
 
 
@@ -90,12 +90,9 @@ _product = simd.by_constant(
 def forward(ring: int, vector: int) -> Callable[..., float]:
     laned = int(vector > 1)
 
-    def forward(
-        memory: Out1, code: IntsIn1, phase: int, steps: int, evidence: In2, scale: Out1, beliefs: Out1, floor: float
-    ) -> float:
-        memory, evidence, beliefs = simd.borrow(memory), simd.borrow(evidence), simd.borrow(beliefs)
-        states, columns = evidence.shape
-        width = item(code, at.CHAIN_WIDTH) if laned else 1
+    def forward(job: at.JobRecord, floor: float) -> float:
+        memory, code, phase, steps, evidence, scale, beliefs = block_of(job)
+        (states, columns), width = evidence.shape, job.width if laned else 1
         work, matrix, size = item(code, at.CHAIN_WORK), item(code, at.CHAIN_FORWARD), states * width
         risk = splat(at.NO_RISK, vector)
         for step in range(steps):
@@ -151,23 +148,11 @@ def _add_outer_products(left: Floats, right: Floats, memory: Floats, out: int) -
 def backward(vector: int, counting: int) -> Callable[..., None]:
     laned = int(vector > 1)
 
-    def backward(
-        memory: Out1,
-        code: IntsIn1,
-        phase: int,
-        steps: int,
-        evidence: Out2,
-        scale: In1,
-        beliefs: In1,
-        owned: In1,
-        ends: IntsIn1,
-        seed: int,
-        answers: Out2,
-        spare: Out2,
-    ) -> None:
-        memory, evidence, beliefs = simd.borrow(memory), simd.borrow(evidence), simd.borrow(beliefs)
-        states, columns = evidence.shape
-        width = item(code, at.CHAIN_WIDTH) if laned else 1
+    def backward(job: at.JobRecord) -> None:
+        memory, code, phase, steps, evidence, scale, beliefs = block_of(job)
+        answers, spare = answers_of(job), table(job, job.spare, job.spare_rows)
+        owned = floats(job, job.owned, job.columns)
+        (states, columns), width = evidence.shape, job.width if laned else 1
         work, future, size = item(code, at.CHAIN_WORK), item(code, at.CHAIN_FUTURE), states * width
         for step in range(steps - 1, -1, -1):
             for lane in range(0, width, vector):
@@ -197,22 +182,9 @@ def backward(vector: int, counting: int) -> Callable[..., None]:
 
 @kernel_family
 def filtered(vector: int) -> Callable[..., None]:
-    def filtered(
-        memory: Out1,
-        code: IntsIn1,
-        phase: int,
-        steps: int,
-        evidence: Out2,
-        scale: In1,
-        beliefs: In1,
-        owned: In1,
-        ends: IntsIn1,
-        seed: int,
-        answers: Out2,
-        spare: Out2,
-    ) -> None:
+    def filtered(job: at.JobRecord) -> None:
+        answers, beliefs, steps, width = answers_of(job), block_of(job)[-1], job.steps, job.width
         states, columns = answers.shape
-        width = item(code, at.CHAIN_WIDTH)
         for k in range(states):
             for step in range(steps):
                 for lane in range(0, width, vector):
@@ -224,24 +196,12 @@ def filtered(vector: int) -> Callable[..., None]:
 
 @kernel_family
 def trace(vector: int) -> Callable[..., None]:
-    def trace(
-        memory: Out1,
-        code: IntsIn1,
-        phase: int,
-        steps: int,
-        evidence: Out2,
-        scale: In1,
-        beliefs: In1,
-        owned: In1,
-        ends: IntsIn1,
-        seed: int,
-        answers: Out2,
-        spare: Out2,
-    ) -> None:
+    def trace(job: at.JobRecord) -> None:
         """Finds each row's best predecessor from the stored beliefs, so the forward pass keeps no pointers."""
-        states, width = len(evidence), item(code, at.CHAIN_WIDTH)
+        memory, code, phase, steps, evidence, _, beliefs = block_of(job)
+        states, width, ends = len(evidence), job.width, integers(job, job.ends, job.width)
         chosen, matrix, size = item(code, at.CHAIN_FUTURE), item(code, at.CHAIN_PREDECESSORS), states * width
-        paths, rows = ints_at(location(answers), answers.shape), ints_at(location(spare), (width,))
+        paths, rows = integers(job, job.answers, job.columns), integers(job, job.spare, width)
         next_end = steps
         for step in range(steps - 1, -1, -1):
             if step <= next_end:  # start the paths of the lanes that end here

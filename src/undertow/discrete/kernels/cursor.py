@@ -5,8 +5,9 @@ Passing that one pointer around, and making each view where it is used, keeps th
 
 from typing import Any
 
-from undertow.compiled.addresses import floats_at, ints_at, invoke, move
+from undertow.compiled.calls import invoke
 from undertow.compiled.jit import inline, subroutine
+from undertow.compiled.memory import floats_at, ints_at, move
 from undertow.compiled.simd import item, put
 from undertow.discrete.kernels.layout import LIVE
 from undertow.discrete.kernels.ring import SUM
@@ -47,15 +48,26 @@ def copy_belief(job: Any, to: int, start: int) -> None:
     move(job.work + 8 * to, job.work + 8 * start, job.belief_size)
 
 
-@subroutine
-def advance(job: Any, belief: int, beliefs: int, scale: int, floor: float) -> float:
-    """Run the forward stage over the block, from the belief at `belief` and back into it."""
-    size, after = job.belief_size, beliefs + job.steps * job.belief_size
-    copy_belief(job, beliefs, belief)
+@inline
+def block_of(job: Any) -> Any:
+    """What every stage works on: memory, code, phase, steps, evidence, scale and beliefs."""
     memory, code = floats(job, 0, job.belief), ints_at(job.code, (ANY_LENGTH,))
-    evidence, all_beliefs = (table(job, job.evidence, job.evidence_rows), floats(job, beliefs, after + size - beliefs))
-    scales = floats(job, scale, job.columns)
-    risk = invoke(job.forward, (memory, code, job.phase, job.steps, evidence, scales, all_beliefs, floor))
+    evidence, scale = table(job, job.evidence, job.evidence_rows), floats(job, job.scale, job.columns)
+    beliefs = floats(job, job.beliefs, (job.steps + 1) * job.belief_size)
+    return memory, code, job.phase, job.steps, evidence, scale, beliefs
+
+
+@inline
+def answers_of(job: Any) -> Any:
+    return table(job, job.answers, job.answer_rows)
+
+
+@subroutine
+def advance(job: Any, belief: int, floor: float) -> float:
+    """Run the forward stage over the block, from the belief at `belief` and back into it."""
+    size, after = job.belief_size, job.beliefs + job.steps * job.belief_size
+    copy_belief(job, job.beliefs, belief)
+    risk = invoke(job.forward, (job, floor))
     if job.time + job.steps == job.lags and job.warm_mark >= 0:  # a lane that starts in mid-sequence knows nothing
         for entry in range(size):
             if item(lanes_of(job), entry % job.width * 5 + LIVE):

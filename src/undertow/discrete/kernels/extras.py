@@ -2,8 +2,8 @@
 
 import math
 
-from undertow.compiled.addresses import floats_at, ints_at
 from undertow.compiled.jit import kernel
+from undertow.compiled.memory import floats_at, ints_at
 from undertow.discrete.kernels.cursor import ANY_LENGTH, advance, floats, lanes_of
 from undertow.discrete.kernels.layout import FIRST, NONE_IMPOSSIBLE, OWN_TO, JobRecord
 from undertow.discrete.kernels.ring import SUM
@@ -14,7 +14,10 @@ _FLOOR = 1e-295  # far more than underflow can take from an entry in one step
 @kernel
 def floor_disagrees(job: JobRecord) -> float:
     """Underflow only loses mass, and a floor under every entry only adds it: if the two agree, both are right."""
-    advance(job, job.upper, job.upper_beliefs, job.upper_scale, _FLOOR)
+    own = job.beliefs, job.scale
+    job.beliefs, job.scale = job.upper_beliefs, job.upper_scale
+    advance(job, job.upper, _FLOOR)
+    job.beliefs, job.scale = own
     lower, upper = floats(job, job.scale, job.columns), floats(job, job.upper_scale, job.columns)
     agree = True
     for column in range(job.steps * job.width):

@@ -67,9 +67,9 @@ PHASE_SIZE = len(Phase._fields)
 COLLECT, TOTAL, RESCALE, BACK, TRACE, READS, END = range(7)
 ROW_COUNTS, SUMMED_COUNTS, COUNTS_SIZE, NEEDS_PREVIOUS = range(7, PHASE_SIZE)
 
-# The dense chain's `code`: its lanes, then places in memory.
-CHAIN_WIDTH, CHAIN_FUTURE, CHAIN_WORK, CHAIN_START, CHAIN_FORWARD, CHAIN_BACKWARD = range(6)
-CHAIN_PREDECESSORS, CHAIN_START_COUNTS, CHAIN_COUNTS = range(6, 9)
+# The dense chain's `code`: places in memory.
+CHAIN_FUTURE, CHAIN_WORK, CHAIN_START, CHAIN_FORWARD, CHAIN_BACKWARD = range(5)
+CHAIN_PREDECESSORS, CHAIN_START_COUNTS, CHAIN_COUNTS = range(5, 8)
 
 # The columns of `pieces`, each of which runs in one lane. At step t a lane reads row FIRST + t if
 # LIVE <= t < LENGTH, and answers for it if OWN_FROM <= t < OWN_TO. Other steps only warm it up or pad it.
@@ -138,23 +138,24 @@ class Job(NamedTuple):
 class Cursor(NamedTuple):
     """What a sweep notes in its job's record as it goes."""
 
-    work: int = 0  # these five are addresses
-    code: int = 0
-    sources: int = 0
-    edges: int = 0
-    group: int = 0
-    group_size: int = 0
-    pieces: int = 0
-    impossible: int = 0
-    time: int = 0  # the current block is steps `time` to `time + steps` of every lane
-    steps: int = 0
-    phase: int = 0
-    columns: int = 0
-    evidence_rows: int = 0
-    answer_rows: int = 0
-    beliefs: int = 0  # its places in the workspace
-    scale: int = 0
-    evidence: int = 0
+    work: int  # these five are addresses
+    code: int
+    sources: int
+    edges: int
+    group: int
+    group_size: int
+    pieces: int
+    impossible: int
+    unpolled: int  # steps since Python last had its chance to see Ctrl-C
+    time: int  # the current block is steps `time` to `time + steps` of every lane
+    steps: int
+    phase: int
+    columns: int
+    evidence_rows: int
+    answer_rows: int
+    beliefs: int  # its places in the workspace
+    scale: int
+    evidence: int
 
 
 class Term(NamedTuple):

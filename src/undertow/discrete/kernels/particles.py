@@ -9,12 +9,13 @@ each after its length, in which an *index* is a list of (place of a variable's v
 
 import math
 
-from undertow.arrays import Floats, In1, In2, Ints, IntsIn1, Out1, Out2
+from undertow.arrays import Floats, Ints
 from undertow.compiled import simd
-from undertow.compiled.addresses import floats_at, ints_at, location
 from undertow.compiled.jit import inline, kernel, subroutine
+from undertow.compiled.memory import floats_at, ints_at, location
 from undertow.compiled.simd import item, load, put, store
-from undertow.discrete.kernels.layout import NO_RISK
+from undertow.discrete.kernels.cursor import answers_of, block_of
+from undertow.discrete.kernels.layout import NO_RISK, JobRecord
 from undertow.discrete.kernels.trace import uniform
 
 COUNT, EVIDENCE, WEIGHTS, SHARES, INDEXES, LOGS, SLICES = range(7)
@@ -110,12 +111,10 @@ def _resample(shares: Floats, offset: float, ancestors: Ints) -> None:
 
 
 @kernel
-def forward(
-    memory: Out1, code: IntsIn1, phase: int, steps: int, evidence: In2, scale: Out1, beliefs: Out1, floor: float
-) -> float:
+def forward(job: JobRecord, floor: float) -> float:
     """Each belief is a random counter, the effective sample size, then the answers."""
-    memory, code = simd.borrow(memory), simd.borrow(code)
-    count, size, counter = code[COUNT], len(beliefs) // (steps + 1), int(beliefs[0])
+    memory, code, phase, steps, evidence, scale, beliefs = block_of(job)
+    count, size, counter = code[COUNT], job.belief_size, int(beliefs[0])
     weights = floats_at(location(memory) + 8 * code[WEIGHTS], (count,))
     shares = floats_at(location(memory) + 8 * code[SHARES], (count,))
     indexes, spare = _values(memory, code, INDEXES), _values(memory, code, LOGS)
@@ -156,21 +155,8 @@ def forward(
 
 
 @kernel
-def report(
-    memory: Out1,
-    code: IntsIn1,
-    phase: int,
-    steps: int,
-    evidence: Out2,
-    scale: In1,
-    beliefs: In1,
-    owned: In1,
-    ends: IntsIn1,
-    seed: int,
-    answers: Out2,
-    spare: Out2,
-) -> None:
-    size = len(beliefs) // (steps + 1)
-    for step in range(steps):
+def report(job: JobRecord) -> None:
+    answers, beliefs, size = answers_of(job), block_of(job)[-1], job.belief_size
+    for step in range(job.steps):
         for entry in range(len(answers)):
             answers[entry, step] = beliefs[(step + 1) * size + 1 + entry]

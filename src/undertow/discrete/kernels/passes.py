@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from undertow.arrays import Floats, In1, In2, Ints, IntsIn1, Out1, Out2
+from undertow.arrays import Floats, Ints
 from undertow.compiled import simd
 from undertow.compiled.jit import inline, kernel_family
 from undertow.compiled.simd import item, load, store
 from undertow.discrete.kernels import layout as at
+from undertow.discrete.kernels.cursor import answers_of, block_of, floats
 from undertow.discrete.kernels.products import copy, invert, multiply
 from undertow.discrete.kernels.ring import ONE, SUM, ZERO, plus
 
@@ -32,11 +33,9 @@ def _settle(memory: Floats, start: int, size: int, floor: float) -> float:
 
 @kernel_family
 def forward(ring: int) -> Callable[..., float]:
-    def forward(
-        memory: Out1, code: IntsIn1, phase: int, steps: int, evidence: In2, scale: Out1, beliefs: Out1, floor: float
-    ) -> float:
-        memory, code, evidence = simd.borrow(memory), simd.borrow(code), simd.borrow(evidence)
-        scale, beliefs, parts = (simd.borrow(scale), simd.borrow(beliefs), at.PLACES_SIZE + at.PHASE_SIZE * phase)
+    def forward(job: at.JobRecord, floor: float) -> float:
+        memory, code, phase, steps, evidence, scale, beliefs = block_of(job)
+        parts = at.PLACES_SIZE + at.PHASE_SIZE * phase
         width, size = item(code, at.WIDTH), item(code, at.BELIEF_SIZE)
         belief, total, risk = item(code, at.PREVIOUS), item(code, at.SCALE), at.NO_RISK
         copy(memory, belief, beliefs, 0, size)
@@ -58,22 +57,9 @@ def forward(ring: int) -> Callable[..., float]:
 
 @kernel_family
 def backward(ring: int) -> Callable[..., None]:
-    def backward(
-        memory: Out1,
-        code: IntsIn1,
-        phase: int,
-        steps: int,
-        evidence: Out2,
-        scale: In1,
-        beliefs: In1,
-        owned: In1,
-        ends: IntsIn1,
-        seed: int,
-        answers: Out2,
-        spare: Out2,
-    ) -> None:
-        memory, code, evidence = simd.borrow(memory), simd.borrow(code), simd.borrow(evidence)
-        scale, beliefs, answers = simd.borrow(scale), simd.borrow(beliefs), simd.borrow(answers)
+    def backward(job: at.JobRecord) -> None:
+        memory, code, phase, steps, evidence, scale, beliefs = block_of(job)
+        answers, owned = answers_of(job), floats(job, job.owned, job.columns)
         width, size = item(code, at.WIDTH), item(code, at.BELIEF_SIZE)
         parts = at.PLACES_SIZE + at.PHASE_SIZE * phase
         counts = item(code, parts + at.COUNTS_SIZE)

@@ -3,12 +3,12 @@
 Steps run in blocks that fit the cache. Blocks are kept for the backward pass up to a budget; past it, only the
 belief at the start of each run of kept blocks is, and the run is recomputed. The stages come by address:
 
-forward(memory, code, phase, steps, evidence, scale, beliefs, floor)
-    From the first of `beliefs`, fills in the rest, and each row's likelihood in `scale`. Returns the least
-    scale among the steps at which an entry of the belief was unsafely small.
-back(memory, code, phase, steps, evidence, scale, beliefs, owned, ends, seed, answers, spare)
-    Fills `answers` with posteriors, or with a path's states as integers. The backward message, or the path's
-    state, waits in `memory` for the block before. `ends` is the step of each lane's last row.
+forward(job, floor)
+    From the first of the block's beliefs, fills in the rest, and each row's likelihood in its scale. Returns the
+    least scale among the steps at which an entry of the belief was unsafely small.
+back(job)
+    Fills the answers with posteriors, or with a path's states as integers. The backward message, or the path's
+    state, waits in memory for the block before. `job.ends` has the step of each lane's last row.
 """
 
 from typing import Any
@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from undertow.arrays import In1, In2, IntsIn1, IntsIn2, Out1, Out2, Out3
-from undertow.compiled.addresses import call_python, clear, floats_at, ints_at, invoke, location, move, prefetch
+from undertow.compiled.calls import call_python, invoke
 from undertow.compiled.jit import inline, kernel, subroutine
+from undertow.compiled.memory import clear, floats_at, ints_at, location, move, prefetch
 from undertow.compiled.simd import borrow, item, put
 from undertow.discrete.kernels import blocks
 from undertow.discrete.kernels import layout as at
@@ -91,7 +92,7 @@ def _start_group(job: Any, pieces: Any) -> int:
     return count
 
 
-@inline
+@subroutine
 def _go_to(job: Any, shapes: Any, index: int) -> bool:
     """Make block `index` the current one. Returns whether it ends at a mark."""
     starts = integers(job, job.starts, job.checkpoints - job.starts)
@@ -102,30 +103,91 @@ def _go_to(job: Any, shapes: Any, index: int) -> bool:
     job.beliefs = job.slots + index % job.kept_blocks * job.slot_size
     job.scale = job.beliefs + job.slot_scale
     job.evidence = job.scale + job.columns
+    job.unpolled += job.steps
+    if job.unpolled > job.poll_steps:
+        job.unpolled = 0
+        call_python(job.python, (-1, 0, 0, 0, 0))
     return bool((last == job.warm_mark) | (last == job.last_mark))
 
 
 @inline
+def _filter(job: Any, terms: Any) -> float:
+    """Take the belief through the block. Returns the forward stage's risk."""
+    clear(job.work + 8 * job.offset, job.columns)
+    _apply_all(job, terms, _PLAIN(0))
+    return advance(job, job.belief, 0.0)
+
+
+@subroutine
 def _answer(job: Any, sinks: Any) -> None:
     """Run the back stage, and send its answers to their sinks."""
     lanes, ends = lanes_of(job), integers(job, job.ends, job.width)
     for lane in range(job.width):
         put(ends, lane, item(lanes, 5 * lane + at.LENGTH) - 1 - job.time)
-    seed = job.seed + (item(lanes, at.FIRST) + job.time) * 2**24  # each block draws from a stretch of its own
-    memory, code = floats(job, 0, job.belief), ints_at(job.code, (ANY_LENGTH,))
-    evidence, scale = table(job, job.evidence, job.evidence_rows), floats(job, job.scale, job.columns)
-    beliefs, owned = (floats(job, job.beliefs, (job.steps + 1) * job.belief_size), floats(job, job.owned, job.columns))
-    answers, spare = table(job, job.answers, job.answer_rows), table(job, job.spare, job.spare_rows)
-    invoke(job.back, (memory, code, job.phase, job.steps, evidence, scale, beliefs, owned, ends, seed, answers, spare))
+    invoke(job.back, (job,))
     for index in range(len(sinks)):
         sink = sinks[index]
         if sink.phase == job.phase:
             part = table(job, job.answers + sink.start * job.columns, sink.size)
-            room = integers(job, job.spare, max(sink.size, min(spare.size, 2048 // job.width)))
-            invoke(
-                sink.scatter,
-                (part, lanes, job.time, job.steps, room, floats_at(source(job, sink.target), (ANY_LENGTH,))),
-            )
+            room = integers(job, job.spare, max(sink.size, min(job.spare_rows * job.columns, 2048 // job.width)))
+            target = floats_at(source(job, sink.target), (ANY_LENGTH,))
+            invoke(sink.scatter, (part, lanes, job.time, job.steps, room, target))
+
+
+@inline
+def _checkpoint(job: Any, index: int) -> Any:
+    """The place of the belief before the run of kept blocks that holds block `index`."""
+    return job.checkpoints + index // job.kept_blocks * job.belief_size
+
+
+@inline
+def _go_forward(job: Any, terms: Any, sinks: Any, shapes: Any, count: int, last_beliefs: int) -> bool:
+    """Filter and score every block. Returns False if underflow has changed the answer."""
+    floored = False
+    for index in range(count):
+        if job.returns and index % job.kept_blocks == 0:
+            copy_belief(job, _checkpoint(job, index), job.belief)
+        at_mark, risk = _go_to(job, shapes, index), _filter(job, terms)
+        if not floored and risk < at.NO_RISK and risk * job.mixing < at.SMALLEST_SAFE:
+            floored = True
+            copy_belief(job, job.upper, job.beliefs)
+        if floored and (not job.floor_disagrees or invoke(job.floor_disagrees, (job,))):
+            return False
+        scale, offset = floats(job, job.scale, job.columns), floats(job, job.offset, job.columns)
+        owned = floats(job, job.owned, job.columns)
+        blocks.mark_owned(lanes_of(job), job.time, job.steps, owned)
+        blocks.account(scale, job.ring != SUM, offset, owned, floats(job, job.totals, max(job.width, 16)))
+        if job.note_impossible:
+            invoke(job.note_impossible, (job,))
+        if job.note_last:
+            invoke(job.note_last, (job, last_beliefs))
+        if at_mark:
+            invoke(job.note_edges, (job, job.upper if floored else job.beliefs + job.steps * job.belief_size, 0))
+        if job.back and not job.returns:
+            _answer(job, sinks)
+    return True
+
+
+@inline
+def _go_back(job: Any, terms: Any, sinks: Any, shapes: Any, count: int, statistics: int) -> None:
+    """Answer for every block, last first, filtering each run of kept blocks again from its checkpoint."""
+    for index in range(count - 1, -1, -1):
+        if index < count - 1 and (index + 1) % job.kept_blocks == 0:
+            copy_belief(job, job.belief, _checkpoint(job, index))
+            for again in range(index + 1 - job.kept_blocks, index + 1):
+                _go_to(job, shapes, again)
+                _filter(job, terms)
+        at_mark = _go_to(job, shapes, index)
+        # Fetching a kept block in order is far faster than as the back stage reads it.
+        for line in range(job.beliefs, job.evidence + job.evidence_rows * job.columns, 8):
+            prefetch(job.work + 8 * line)
+        if at_mark:
+            invoke(job.note_edges, (job, job.beliefs + job.steps * job.belief_size, 1))
+        if job.learning:
+            blocks.mark_owned(lanes_of(job), job.time, job.steps, floats(job, job.owned, job.columns))
+        _answer(job, sinks)
+        if job.learning:
+            _apply_all(job, terms, statistics)
 
 
 @kernel
@@ -150,67 +212,20 @@ def sweep(
 
     `shapes` has each slice's rows of evidence and of answers, and `sources` the addresses of data and results.
     """
-    job, terms = jobs[0], borrow(terms)
-    job.work, job.code, job.sources = (location(workspace) + 63) // 64 * 64, location(code), location(sources)
+    job, terms, sinks, shapes = jobs[0], borrow(terms), borrow(sinks), borrow(shapes)
+    job.work, job.code, job.sources = location(workspace), location(code), location(sources)
     job.edges, job.pieces, job.impossible = location(edges), len(pieces), at.NONE_IMPOSSIBLE
     move(job.work, location(constants), len(constants))
-    kept, unpolled, first = job.kept_blocks, 0, job.first_group * job.width
-    while first < len(order):
+    for first in range(job.first_group * job.width, len(order), job.group_stride * job.width):
         job.group, job.group_size = location(order) + 8 * first, min(job.width, len(order) - first)
         count, totals = _start_group(job, pieces), floats(job, job.totals, max(job.width, 16))
         if job.take_start:
             invoke(job.take_start, (job, location(start_beliefs)))
-
-        # `index` runs up the blocks and then down. Those from `origin` up to `ready` are in their slots.
-        index, origin, ready, returning, floored = 0, 0, 0, False, False
-        while 0 <= index < count:
-            checkpoint = job.checkpoints + index // kept * job.belief_size
-            if returning and index < origin:
-                origin = ready = index - index % kept
-                copy_belief(job, job.belief, checkpoint)
-            elif job.returns and not returning and index % kept == 0:
-                origin = index
-                copy_belief(job, checkpoint, job.belief)
-            at_mark, advancing = _go_to(job, shapes, min(index, ready)), ready <= index
-            offset, owned = floats(job, job.offset, job.columns), floats(job, job.owned, job.columns)
-            if (unpolled := unpolled + job.steps) > job.poll_steps:
-                unpolled = 0
-                call_python(job.python, (-1, 0, 0, 0, 0))
-            if job.learning or not returning:
-                blocks.mark_owned(lanes_of(job), job.time, job.steps, owned)
-
-            if advancing:
-                clear(location(offset), job.columns)
-                _apply_all(job, terms, _PLAIN(0))
-                risk, ready = advance(job, job.belief, job.beliefs, job.scale, 0.0), ready + 1
-                if returning:
-                    continue
-                if not floored and risk < at.NO_RISK and risk * job.mixing < at.SMALLEST_SAFE:
-                    floored = True
-                    copy_belief(job, job.upper, job.beliefs)
-                if floored and (not job.floor_disagrees or invoke(job.floor_disagrees, (job,))):
-                    return at.UNDERFLOW
-                blocks.account(floats(job, job.scale, job.columns), job.ring != SUM, offset, owned, totals)
-                if job.note_impossible:
-                    invoke(job.note_impossible, (job,))
-                if job.note_last:
-                    invoke(job.note_last, (job, location(last_beliefs)))
-            else:  # fetching a kept block in order is far faster than as the back stage reads it
-                for line in range(job.beliefs, job.evidence + job.evidence_rows * job.columns, 8):
-                    prefetch(job.work + 8 * line)
-            if at_mark:
-                belief = job.upper if floored and advancing else job.beliefs + job.steps * job.belief_size
-                invoke(job.note_edges, (job, belief, int(returning)))
-
-            if returning or (job.back and not job.returns):
-                _answer(job, sinks)
-                if job.learning:
-                    _apply_all(job, terms, location(statistics))
-            turning = job.returns and index == count - 1 and not returning
-            index, returning = index + (0 if turning else -1 if returning else 1), returning or turning
-
+        if not _go_forward(job, terms, sinks, shapes, count, location(last_beliefs)):
+            return at.UNDERFLOW
+        if job.returns:
+            _go_back(job, terms, sinks, shapes, count, location(statistics))
         for lane in range(max(job.group_size, len(totals) * (job.width == 1))):  # one lane has its total in parts
             piece = item(order, first + lane % job.width)
             put(log_likelihoods, piece, item(totals, lane) + (item(log_likelihoods, piece) if lane >= job.width else 0))
-        first += job.group_stride * job.width
     return int(job.impossible)

@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from undertow.arrays import Floats, In1, Ints, IntsIn1, Out1, Out2
+from undertow.arrays import Floats, Ints
 from undertow.compiled import simd
-from undertow.compiled.addresses import ints_at, location
 from undertow.compiled.jit import inline, kernel_family
+from undertow.compiled.memory import ints_at
 from undertow.compiled.simd import item, put
 from undertow.discrete.kernels import layout as at
+from undertow.discrete.kernels.cursor import block_of, integers, lanes_of
 from undertow.discrete.kernels.passes import load_evidence
 from undertow.discrete.kernels.products import copy, multiply
 from undertow.discrete.kernels.ring import MAX, SUM, ZERO, times
@@ -59,26 +60,15 @@ def _choose(
 
 @kernel_family
 def trace(ring: int) -> Callable[..., None]:
-    def trace(
-        memory: Out1,
-        code: IntsIn1,
-        phase: int,
-        steps: int,
-        evidence: Out2,
-        scale: In1,
-        beliefs: In1,
-        owned: In1,
-        ends: IntsIn1,
-        seed: int,
-        answers: Out2,
-        spare: Out2,
-    ) -> None:
+    def trace(job: at.JobRecord) -> None:
         """Picks one entry of each table for each lane, from the root down, and reads the queries off them."""
-        memory, code, evidence = simd.borrow(memory), simd.borrow(code), simd.borrow(evidence)
-        width, size, beliefs = item(code, at.WIDTH), item(code, at.BELIEF_SIZE), simd.borrow(beliefs)
+        memory, code, phase, steps, evidence, _, beliefs = block_of(job)
+        width, size, ends = job.width, job.belief_size, integers(job, job.ends, job.width)
+        seed = job.seed + (item(lanes_of(job), at.FIRST) + job.time) * 2**24  # each block has a stretch of its own
         parts, future = at.PLACES_SIZE + at.PHASE_SIZE * phase, item(code, at.FUTURE)
         first, reads = item(code, parts + at.TRACE), item(code, parts + at.READS)
-        paths, picks = ints_at(location(answers), answers.shape), ints_at(location(spare), spare.shape)
+        paths = ints_at(job.work + 8 * job.answers, (job.answer_rows, job.columns))
+        picks = integers(job, job.spare, job.spare_rows * job.columns)
         for step in range(steps - 1, -1, -1):
             ending = False
             for lane in range(width):

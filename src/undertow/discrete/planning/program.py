@@ -54,7 +54,7 @@ def chain_program(plan: Plan, width: int) -> Program:
     future, work = (memory.reserve(states * width + 32) for _ in range(2))  # vectors run over the end
     first, by_row, by_column, *tallies = (slot.at for _, slot in constants + counts)
     matrices = (by_column, by_row) if width > 1 else (by_row, by_column)
-    code = np.array([width, future, work, first, *matrices, by_column, *tallies])
+    code = np.array([future, work, first, *matrices, by_column, *tallies])
     return Program(True, code, memory.size, future, states, constants, counts)
 
 

@@ -8,5 +8,6 @@ carries the score r and its variance N backwards, and turns a filtered mean m an
 and P - P N P.
 
 `covariances` never looks at a value, so it runs once for all sequences with the same gaps, and `means` follows
-it for each. `vague` adds what a diffuse start needs, `moments` what learning needs, and `sweep` runs them all.
+it for each. `vague` adds what a diffuse start needs, `gaps` what a long gap needs, `moments` what learning
+needs, and `sweep` runs them all.
 """

@@ -7,8 +7,8 @@ widest vector, `size` is `width` itself, so those loops unroll completely.
 from typing import Any
 
 from undertow.compiled.jit import inline, subroutine
-from undertow.compiled.pointers import Pointer, after, keep_small, symmetrise_tile, transpose_tile
-from undertow.compiled.simd import Vector, load, splat, store, total
+from undertow.compiled.memory import Pointer, after
+from undertow.compiled.simd import Vector, keep_small, load, splat, store, symmetrise_tile, total, transpose_tile
 
 WIDEST = 8
 

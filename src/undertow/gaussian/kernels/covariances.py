@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 
 from undertow.compiled.jit import inline, kernel_family, subroutine
-from undertow.compiled.pointers import Pointer, after, keep_small
-from undertow.compiled.simd import load, store
-from undertow.gaussian.kernels import moments, vague
+from undertow.compiled.memory import Pointer, after
+from undertow.compiled.simd import keep_small, load, store
+from undertow.gaussian.kernels import gaps, moments, vague
 from undertow.gaussian.kernels.algebra import (
     WIDEST,
     add,
@@ -240,6 +240,8 @@ def smooth_covariances(width: int) -> Callable[..., float]:
         area, N = size * size, job.future
         Z, V, later = job.spare, after(job.spare, area), after(job.spare, 2 * area)
         t, G = span.rows - 1, vague.hindsight(job)[0]
+        if span.closing:
+            gaps.earlier(job)[0] = gaps.NONE
         if span.closing and vague_rows == span.rows:
             vague.part(width, job, t)
         while t >= 0:
@@ -250,11 +252,18 @@ def smooth_covariances(width: int) -> Callable[..., float]:
             if job.entries[t] == job.entries[t + 1]:
                 copy(width, later, N, area)
             multiply(width, size, Z, 0.0, N, P, size)
-            copy(width, V, P, area)
+            cancels = gaps.earlier(job)[0] >= 0
+            copy(width, V, gaps.earlier(job) if cancels else P, area)
+            if not cancels:
+                multiply_symmetric(width, size, V, -1.0, P, Z)
+            number = move_number(job, span, t)
+            F, Ft = use_move(width, job, number)
+            gaps.earlier(job)[0] = gaps.NONE
+            if number and t != vague_rows:  # V is given δ, but not on the row where δ has joined P
+                gaps.prepare(width, job, entry_at(job, t - run), V)
             if t < vague_rows:
                 B = vague.effects(width, job, t, G)
                 vague.add_crossed(width, job, V, 1.0, B, B)
-            multiply_symmetric(width, size, V, -1.0, P, Z)
             if job.goal == LEARN:
                 moments.add_row(width, job, P, Z, V, run * members, members if t == span.rows - 1 else 0)
             else:
@@ -268,8 +277,6 @@ def smooth_covariances(width: int) -> Callable[..., float]:
             _step_back(width, job, P, V)
             if t == vague_rows:
                 vague.part(width, job, t)
-            number = move_number(job, span, t)
-            F, Ft = use_move(width, job, number)
             multiply(width, size, Z, 0.0, N, F, size)
             if t <= vague_rows:
                 multiply(width, size, V, 0.0, G, F, size)

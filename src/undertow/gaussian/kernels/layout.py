@@ -7,7 +7,8 @@ An *entry* is one step of the covariance recursion: the filtered P, then a *cell
 from typing import NamedTuple
 
 from undertow.compiled.jit import inline, subroutine
-from undertow.compiled.pointers import IntPointer, Pointer, after, keep_small
+from undertow.compiled.memory import IntPointer, Pointer, after
+from undertow.compiled.simd import keep_small
 from undertow.gaussian.kernels.algebra import padded, transpose
 
 TRUST, SCORE, FILTER, SMOOTH, LEARN = range(5)  # goals; the first scores data that are known to be possible
@@ -17,6 +18,7 @@ SCALARS = 8  # the numbers after the vectors of an entry, a cell or a belief
 COUNT, LOG_SCALE = range(2)  # of an entry: its cells, and the log of the constant of their density
 WEIGHT, COLUMN, SLACK, IS_SHARP = range(4)  # of a cell; one that is certain has no weight and some slack
 SPARE = 9  # matrices for intermediate results
+CARRIED = 5  # matrices that the smoother hands from a row to the one before
 
 
 class Job(NamedTuple):
@@ -37,12 +39,13 @@ class Job(NamedTuple):
     means: Pointer
     spreads: Pointer  # covariances, or only their diagonals
     spread_size: int
-    scores: Pointer
+    scores: Pointer  # see `engine.Scores`
+    score_size: int
     sums: Pointer  # see `moments`
     sum_count: int
     move: Pointer  # the move in use, padded: F, Fᵀ, Q, c, and which one it is
     spare: Pointer
-    future: Pointer  # N, three matrices for `vague`, and for each member r, its vague twin and a mean
+    future: Pointer  # N, three matrices for `vague`, one for `gaps`; and for each member r, its vague twin and room
     table: Pointer
     entry_size: int
     cell_size: int

@@ -8,11 +8,12 @@ import math
 from collections.abc import Callable
 
 from undertow.compiled.jit import inline, kernel_family
-from undertow.compiled.pointers import Pointer, after, keep_small
-from undertow.compiled.simd import Vector, gather, load, splat, store, total
+from undertow.compiled.memory import Pointer, after
+from undertow.compiled.simd import Vector, gather, keep_small, load, splat, store, total
 from undertow.gaussian.kernels import vague
 from undertow.gaussian.kernels.algebra import WIDEST, add, band, clear, combine, copy, dot, padded, put
 from undertow.gaussian.kernels.layout import (
+    CARRIED,
     COLUMN,
     COUNT,
     FILTER,
@@ -98,17 +99,19 @@ def smooth_means(width: int, lanes: int) -> Callable[..., float]:
     def smooth_means(job: Job, span: Span, vague_rows: int) -> float:
         """Take r from the end of the span to its start. Learning also gets r and u for each row."""
         size, n, p = padded(width, job.size), job.states, job.outputs
-        r, scores = after(job.future, 4 * size * size), after(job.errors, span.rows * p * lanes)
+        r, scores = after(job.future, CARRIED * size * size), after(job.errors, span.rows * p * lanes)
         rho, moved = after(r, LANES * size), after(r, 2 * LANES * size)
         for t in range(span.rows - 1, -2, -1):
             entry, m = entry_at(job, t), after(job.filtered, (t + 1) * size * lanes)
             _apply(width, lanes, size, m, 1.0, entry, entry, r)
             for k in range(n if t < vague_rows else 0):
                 _push(width, lanes, size, m, load(rho, k * lanes, lanes), after(vague.directions(job, t), k * size))
+            if job.score_size >= 3 * n + p:
+                _write(lanes, job, after(job.scores, n + p), job.score_size, t, m, n * (t >= 0))
+                _write(lanes, job, after(job.scores, 2 * n + p), job.score_size, t + 1, m, n * (t + 1 < span.rows))
             if t < 0:
-                copy(width, moved, m, size)  # the mean on the row before, for a sequence cut into blocks
                 break
-            _write(lanes, job, job.means, n, t, m, n)
+            _write(lanes, job, job.means, n, t, m, n * (job.goal != LEARN))
             clear(lanes, scores, p * lanes if job.goal == LEARN else 0)
             for j in range(int(entry[size * size + COUNT]) - 1, -1, -1):
                 h, K, scalars = cell_at(job, size, entry, j)
@@ -128,13 +131,15 @@ def smooth_means(width: int, lanes: int) -> Callable[..., float]:
                         column = int(cell_at(job, size, entry, k)[2][COLUMN])
                         put(lanes, scores, column * lanes, 1.0, scalars[SCALARS + k] * u)
             if job.goal == LEARN:
-                _write(lanes, job, job.scores, n + p, t, r, n)
-                _write(lanes, job, after(job.scores, n), n + p, t, scores, p)
+                _write(lanes, job, job.scores, job.score_size, t, r, n)
+                _write(lanes, job, after(job.scores, n), job.score_size, t, scores, p)
             for k in range(n if t == vague_rows else 0):
                 store(rho, k * lanes, _project(width, lanes, size, after(vague.directions(job, t), k * size), r))
             F, Ft = use_move(width, job, move_number(job, span, t))
             _apply(width, lanes, size, moved, 0.0, Ft, F, r)
             copy(width, r, moved, size * lanes)
+        for i in range(n):  # an overflow is carried to the first row, and leaves NaN
+            put(lanes, job.terms, 0, 1.0, 0.0 * load(job.filtered, (size + i) * lanes, lanes))
         return 0.0
 
     return smooth_means

@@ -4,10 +4,12 @@ With u the score of a row's observations, `job.sums` holds Σ V, the V of last r
 and then Σ N and Σ Cov(r, x[t-1]) for each kind of move.
 """
 
-from undertow.compiled.jit import subroutine
-from undertow.compiled.pointers import Pointer, after, keep_small
+from undertow.arrays import In2, Out2
+from undertow.compiled.jit import kernel, subroutine
+from undertow.compiled.memory import Pointer, after
+from undertow.compiled.simd import keep_small
 from undertow.gaussian.kernels import vague
-from undertow.gaussian.kernels.algebra import add, clear, combine, copy, dot, multiply, padded
+from undertow.gaussian.kernels.algebra import WIDEST, add, clear, combine, copy, dot, multiply, padded, subtract_outers
 from undertow.gaussian.kernels.layout import COLUMN, COUNT, LEARN, SCALARS, WEIGHT, Job, cell_at, entry_at, spare
 
 
@@ -75,3 +77,12 @@ def add_move(width: int, job: Job, number: int, t: int, is_vague: bool, NF: Poin
     if is_vague:
         vague.add_crossed(width, job, out, -1.0 * times, G, G)
         vague.add_crossed(width, job, after(out, area), -1.0 * times, G, vague.effects(width, job, t - 1, GF))
+
+
+@kernel
+def subtract_gram(table: In2, out: Out2) -> None:
+    """out -= tableᵀ table, for a table whose width is a multiple of `WIDEST`. BLAS is slow on one so thin."""
+    rows, size = table.shape
+    for first in range(0, rows, 32):  # a few rows at a time stay in the nearest cache
+        part = after(table, first * size)
+        subtract_outers(WIDEST, size, after(out, 0), part, size, part, size, min(32, rows - first))

@@ -2,30 +2,35 @@
 
 import math
 
+import numpy as np
+
 from undertow.arrays import In2, In3, IntsIn1, IntsIn2, IntsOut1, IntsOut2, Out1, Out2
-from undertow.compiled.addresses import invoke
+from undertow.compiled.calls import invoke
 from undertow.compiled.jit import kernel, subroutine
-from undertow.compiled.pointers import Pointer, after, keep_small
-from undertow.gaussian.kernels.layout import DIFFUSE, KNOWN, LANES, SCALARS, SMOOTH, SPARE, Job, Span, entry_at
+from undertow.compiled.memory import Pointer, after
+from undertow.compiled.simd import keep_small
+from undertow.gaussian.kernels.layout import CARRIED, DIFFUSE, KNOWN, LANES, SCALARS, SMOOTH, SPARE, Job, Span, entry_at
 from undertow.gaussian.kernels.vague import directions
 
 FEW = 3  # the fewest sequences worth running in lanes
 
 
 @kernel
-def group(values: In2, which: IntsIn1, offsets: IntsIn1, slots: IntsOut1, links: IntsOut2) -> None:
+def group(values: In2, which: IntsIn1, offsets: IntsIn1, links: IntsOut2) -> int:
     """Chain the sequences that have the same length, gaps and matrices.
 
     `links[0]` gets the next in a sequence's chain or -1, and `links[1]` the length of the chain that it heads
-    or 0. `slots` is a hash table of -1s, longer than there are sequences.
+    or 0. Returns the length of the longest.
     """
     p, cells = values.shape[1], after(values, 0)
+    slots, most = np.full(2 * len(offsets), -1), 1  # a hash table
     for sequence in range(len(offsets) - 2, -1, -1):
         first, rows = offsets[sequence], offsets[sequence + 1] - offsets[sequence]
         digest, gaps = rows * 0x2545F4914F6CDD1D, 0
         for at in range(rows * p):
-            gap = math.isnan(cells[first * p + at])
-            digest, gaps = digest + gap * (at + 1) * (at + 0x3779B97F4A7C15) * (at ^ 0x5BD1E995), gaps + gap
+            gaps += math.isnan(cells[first * p + at])
+        for at in range(rows * p if gaps else 0):
+            digest += math.isnan(cells[first * p + at]) * (at + 1) * (at + 0x3779B97F4A7C15) * (at ^ 0x5BD1E995)
         for t in range(rows if len(which) else 0):
             digest = digest * 1000003 + which[first + t]
         slot = (digest >> 16) % len(slots)
@@ -45,6 +50,8 @@ def group(values: In2, which: IntsIn1, offsets: IntsIn1, slots: IntsOut1, links:
         links[2, sequence], links[3, sequence] = digest, gaps
         if other >= 0:
             links[1, sequence], links[1, other] = links[1, other] + 1, 0
+        most = max(most, links[1, sequence])
+    return most
 
 
 @kernel
@@ -77,7 +84,7 @@ def sweep(
     keep_small()
     goal, start, size, rows, most_lanes, cell_size, entry_size, vague_size, correlated = settings[:9]
     n, p, area, passes = moves.shape[2], values.shape[1], size * size, after(settings, 9)
-    move, future_size = after(work, LANES), 4 * area + 3 * LANES * size
+    move, future_size = after(work, LANES), CARRIED * area + 3 * LANES * size
     spare = after(move, 3 * area + size + SCALARS)
     ahead = after(spare, SPARE * area)
     table = after(ahead, future_size)
@@ -88,7 +95,7 @@ def sweep(
         goal, start, n, size, p, drives.shape[1], correlated > 0,
         after(moves, 0), after(sensors, 0), int(len(moves) > 2), int(len(sensors) > 1), after(which, 0),
         after(values, 0), after(drives, 0), after(means, 0), after(spreads, 0), spreads.shape[1],
-        after(scores, 0), after(sums, 0), (len(sums) - p * (size + p)) // (2 * area) - 1,
+        after(scores, 0), scores.shape[1], after(sums, 0), (len(sums) - p * (size + p)) // (2 * area) - 1,
         move, spare, ahead, table, entry_size, cell_size, after(indices, 4 * LANES), vague, vague_size,
         filtered, errors, after(indices, LANES), after(work, 0),
     )  # fmt: skip
@@ -120,7 +127,6 @@ def sweep(
             row = int(invoke(mean_passes[0], (job, span, vague_rows)))
             impossible = row if impossible < 0 else impossible
             for lane in range(min(lanes, waiting)):
-                terms[indices[lane]] = job.terms[lane]
                 if carried:
                     out = after(beliefs, indices[lane] * beliefs.shape[1])
                     _copy(out, entry_at(job, span.rows - 1), area, True)
@@ -132,8 +138,10 @@ def sweep(
                     own, shared = job.firsts[lane] * job.spread_size, span.first * job.spread_size
                     _copy(after(spreads, own), after(spreads, shared), span.rows * job.spread_size, True)
             if goal >= SMOOTH:
-                _copy(after(ahead, 4 * area), ahead, 0 if continued else 2 * LANES * size, continued)
+                _copy(after(ahead, CARRIED * area), ahead, 0 if continued else 2 * LANES * size, continued)
                 invoke(mean_passes[1], (job, span, vague_rows))
+            for lane in range(min(lanes, waiting)):
+                terms[indices[lane]] = job.terms[lane]
             waiting -= lanes
     _copy(after(future, 0), ahead, len(future) - 1, True)
     if len(future):
@@ -144,5 +152,7 @@ def sweep(
 @subroutine
 def _copy(out: Pointer, source: Pointer, count: int, present: bool) -> None:
     """Zeros stand in for a source that is not `present`."""
-    for at in range(count):
-        out[at] = source[at] if present else 0.0
+    for at in range(count if present else 0):
+        out[at] = source[at]
+    for at in range(0 if present else count):
+        out[at] = 0.0

@@ -11,7 +11,8 @@ Going back, δ is ρ + Lᵀξ for a standard normal ξ, and r gains Gᵀξ. The 
 import math
 
 from undertow.compiled.jit import inline, subroutine
-from undertow.compiled.pointers import Pointer, after, keep_small
+from undertow.compiled.memory import Pointer, after
+from undertow.compiled.simd import keep_small
 from undertow.gaussian.kernels.algebra import add, clear, combine, copy, dot, multiply, padded, transpose
 from undertow.gaussian.kernels.layout import SCALARS, Job, cell_at, entry_at, spare
 

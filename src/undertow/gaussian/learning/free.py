@@ -121,7 +121,7 @@ class Coordinates:
 
     def _scale(self, block: Ints) -> Floats:
         sd = np.sqrt(self.units[block.diagonal()])
-        return np.outer(sd, sd)
+        return sd[:, None] * sd
 
     def unpack(self, vector: Floats) -> Floats:
         heads, cut, flat = self.heads, self.linear, self.centre.copy()

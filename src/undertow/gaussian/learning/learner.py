@@ -38,7 +38,7 @@ class KalmanLearner(Learner[Parameters]):
         self.free_parameters, self.observations = len(free.homes), whole_of(data).total(_rows_with_data, None)
         if not self.observations:
             raise UndertowError("Every value is missing, so there is nothing to fit.")
-        self.magnitudes = np.fmax(np.fmax.reduce(data.values), -np.fmin.reduce(data.values))
+        self.magnitudes = np.array([max(np.fmax.reduce(each), -np.fmin.reduce(each)) for each in data.values.T])
         n, is_free = model._sizes["n"], np.zeros(len(free.centre), bool)
         is_free[np.concatenate([free.entries, *(block.ravel() for block in free.blocks)])] = True
         (F, Q, c), (H, R, d) = parts(free.places.moves), sensor_parts(free.places.sensors[0], n)

@@ -4,16 +4,17 @@ A move and a row of sensors are each a regression with Gaussian noise. The smoot
 of both without inverting a covariance (Koopman and Shephard 1992), and EM follows from that gradient.
 """
 
-from contextlib import nullcontext
-from functools import partial, reduce
+from functools import cache, partial, reduce
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from undertow.arrays import Floats, Ints
-from undertow.compiled.threads import one_blas_thread
-from undertow.gaussian.engine import Moments, Run
+from undertow.gaussian.engine import Run, Scores
+from undertow.gaussian.kernels.algebra import WIDEST
 from undertow.gaussian.kernels.layout import LEARN
+from undertow.gaussian.kernels.moments import subtract_gram
 from undertow.gaussian.learning.free import unflatten
 from undertow.gaussian.system import Rows, System, discretise_move, parts, sensor_parts
 from undertow.learning.shards import add
@@ -29,49 +30,48 @@ class Statistics(NamedTuple):
 
 def gather(system: System, data: Rows, coefficients: bool, entries: Ints) -> tuple[float, Statistics]:
     """Without `coefficients`, only covariances are served. In continuous time, only the free `entries` are."""
-    large = len(data.values) * system.sensors[0].size > 20_000  # BLAS would start threads that fight ours
-    with one_blas_thread() if large else nullcontext():
-        run = Run(system, data, LEARN, visit=partial(_stretch, system, data, coefficients, entries))
-    return float(run.terms.sum()), reduce(add, run.visits)
+    n, p, m = system.moves.shape[2], data.values.shape[1], data.inputs.shape[1]
+    moving = coefficients or system.continuous
+    columns = -(-(n + p + 2 * (n + 1 + m) * moving) // WIDEST) * WIDEST
+    run = Run(system, data, LEARN, visit=partial(_stretch, system, data, moving, entries), columns=columns)
+    return float(np.add.reduce(run.terms)), reduce(add, run.visits)
 
 
-def _stretch(system: System, data: Rows, coefficients: bool, entries: Ints, found: Moments) -> Statistics:
+def _stretch(system: System, data: Rows, moving: bool, entries: Ints, found: Scores) -> Statistics:
+    """One product of the table with itself gives every sum over rows."""
     n, p, m, size = system.moves.shape[2], data.values.shape[1], data.inputs.shape[1], found.size
     gradient, variances = np.zeros((2, 2 * system.moves[0].size + system.sensors[0].size))
     by, spread = unflatten(gradient, system), unflatten(variances, system)
     cut = 2 * size * size + p * size
-    D, kinds = (found.sums[cut : cut + p * p].reshape(p, p), found.sums[cut + p * p :].reshape(-1, 2, size, size))
-    N, E, scores = kinds[:, 0, :n, :n], kinds[:, 1, :n, :n], found.scores
-    opening = found.offsets[: -1 if found.opens else 0]
-    first = scores[opening, :n]
-    scores[opening, :n] = 0
+    D, kinds = found.sums[cut : cut + p * p].reshape(p, p), found.sums[cut + p * p :].reshape(-1, 2, size, size)
+    N, E, table, opening = kinds[:, 0, :n, :n], kinds[:, 1, :n, :n], found.table, found.openings
+    r, u, now, earlier, drives, moved = _columns(n, p, m)
+    first = table[opening, r]
+    if moving:
+        table[:, drives.start] = table[:, moved.start] = 1
+        if m:
+            table[:, drives][:, 1:] = table[:, moved][:, 1:] = data.inputs[found.rows]
+        table[opening, earlier] = table[opening, moved] = 0
+    table[opening, r] = 0
+    subtract_gram(table, sums := np.zeros((table.shape[1],) * 2))
+    np.negative(sums, out=sums)
 
-    squares = scores.T @ scores
-    by.moves[0, n : 2 * n], by.moves[0, 2 * n] = first.T @ first, first.sum(axis=0)
-    by.moves[1, n : 2 * n], by.sensors[0, :, n : n + p] = squares[:n, :n], squares[n:, n:]
-    spread.moves[:, n : 2 * n], spread.sensors[0, :, n : n + p] = N[:2], D + D.T - np.diag(D.diagonal())
+    by.moves[0, n : 2 * n], by.moves[0, 2 * n] = first.T.dot(first), 2 * np.add.reduce(first)
+    by.moves[1, n : 2 * n], by.sensors[0, :, n : n + p] = sums[r, r], sums[u, u]
+    spread.moves[:, n : 2 * n], spread.sensors[0, :, n : n + p] = N[:2], np.where(D == 0, D.T, D)
     gradient -= variances
     gradient /= 2
-    by.moves[0, 2 * n] *= 2
     before = during = np.zeros((n + 1 + m, n + 1 + m))
-    if coefficients or system.continuous:
-        drives = np.column_stack([np.ones(len(scores)), data.inputs[found.rows]])
-        earlier, now = found.means[:-1], found.means[1:]
-        moved = drives.copy()
-        moved[opening] = 0
+    if moving:
         V, last = found.sums[: 2 * size * size].reshape(2, size, size)[:, :n, :n]
         (by_F, _, by_c), (by_H, _, by_d) = parts(by.moves[1]), sensor_parts(by.sensors[0], n)
-        by_F[:] = scores[:, :n].T @ earlier - E[1]
-        by_H[:] = scores[:, n:].T @ now - found.sums[cut - p * size : cut].reshape(p, size)[:, :n]
-        driven = drives.T @ scores
-        by_c[:], by_d[:] = driven[:, :n], driven[:, n:].T
-        square, ends = now.T @ now + V, earlier[opening]
-        during = _moments(square, drives.T @ now, drives)
-        square += np.outer(earlier[0], earlier[0]) - np.outer(now[-1], now[-1]) - ends.T @ ends
-        before = _moments(square - found.closes * last, moved.T @ earlier, moved)
+        by_F[:], by_c[:], by_d[:] = sums[r, earlier] - E[1], sums[drives, r], sums[u, drives]
+        by_H[:] = sums[u, now] - found.sums[cut - p * size : cut].reshape(p, size)[:, :n]
+        during = _moments(sums, now, drives, V)
+        before = _moments(sums, earlier, moved, V - last if found.closes else V)
         if system.continuous:
-            r = scores[:, :n, None]
-            each = np.hstack([r * earlier[:, None], r * r.mT / 2, drives[..., None] * r.mT])
+            own = table[:, r, None]
+            each = np.hstack([own * table[:, None, earlier], own * own.mT / 2, table[:, drives, None] * own.mT])
             by_move = np.zeros((len(N), *each.shape[1:]))
             np.add.at(by_move, found.which, each)
             by_move[:, : 2 * n] -= np.hstack([E, N / 2])
@@ -85,9 +85,16 @@ def _stretch(system: System, data: Rows, coefficients: bool, entries: Ints, foun
     return Statistics(gradient, variances, before, during, len(opening))
 
 
-def _moments(square: Floats, crossed: Floats, drives: Floats) -> Floats:
-    n, moments = len(square), np.empty([len(square) + len(crossed)] * 2)
-    moments[:n, :n], moments[n:, :n], moments[:n, n:], moments[n:, n:] = (square, crossed, crossed.T, drives.T @ drives)
+@cache
+def _columns(n: int, p: int, m: int) -> list[slice]:
+    """Where the table has r, u, x[t], x[t-1], [1 u[t]], and the same on the rows that a move leads into."""
+    return [slice(*ends) for ends in pairwise(accumulate([0, n, p, n, n, 1 + m, 1 + m]))]
+
+
+def _moments(sums: Floats, x: slice, drives: slice, spread: Floats) -> Floats:
+    n, moments = len(spread), np.empty([len(spread) + drives.stop - drives.start] * 2)
+    moments[:n, :n], moments[n:, n:] = sums[x, x] + spread, sums[drives, drives]
+    moments[n:, :n], moments[:n, n:] = sums[drives, x], sums[x, drives]
     return moments
 
 

@@ -1,24 +1,61 @@
-"""Lets one kernel call another, or Python, or read an array, by address.
+"""Arrays by address, and parts of arrays that cost one register. Whoever hands one out must keep its owner alive.
 
-Numba cannot cache a kernel that takes a function as an argument. An address is only a number, so a compiled
-loop can be assembled at run time from stages that are each compiled, and cached, only if they are needed.
-Whoever hands out an address must keep its owner alive.
+A `Pointer` is indexed like a flat array, and `simd` loads and stores through it. It compiles several times
+faster than a slice. Under `NUMBA_BOUNDSCHECK` it is a true array, which ends where its parent does.
 """
 
-from typing import Any
+import ctypes
+from typing import Annotated, Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
+from undertow.arrays import Floats
 from undertow.compiled.simd import instruction
+
+_POINTER_AT, _HEADER = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 def address_of(array: Any) -> int:
-    """Where a C-ordered array's data start."""
-    assert array.flags.c_contiguous
-    return int(array.__array_interface__["data"][0])
+    """Where a C-ordered array's data start. NumPy's C interface puts that first, and its Python one is slow."""
+    assert isinstance(array, np.ndarray) and array.flags.c_contiguous
+    return _POINTER_AT(id(array) + _HEADER).value
+
+
+def aligned(count: int) -> Floats:
+    """Unset floats that start on a cache line, so that no vector straddles two."""
+    room = np.empty(count + 8)
+    return room[-address_of(room) % 64 // 8 :]
+
+
+def _pointer_to(dtype: Any) -> Any:
+    return types.Array(dtype, 1, "C") if config.BOUNDSCHECK else types.CPointer(dtype)
+
+
+Pointer = Annotated[Any, _pointer_to(types.float64)]
+IntPointer = Annotated[Any, _pointer_to(types.int64)]
+
+
+@instruction
+def after(_: Any, array: Any, at: Any) -> Any:
+    """The rest of an array or pointer, from flat position `at` on."""
+    result = _pointer_to(array.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        if isinstance(array, types.CPointer):
+            return builder.gep(values[0], [values[1]])
+        whole = context.make_array(array)(context, builder, values[0])
+        data = builder.gep(whole.data, [values[1]])
+        if not config.BOUNDSCHECK:
+            return data
+        part, length = context.make_array(result)(context, builder), builder.sub(whole.nitems, values[1])
+        populate_array(part, data, [length], [whole.itemsize], whole.itemsize, None)
+        return part._getvalue()
+
+    return result(array, types.int64), emit
 
 
 def _viewer(dtype: Any) -> Any:
@@ -86,38 +123,3 @@ def prefetch(_: Any, address: Any) -> Any:
         builder.call(function, [pointer, whole(0), whole(2), whole(1)])  # to read, into the second cache, data
 
     return types.void(types.int64), emit
-
-
-@instruction
-def invoke(_: Any, address: Any, arguments: Any) -> Any:
-    """Call the kernel at `jit.entry_of(kernel)` with a tuple that fits its signature. Gives its float, if any."""
-    kinds = [types.unliteral(kind) for kind in arguments]
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        calls = context.call_conv
-        function = builder.inttoptr(values[0], calls.get_function_type(types.float64, kinds).as_pointer())
-        given = cgutils.unpack_tuple(builder, values[1])
-        status, result = calls.call_function(builder, function, types.float64, kinds, given)
-        with cgutils.if_unlikely(builder, status.is_error):
-            calls.return_status_propagate(builder, status)
-        return result
-
-    return types.float64(types.int64, arguments), emit
-
-
-@instruction
-def call_python(_: Any, identity: Any, arguments: Any) -> Any:
-    """Take the GIL and call the object whose `id` this is with a tuple of integers. Its errors pass through."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        python = context.get_python_api(builder)
-        state = python.gil_ensure()
-        boxed = [python.long_from_longlong(value) for value in cgutils.unpack_tuple(builder, values[1])]
-        result = python.call_function_objargs(builder.inttoptr(values[0], python.pyobj), boxed)
-        for owned in (*boxed, result):
-            python.decref(owned)
-        python.gil_release(state)
-        with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
-            context.call_conv.return_exc(builder)
-
-    return types.void(types.int64, types.UniTuple(types.int64, len(arguments))), emit
