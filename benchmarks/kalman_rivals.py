@@ -20,19 +20,25 @@ def simulate(model, sequences, rows, rng, gaps=0.0):
     return y
 
 
-def statsmodels_job(model, y, verb="smooth"):
-    """The low-level smoother, built once and asked for states and their covariances only."""
+def statsmodels_smoothers(model, y, covariances=True):
+    """The low-level smoother of each sequence, built once and asked for states and their covariances only."""
     from statsmodels.tsa.statespace import kalman_smoother as ks
+    from statsmodels.tsa.statespace.simulation_smoother import SimulationSmoother
 
     (p, n), smoothers = model.observation.shape, []
     for sequence in y:
-        smoother = ks.KalmanSmoother(p, n, smoother_output=ks.SMOOTHER_STATE | ks.SMOOTHER_STATE_COV)
+        smoother = SimulationSmoother(p, n, smoother_output=ks.SMOOTHER_STATE | ks.SMOOTHER_STATE_COV * covariances)
         smoother.bind(np.ascontiguousarray(sequence))
         smoother["transition"], smoother["state_cov"] = model.transition, model.transition_cov
         smoother["design"], smoother["obs_cov"] = model.observation, model.observation_cov
         smoother["selection"] = np.eye(n)
         smoother.initialize_known(model.initial_mean.copy(), model.initial_cov.copy())
         smoothers.append(smoother)
+    return smoothers
+
+
+def statsmodels_job(model, y, verb="smooth"):
+    smoothers = statsmodels_smoothers(model, y)
     if verb == "score":
         return lambda: sum(smoother.loglike() for smoother in smoothers)
     if verb == "filter":
@@ -71,7 +77,7 @@ def _dynamax(model):
     return jax, rival, *rival.initialize(jax.random.PRNGKey(0), **arrays)
 
 
-def dynamax_job(model, y):
+def dynamax_job(model, y, verb="smooth"):
     """Jitted, on data that lie on the device. It has no missing values, so a gap is a row with a zero H."""
     jax, rival, params, _ = _dynamax(model)
     gaps = np.isnan(y).any()
@@ -81,8 +87,9 @@ def dynamax_job(model, y):
         if gaps:
             weights = params.emissions.weights * ~jax.numpy.isnan(values[:, :1, None])
             own = params._replace(emissions=params.emissions._replace(weights=weights))
-        posterior = rival.smoother(own, jax.numpy.nan_to_num(values) if gaps else values)
-        return posterior.smoothed_means, posterior.smoothed_covariances
+        values = jax.numpy.nan_to_num(values) if gaps else values
+        found = rival.smoother(own, values) if verb == "smooth" else rival.filter(own, values)
+        return getattr(found, f"{verb}ed_means"), getattr(found, f"{verb}ed_covariances")
 
     function, data = (jax.jit(one if len(y) == 1 else jax.vmap(one)), jax.numpy.asarray(y[0] if len(y) == 1 else y))
     return lambda: [jax.block_until_ready(function(data))]

@@ -96,7 +96,8 @@ class Run:
 
     def _in_blocks(self, goal: int, first: int, last: int, belief: Floats, future: Floats) -> tuple[float, list[Any]]:
         """Rows of one sequence. `belief` is carried to their end, and `future` back to their start."""
-        edges, term, total = [*range(first, last, self.plan.block_rows(1)), last], np.empty(1), 0.0
+        # The last block is the one that is filtered only once, so it is a full one.
+        edges, term, total = [first, *range(last, first, -self.plan.block_rows(1))[::-1]], np.empty(1), 0.0
         blocks, checkpoints, visits = [np.array(pair) for pair in pairwise(edges)], [], []
         checks.fits_in_memory("This sequence", len(blocks) * belief.size * (goal >= SMOOTH), "Cut it into parts.")
         for offsets in blocks:
@@ -119,7 +120,9 @@ class Run:
         plan, middle, reach, area = self.plan, rows // 2, _FIRST_REACH, self.plan.size**2
         # Each guess repeats the approach to a steady state, which may be most of the work if there are no gaps.
         steady = not (len(self.data.clock) or np.isnan(self.data.values[middle - reach : middle + reach]).any())
-        furthest = rows // (12 + 3 * plan.size * steady)
+        if steady and rows * (20 + 8 * plan.size) < 2 * _SHORTEST:
+            return None
+        furthest = rows // (12 + 3 * plan.size // 2 * steady)
         left, future, back = np.zeros((1, plan.belief)), np.zeros(plan.future), np.zeros(plan.future)
 
         def agree(a: Floats, b: Floats, at: int, tolerance: float) -> bool:

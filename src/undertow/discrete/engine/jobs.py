@@ -8,7 +8,7 @@ from undertow.arrays import Floats
 from undertow.compiled.jit import entry_of
 from undertow.discrete.engine.evidence import Evidence, describe
 from undertow.discrete.engine.tables import Tables
-from undertow.discrete.kernels import blocks, chain, extras, particles, passes, trace
+from undertow.discrete.kernels import blocks, chain, extras, particles, passes, terms, trace
 from undertow.discrete.kernels.layout import Workspace
 from undertow.discrete.kernels.ring import LOG, MAX, SUM
 from undertow.discrete.planning.clusters import ClusterCompiler, Clustered
@@ -52,6 +52,7 @@ def set_up(tables: Tables, plan: Plan, goal: Goal, ring: int, width: int) -> Set
     weighs, returns = evidence.terms["logs"].any(), goal not in ("score", "filter")
     poll_steps = _POLL_OPERATIONS // (width * plan.cost.operations * (20 if ring == LOG else 1))
     stages = (
+        entry_of(terms.apply),
         entry_of(forward),
         entry_of(back) if back else 0,
         entry_of(blocks.weigh(ring)) if weighs else 0,

@@ -108,6 +108,7 @@ class Workspace(NamedTuple):
 class Job(NamedTuple):
     """One call of `sweep`. Kernels and Python objects are given by address, and zero means none."""
 
+    apply: int
     forward: int
     back: int
     weigh: int
@@ -196,4 +197,5 @@ JOB, TERM, SINK = _records(Job, Workspace, Cursor), _records(Term), _records(Sin
 Jobs = Annotated[Any, Layout(JOB, 1, False)]
 JobRecord = Annotated[Any, Layout(JOB, 0, False)]
 Terms = Annotated[Any, Layout(TERM, 1, True)]
+TermRecord = Annotated[Any, Layout(TERM, 0, False)]
 Sinks = Annotated[Any, Layout(SINK, 1, True)]

@@ -87,7 +87,7 @@ def combine(width: int, size: int, out: Pointer, sign: float, weights: Pointer, 
 
 
 @inline
-def _tile(width: int, out: Pointer, sign: float, left: Pointer, right: Pointer, steps: Any) -> None:
+def tile(width: int, out: Pointer, sign: float, left: Pointer, right: Pointer, steps: Any) -> None:
     """A square of a product, in registers. `steps` is the strides of `out`, of `left` down and across, and of
     `right`, and then the number of terms."""
     stride, down, across, right_stride, depth = steps
@@ -115,7 +115,7 @@ def band(
 ) -> None:
     """Eight rows of a product. The rows of `left` lie `down` apart, and those of `out` and `right` `stride`."""
     for j in range(0, columns, width):
-        _tile(width, after(out, j), sign, left, after(right, j), (stride, down, 1, stride, size))
+        tile(width, after(out, j), sign, left, after(right, j), (stride, down, 1, stride, size))
 
 
 @subroutine
@@ -128,7 +128,7 @@ def subtract_outers(
         return
     for i in range(0, size, width):
         for j in range(0, size, width):
-            _tile(width, after(out, i * size + j), -1.0, after(a, i), after(b, j), (size, 1, a_stride, b_stride, count))
+            tile(width, after(out, i * size + j), -1.0, after(a, i), after(b, j), (size, 1, a_stride, b_stride, count))
 
 
 @subroutine

@@ -7,9 +7,9 @@ and then Σ N and Σ Cov(r, x[t-1]) for each kind of move.
 from undertow.arrays import In2, Out2
 from undertow.compiled.jit import kernel, subroutine
 from undertow.compiled.memory import Pointer, after
-from undertow.compiled.simd import keep_small
+from undertow.compiled.simd import keep_small, transpose_tile
 from undertow.gaussian.kernels import vague
-from undertow.gaussian.kernels.algebra import WIDEST, add, clear, combine, copy, dot, multiply, padded, subtract_outers
+from undertow.gaussian.kernels.algebra import WIDEST, add, clear, combine, copy, dot, multiply, padded, tile
 from undertow.gaussian.kernels.layout import COLUMN, COUNT, LEARN, SCALARS, WEIGHT, Job, cell_at, entry_at, spare
 
 
@@ -80,9 +80,14 @@ def add_move(width: int, job: Job, number: int, t: int, is_vague: bool, NF: Poin
 
 
 @kernel
-def subtract_gram(table: In2, out: Out2) -> None:
-    """out -= tableᵀ table, for a table whose width is a multiple of `WIDEST`. BLAS is slow on one so thin."""
+def add_gram(table: In2, out: Out2) -> None:
+    """out += tableᵀ table, for a table whose width is a multiple of `WIDEST`. BLAS is slow on one so thin."""
     rows, size = table.shape
     for first in range(0, rows, 32):  # a few rows at a time stay in the nearest cache
-        part = after(table, first * size)
-        subtract_outers(WIDEST, size, after(out, 0), part, size, part, size, min(32, rows - first))
+        part, steps = after(table, first * size), (size, 1, size, size, min(32, rows - first))
+        for i in range(0, size, WIDEST):
+            for j in range(0, i + 1, WIDEST):
+                tile(WIDEST, after(out, i * size + j), 1.0, after(part, i), after(part, j), steps)
+    for i in range(0, size, WIDEST):
+        for j in range(0, i, WIDEST):
+            transpose_tile(after(out, j * size + i), after(out, i * size + j), size, WIDEST)

@@ -14,7 +14,7 @@ from undertow.arrays import Floats, Ints
 from undertow.gaussian.engine import Run, Scores
 from undertow.gaussian.kernels.algebra import WIDEST
 from undertow.gaussian.kernels.layout import LEARN
-from undertow.gaussian.kernels.moments import subtract_gram
+from undertow.gaussian.kernels.moments import add_gram
 from undertow.gaussian.learning.free import unflatten
 from undertow.gaussian.system import Rows, System, discretise_move, parts, sensor_parts
 from undertow.learning.shards import add
@@ -53,8 +53,7 @@ def _stretch(system: System, data: Rows, moving: bool, entries: Ints, found: Sco
             table[:, drives][:, 1:] = table[:, moved][:, 1:] = data.inputs[found.rows]
         table[opening, earlier] = table[opening, moved] = 0
     table[opening, r] = 0
-    subtract_gram(table, sums := np.zeros((table.shape[1],) * 2))
-    np.negative(sums, out=sums)
+    add_gram(table, sums := np.zeros((table.shape[1],) * 2))
 
     by.moves[0, n : 2 * n], by.moves[0, 2 * n] = first.T.dot(first), 2 * np.add.reduce(first)
     by.moves[1, n : 2 * n], by.sensors[0, :, n : n + p] = sums[r, r], sums[u, u]

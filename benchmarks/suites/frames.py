@@ -1,11 +1,4 @@
-"""The same jobs through data frames and through the command line."""
-
-import os
-import pickle
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
+"""The same jobs through data frames."""
 
 import numpy as np
 import pandas as pd
@@ -17,14 +10,6 @@ from benchmarks.hmm_rivals import random_hmm, to_hmmlearn
 
 ROWS = 100_000
 FRAMES = {"pandas": pd.DataFrame, "polars": pl.DataFrame}
-SCRIPT = """
-import pickle, sys
-import pandas as pd
-model, verb, table = pickle.load(open(sys.argv[1], "rb")), sys.argv[2], pd.read_csv(sys.argv[3])
-values = table[["y"]].to_numpy()
-answer = {"smooth": model.predict_proba, "decode": model.predict, "score": lambda x: [model.score(x)]}[verb](values)
-pd.DataFrame(answer).to_csv(sys.argv[4], index=False)
-"""
 
 
 def numeric_frames(rng):
@@ -81,33 +66,7 @@ def labelled_panels(rng):
             )
 
 
-def command_line(rng, folder):
-    """Whole processes, from CSV to CSV, against a script of pandas and hmmlearn."""
-    model = random_hmm(4, "Gaussian", rng)
-    model.save(folder / "model.json")
-    (folder / "model.pickle").write_bytes(pickle.dumps(to_hmmlearn(model)))
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-
-    def process(*arguments):
-        return lambda: subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, check=True)
-
-    def check(*_):
-        ours, theirs = (pd.read_csv(folder / name).to_numpy() for name in ("ours.csv", "theirs.csv"))
-        assert_close(ours[:, -theirs.shape[1] :].astype(float), theirs)
-
-    for rows in (1000, 1_000_000):
-        pd.DataFrame({"y": model.sample(rows, rng=rng)["observation"].round(6)}).to_csv(
-            folder / f"{rows}.csv", index=False
-        )
-        for verb in ("smooth", "decode", "score"):
-            ours = process("-m", "undertow", verb, "model.json", f"{rows}.csv", "-o", "ours.csv")
-            theirs = process("-c", SCRIPT, "model.pickle", verb, f"{rows}.csv", "theirs.csv")
-            yield Case("Command line, HMM", f"{rows:,} rows", verb, ours, {"pandas and hmmlearn": theirs}, check)
-
-
 def cases():
     rng = np.random.default_rng(0)
     yield from numeric_frames(rng)
     yield from labelled_panels(rng)
-    with tempfile.TemporaryDirectory() as folder:
-        yield from command_line(rng, Path(folder))
