@@ -158,3 +158,17 @@ def test_counts_of_a_cut_chain_are_its_summed_joint_posteriors(states, memory):
         close(found["state", 0], posterior.probs[0])
         close(found["state", -1], posterior.joint("state").probs.sum(axis=0))
         close(found["observation", -1], posterior.probs.T @ np.eye(4)[symbols])
+
+
+@pytest.mark.parametrize(("rows", "draws"), [(40, 4000), (3000, 1)])
+def test_an_hmms_drawn_paths_move_as_its_joint_posterior_says(rows, draws):
+    moves = [[0.8, 0.2, 0], [0.1, 0.6, 0.3], [0.3, 0, 0.7]]
+    hmm = ut.HMM([0.2, 0.8, 0], moves, ut.Gaussian([0, 1, 2], 1))
+    data = hmm.sample(rows, rng=0)["observation"]
+    pairs = hmm.smooth(data, joint=True).joint("state").probs.reshape(rows, 9)[1:]
+    samples = [hmm.sample(given=data, draws=draws, rng=seed) for seed in range(max(400 // draws, 1))]
+    paths = np.vstack([sample["state"].reshape(draws, -1) for sample in samples])
+    counts = np.array([np.bincount(each, minlength=9) for each in (3 * paths[:, :-1] + paths[:, 1:]).T])
+    assert not counts[pairs == 0].any()
+    scores = ((counts - len(paths) * pairs) / np.sqrt(len(paths) * pairs * (1 - pairs) + 1e-9))[len(paths) * pairs > 20]
+    assert np.abs(scores).max() < 5.5 and scores.std() == pytest.approx(1, abs=0.15)

@@ -1,4 +1,4 @@
-"""python -m tests.fuzz COUNT [--seed FIRST]: run generated bad inputs under a cap on memory and time.
+"""python -m tests.fuzz COUNT [--seed FIRST] [--only KIND ...]: run generated bad inputs under a cap on memory and time.
 
 Case n depends on n alone, so `python -m tests.fuzz 1 --seed n` repeats it and shows the call and traceback.
 """
@@ -31,7 +31,7 @@ def _on_timer(number, frame):
         raise Hang(f"no answer in {CASE_SECONDS} s")
 
 
-def work(seeds, current, pipe, folder, verbose):
+def work(seeds, only, current, pipe, folder, verbose):
     """Sends (seed, fault) for each case that fails, and then the count of each outcome."""
     os.environ |= {"UNDERTOW_MEMORY_GB": str(PLANNED_GB), "OPENBLAS_NUM_THREADS": "1"}
     resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE_GB * 2**30,) * 2)
@@ -46,7 +46,7 @@ def work(seeds, current, pipe, folder, verbose):
     outcomes = Counter()
     for seed in seeds:
         current.value = seed
-        call = cases.case(seed)
+        call = cases.case(seed, only)
         signal.setitimer(signal.ITIMER_PROF, CASE_SECONDS)
         try:
             answers.check(call())
@@ -60,18 +60,18 @@ def work(seeds, current, pipe, folder, verbose):
             place = "".join(f"{frame.filename.rpartition('/undertow/')[2]}:{frame.lineno} " for frame in last)
             pipe.send((seed, f"{place}{type(error).__name__}: {error!s:.100}".replace("\n", " ")))
             if verbose:
-                print(ascii(cases.case(seed)), traceback.format_exc(), sep="\n")
+                print(ascii(cases.case(seed, only)), traceback.format_exc(), sep="\n")
         signal.setitimer(signal.ITIMER_PROF, 0)
     pipe.send((None, outcomes))
 
 
-def run(seeds):
+def run(seeds, only=()):
     """The fault of each seed that fails. A child that crashes or sticks is replaced, from the next seed on."""
     context, faults, verbose = multiprocessing.get_context("spawn"), {}, len(seeds) == 1
     with tempfile.TemporaryDirectory() as folder:
         while seeds:
             current, (ours, theirs) = context.RawValue("q", seeds[0]), context.Pipe(duplex=False)
-            child = context.Process(target=work, args=(seeds, current, theirs, folder, verbose), daemon=True)
+            child = context.Process(target=work, args=(seeds, only, current, theirs, folder, verbose), daemon=True)
             child.start()
             theirs.close()
             try:
@@ -103,7 +103,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", nargs="+", default=(), help="kinds of case: see cases.KINDS")
     options, began = parser.parse_args(), time.monotonic()
-    failed = run(range(options.seed, options.seed + options.count))
+    failed = run(range(options.seed, options.seed + options.count), options.only)
     print(f"{len(failed):,} of {options.count:,} cases failed, in {time.monotonic() - began:.0f} s")
     sys.exit(bool(failed))

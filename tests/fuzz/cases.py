@@ -1,22 +1,25 @@
 """A case is a call made from a seed. It passes if it gives a sound answer or raises `UndertowError`."""
 
 import inspect
-from contextlib import suppress
+import io
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import cache
 from pathlib import Path
 from random import Random
 
 import numpy as np
+import pandas as pd
 
 import undertow as ut
-from tests.fuzz import answers, calls, files
+from tests.fuzz import agreement, answers, calls, files
 from tests.fuzz.calls import Call
-from tests.fuzz.values import SCALES, disguise, junk, spoil
+from tests.fuzz.values import SCALES, WORDS, disguise, junk, spoil
+from undertow.cli import main
 
 
-def case(seed):
-    random = Random(seed)
-    (kind,) = random.choices(list(KINDS), KINDS.values())
+def case(seed, only=()):
+    random, kinds = Random(seed), {kind: share for kind, share in KINDS.items() if not only or kind.__name__ in only}
+    (kind,) = random.choices(list(kinds), kinds.values())
     return kind(random)
 
 
@@ -203,8 +206,43 @@ def checkpoint(random):
     return Call(model.fit, {"data": table, "max_iter": 3, "checkpoint": "checkpoint"})
 
 
+def long_data(random):
+    return agreement.long_data(random, *_built(*_pick(random, forces=0)))
+
+
+LINES = [
+    *(f"{verb} model.json data.csv" for verb in ("smooth", "filter", "decode", "score")),
+    "smooth model.json data.csv --time t --step 1 --by id -o out.parquet",
+    "forecast model.json data.csv --steps 2 --time t",
+    "sample model.json --steps 3 --draws 2 --seed 1",
+    "sample model.json --given data.csv --by id",
+    "fit data.csv --model model.json --max-iter 2 -o out.json",
+    "fit data.csv --states 1-2 --columns y --max-iter 2",
+    "info model.json",
+    "convert model.json out.xdsl",
+]
+
+
+def _command(words):
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO())), redirect_stderr(io.StringIO()):
+        assert main(words) in (0, 1, 2)
+
+
+def command(random):
+    model, table = _built(*_pick(random))
+    model.save("model.json")
+    columns = {name: column for name, column in table.items() if column.ndim == 1} | {"id": 1, "t": calls.TIMES}
+    content, words = pd.DataFrame(columns).to_csv(index=False).encode(), random.choice(LINES).split()
+    Path("data.csv").write_bytes(files.damage(random, content) if random.random() < 0.5 else content)
+    if random.random() < 0.5:
+        odd = [*WORDS[:8], *WORDS[10:], "0", "-1", "1e9", "9" * 30, "--by", "--method", "--seed", "out.csv", "."]
+        words[random.randrange(1, len(words))] = random.choice(odd)
+    return Call(_command, {"words": words})
+
+
 # Cases in a thousand, with the cheap kinds most often.
 KINDS = {
-    constructor: 270, helper: 80, arguments: 170, data: 200, other_form: 50, streaming: 50, fitting: 35,
-    learning: 20, model_file: 110, parsed_elsewhere: 1, table_file: 9, checkpoint: 5,
+    constructor: 240, helper: 80, arguments: 170, data: 200, other_form: 50, streaming: 50, fitting: 35,
+    learning: 20, model_file: 110, parsed_elsewhere: 1, table_file: 9, checkpoint: 5, command: 5, long_data: 4,
+    agreement.degenerate: 20, agreement.crowd: 1,
 }  # fmt: skip

@@ -103,7 +103,8 @@ def to_frame(index: Index, columns: Mapping[str, Column]) -> Any:
         native = native.set_index(time).rename_axis(index.time)
     if index.row_labels is not None:
         keys = index.by if isinstance(index.by, tuple) else (index.by,)
-        native = native.drop(columns=[key for key in index.row_labels.names if key in native and key in (*keys, time)])
+        for key in {*index.row_labels.names} & {*keys, time} & {*native.columns}:
+            del native[key]
         native.index = index.row_labels
     return native
 

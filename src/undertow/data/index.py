@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from undertow import checks
 from undertow.arrays import Bools, Floats, Ints
-from undertow.data.columns import Array, Column, decode, from_list, plain
+from undertow.data.columns import Array, Coded, Column, decode, from_list, plain
 from undertow.data.times import TOLERANCE, Step, parse_step, show, usual_step
 from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
@@ -262,7 +262,10 @@ class Index:
 
 def _spread(ids: Array, sequence: Any) -> Column:
     """Each row's id. Text stays coded, so that a frame library converts each id once."""
-    return from_list(ids.tolist())[sequence] if ids.dtype.kind in "OU" else ids[sequence]
+    if ids.dtype.kind not in "OU":
+        return ids[sequence]  # type: ignore[no-any-return]
+    values = ids.tolist()
+    return Coded(sequence, values) if len(set(values)) == len(values) else from_list(values)[sequence]
 
 
 def as_ids(keys: Sequence[Array]) -> Array:

@@ -163,6 +163,11 @@ def _apply(matrices: Floats, vectors: Floats) -> Floats:
     return vectors @ matrices[0].T if len(matrices) == 1 else (matrices @ vectors[..., None])[..., 0]
 
 
+def _sandwiched(H: Floats, cov: Floats) -> Floats:
+    """H cov Hᵀ on each row. Two large products are far quicker than many small ones."""
+    return H @ cov @ H.mT if len(H) > 1 else np.tensordot(np.tensordot(cov, H[0], (1, 1)), H[0], (1, 1))
+
+
 def forecast(model: "LinearGaussian", data: Any, steps: int, inputs: Any) -> Posterior:
     (sequences, past), system, steps = model._read(data), model._system, checks.count("steps", steps, 1)
     n, p, count = model._sizes["n"], model._sizes["p"], past.index.count
@@ -176,7 +181,7 @@ def forecast(model: "LinearGaussian", data: Any, steps: int, inputs: Any) -> Pos
     terms = Run(system, past, SCORE, beliefs=beliefs).terms
     state = estimate(system, rows, FILTER, model.labels, beliefs)[0]
     mean, H, R = _observed(system, rows, state.mean)
-    cov = _unbounded_cov(system, rows, beliefs, H) if np.isinf(state.sd).any() else H @ state.cov @ H.mT
+    cov = _unbounded_cov(system, rows, beliefs, H) if np.isinf(state.sd).any() else _sandwiched(H, state.cov)
     names = model.columns or (sequences.names if sequences.names and len(sequences.names) == p else None)
     return Posterior({STATE: state, OBSERVATION: Continuous(mean, cov + R, names=names)}, index, terms, data=sequences)
 

@@ -137,7 +137,7 @@ def fit(
     if output is not None:
         found.model.save(output)
     lines = _choices(found.model, sequences, known) if hmm else [*structure(found.model), ""] if search.arcs else []
-    errors = found.free_parameters * found.observations <= _MOST_FOR_ERRORS and not found.interrupted
+    errors = found.free_parameters * found.observations <= _MOST_FOR_ERRORS and found.converged
     print(*map(printable, [*lines, *found.summary(standard_errors=errors).split("\n")]), sep="\n")
     if found.interrupted:
         raise KeyboardInterrupt

@@ -10,7 +10,7 @@ from undertow.discrete.engine.evidence import Evidence, describe
 from undertow.discrete.engine.tables import Tables
 from undertow.discrete.kernels import blocks, chain, extras, particles, passes, terms, trace
 from undertow.discrete.kernels.layout import Workspace
-from undertow.discrete.kernels.ring import LOG, MAX, SUM
+from undertow.discrete.kernels.ring import LOG, SUM
 from undertow.discrete.planning.clusters import ClusterCompiler, Clustered
 from undertow.discrete.planning.program import Goal, Program, SliceCompiler, chain_program, is_chain, program
 from undertow.discrete.planning.swarm import Swarm, swarm_program
@@ -38,12 +38,12 @@ def set_up(tables: Tables, plan: Plan, goal: Goal, ring: int, width: int) -> Set
     room = goal in ("score", "count") or all(factors.queries for factors in template.slices)
     if isinstance(template, Swarm):
         code, forward, back = swarm_program(template), particles.forward, goal != "score" and particles.report
-    elif is_chain(template) and room and (ring == MAX or (ring == SUM and not tracing)):
-        code, forward = chain_program(plan, width), chain.forward(ring, vector)
-        stage = chain.trace if tracing else chain.filtered
-        back = goal != "score" and (
-            stage(vector) if goal in ("trace", "filter") else chain.backward(vector, int(goal == "count"))
-        )
+    elif is_chain(template) and room and ring != LOG:
+        code, forward, back = chain_program(plan, width), chain.forward(ring, vector), None
+        if goal in ("smooth", "count"):
+            back = chain.backward(vector, int(goal == "count"))
+        elif goal != "score":
+            back = chain.trace(ring, vector) if tracing else chain.filtered(vector)
     else:
         compiler = ClusterCompiler if isinstance(template, Clustered) else SliceCompiler
         code, forward = program(plan, goal, width, compiler), passes.forward(ring)

@@ -14,6 +14,7 @@ from undertow.compiled.simd import item, load, put, splat, store, where
 from undertow.discrete.kernels import layout as at
 from undertow.discrete.kernels.cursor import answers_of, block_of, floats, integers, table
 from undertow.discrete.kernels.ring import MAX, ONE, SUM, ZERO, plus, reciprocal, times
+from undertow.discrete.kernels.trace import seed_of, uniform
 
 
 @inline
@@ -194,36 +195,53 @@ def filtered(vector: int) -> Callable[..., None]:
     return filtered
 
 
+@inline
+def _last_state(ring: int, beliefs: Floats, start: int, states: int, width: int, chance: float) -> int:
+    """The best, which is scaled to one; or the one that `chance` falls on."""
+    found = 0
+    for k in range(states):
+        belief = beliefs[start + k * width]
+        if ring == MAX and belief == ONE[MAX]:
+            return k
+        if ring == SUM and belief > 0 and chance >= 0:
+            found, chance = k, chance - belief
+    return found
+
+
 @kernel_family
-def trace(vector: int) -> Callable[..., None]:
+def trace(ring: int, vector: int) -> Callable[..., None]:
     def trace(job: at.JobRecord) -> None:
-        """Finds each row's best predecessor from the stored beliefs, so the forward pass keeps no pointers."""
+        """Finds each row's best predecessor, or draws one, from the stored beliefs: no pointers are kept."""
         memory, code, phase, steps, evidence, _, beliefs = block_of(job)
         states, width, ends = len(evidence), job.width, integers(job, job.ends, job.width)
         chosen, matrix, size = item(code, at.CHAIN_FUTURE), item(code, at.CHAIN_PREDECESSORS), states * width
         paths, rows = integers(job, job.answers, job.columns), integers(job, job.spare, width)
-        next_end = steps
+        chances, seed, next_end = item(code, at.CHAIN_WORK), seed_of(job), steps
         for step in range(steps - 1, -1, -1):
             if step <= next_end:  # start the paths of the lanes that end here
                 next_end = -1
                 for lane in range(width):
                     next_end = max(next_end, ends[lane] if ends[lane] < step else -1)
-                    for k in range(states if ends[lane] == step else 0):
-                        if beliefs[(step + 1) * size + k * width + lane] == ONE[MAX]:  # the best is scaled to one
-                            memory[chosen + lane] = k
-                            break
+                    if ends[lane] == step:
+                        start, chance = (step + 1) * size + lane, uniform(seed + steps * width + lane)
+                        memory[chosen + lane] = _last_state(ring, beliefs, start, states, width, chance)
             for lane in range(width):
                 state = int(item(memory, chosen + lane))
                 put(paths, step * width + lane, state)
                 put(rows, lane, state * states)
+                if ring == SUM:
+                    put(memory, chances + lane, uniform(seed + step * width + lane))
             for lane in range(0, width if phase else 0, vector):
-                best, winner, k = splat(ZERO[MAX], vector), splat(0.0, vector), 0
-                while k < states:
-                    value = load(beliefs, step * size + k * width + lane, vector) + simd.gather(
-                        memory, matrix + k, rows, lane, vector
-                    )
-                    winner, best = where(value > best, float(k), winner), simd.maximum(value, best)
-                    k += 1
+                total, winner = splat(ZERO[ring], vector), splat(0.0, vector)
+                for k in range(states):
+                    link = simd.gather(memory, matrix + k, rows, lane, vector)
+                    value = times(ring, load(beliefs, step * size + k * width + lane, vector), link)
+                    winner, total = where(value > total, float(k), winner), plus(ring, value, total)
+                left = total * load(memory, chances + lane, vector)
+                for k in range(states if ring == SUM else 0):
+                    link = simd.gather(memory, matrix + k, rows, lane, vector)
+                    value = load(beliefs, step * size + k * width + lane, vector) * link
+                    winner, left = where(value > 0.0, where(left < 0.0, winner, float(k)), winner), left - value
                 store(memory, chosen + lane, winner)
 
     return trace

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,12 @@ def uniform(counter: int) -> float:
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return float((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@inline
+def seed_of(job: Any) -> Any:
+    """Each block draws from a stretch of counters of its own."""
+    return job.seed + (item(lanes_of(job), at.FIRST) + job.time) * 2**24
 
 
 @inline
@@ -64,7 +71,7 @@ def trace(ring: int) -> Callable[..., None]:
         """Picks one entry of each table for each lane, from the root down, and reads the queries off them."""
         memory, code, phase, steps, evidence, _, beliefs = block_of(job)
         width, size, ends = job.width, job.belief_size, integers(job, job.ends, job.width)
-        seed = job.seed + (item(lanes_of(job), at.FIRST) + job.time) * 2**24  # each block has a stretch of its own
+        seed = seed_of(job)
         parts, future = at.PLACES_SIZE + at.PHASE_SIZE * phase, item(code, at.FUTURE)
         first, reads = item(code, parts + at.TRACE), item(code, parts + at.READS)
         paths = ints_at(job.work + 8 * job.answers, (job.answer_rows, job.columns))

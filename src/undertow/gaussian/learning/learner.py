@@ -175,7 +175,8 @@ class KalmanLearner(Learner[Parameters]):
 
 
 def _rows_with_data(_: None, data: Rows) -> int:
-    return int(np.count_nonzero(~np.isnan(data.values).all(axis=1)))
+    missing = np.isnan(data.values)
+    return len(missing) - (int(np.count_nonzero(missing.all(axis=1))) if missing.any() else 0)
 
 
 def prepare(model: "LinearGaussian", rows: Rows, fixed: Any, diagonal: Any, scalar: Any) -> KalmanLearner:
