@@ -83,3 +83,9 @@ def test_the_command_line_names_its_own_options():
 def test_minus_zero_is_zero():
     model = ut.HMM([1.0], [[1.0]], ut.NegativeBinomial([-0.0], [1.0]))
     assert not model.sample(5, rng=0)["observation"].any()
+
+
+def test_the_forecast_of_a_certain_value_has_no_negative_variance():
+    for seed in range(20):
+        model = ut.LinearGaussian(np.eye(3), 0, np.random.default_rng(seed).normal(size=3), 0, initial_cov=1)
+        assert 0 <= model.forecast([1.0], 1)["observation"].cov.item() < 1e-14

@@ -212,3 +212,16 @@ def test_variances_keep_their_digits_through_a_long_gap(before, block, monkeypat
     found, exact = model.smooth(np.where(seen, 1.0, np.nan)).cov, exact_trend_covariances(model, seen)
     sd = np.sqrt(exact.diagonal(axis1=1, axis2=2))
     assert np.abs((found - exact) / sd[:, None] / sd[..., None]).max() < 1e-7
+
+
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("prior", [None, 1e8])
+def test_a_repeated_constraint_adds_nothing(seed, prior):
+    rng = np.random.default_rng(seed)
+    H = rng.normal(size=(3, 3)) * np.array([[1, 1, 1], [1, seed % 2, 0], [1, 1, 0]])
+    model = ut.LinearGaussian(np.eye(3), [0, 0, 1], H, [1e-4, 0, 1], initial_cov=prior)
+    data = model.replace(initial_cov=1).sample(8, rng=rng)["observation"]
+    once = data.copy()
+    once[1:, 1] = np.nan
+    assert_allclose(model.log_likelihood(data), model.log_likelihood(once))
+    assert_allclose(model.smooth(data).cov, model.smooth(once).cov, atol=1e-9)

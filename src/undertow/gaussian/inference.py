@@ -182,6 +182,8 @@ def forecast(model: "LinearGaussian", data: Any, steps: int, inputs: Any) -> Pos
     state = estimate(system, rows, FILTER, model.labels, beliefs)[0]
     mean, H, R = _observed(system, rows, state.mean)
     cov = _unbounded_cov(system, rows, beliefs, H) if np.isinf(state.sd).any() else _sandwiched(H, state.cov)
+    variances = np.einsum("rii->ri", cov)
+    np.maximum(variances, 0, out=variances)  # rounding can take that of a certain value below zero
     names = model.columns or (sequences.names if sequences.names and len(sequences.names) == p else None)
     return Posterior({STATE: state, OBSERVATION: Continuous(mean, cov + R, names=names)}, index, terms, data=sequences)
 

@@ -181,8 +181,8 @@ def _update(width: int, job: Job, P: Pointer, predicted: Pointer, vague_row: int
             end, gains = j + 1, cell_at(job, size, P, begin)[1]
             subtract_outers(width, size, P, batch, size, gains, job.cell_size, end - begin)
         if sharp:
-            _sharpen(width, size, P, h, K, M, noise)
-        whole = vague.update(width, job, vague_row, j, 0.0 if slack else f) if vague_row >= 0 else 0.0
+            _sharpen(width, size, P, predicted, h, K, M, noise)
+        whole = vague.update(width, job, vague_row, j, 0.0 if slack else f, noise == 0) if vague_row >= 0 else 0.0
         if whole:
             f, slack = whole, 0.0
         scalars[SLACK] = slack
@@ -219,7 +219,9 @@ def _slack(n: int, size: int, h: Pointer, P: Pointer, predicted: Pointer, f: flo
 
 
 @subroutine
-def _sharpen(width: int, size: int, P: Pointer, h: Pointer, K: Pointer, M: Pointer, noise: float) -> None:
+def _sharpen(
+    width: int, size: int, P: Pointer, predicted: Pointer, h: Pointer, K: Pointer, M: Pointer, noise: float
+) -> None:
     """Complete Joseph's form, which restores the digits that a precise sensor cancels."""
     keep_small()
     residual = after(M, size)
@@ -227,7 +229,7 @@ def _sharpen(width: int, size: int, P: Pointer, h: Pointer, K: Pointer, M: Point
     add(width, residual, -noise, K, size)
     add_outer(width, size, P, -1.0, K, residual)
     for i in range(size if noise == 0 else 0):
-        if P[i * size + i] <= ROUNDING * M[i] * K[i]:
+        if P[i * size + i] <= ROUNDING * predicted[i * size + i] * (K[i] != 0):
             for j in range(size):
                 P[i * size + j] = P[j * size + i] = 0.0
 

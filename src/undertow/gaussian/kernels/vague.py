@@ -92,20 +92,22 @@ def predict(width: int, job: Job, t: int, P: Pointer) -> bool:
 
 
 @subroutine
-def update(width: int, job: Job, t: int, j: int, f: float) -> float:
+def update(width: int, job: Job, t: int, j: int, f: float, noiseless: bool) -> float:
     """Update δ on a cell of variance `f` given δ. Returns its whole variance, or 0 if it does not see δ."""
     keep_small()
     size, A, z = padded(width, job.size), directions(job, t), spare(job, 6)
     h, K, _ = cell_at(job, size, entry_at(job, t), j)
     mirror, gain, old, scalars = elimination(job, t, j)
-    infinite, diffuse, pivot = after(A, size * size), False, 0
+    infinite, diffuse, pivot, largest = after(A, size * size), False, 0, 0.0
     for k in range(size):
         z[k], terms = dot(width, size, after(A, k * size), h), 0.0
         for i in range(job.states):
             terms += abs(A[k * size + i] * h[i])
         z[k] = z[k] if abs(z[k]) > (UNSEEN if infinite[k] or not f else CANCELLED) * terms else 0.0
         diffuse |= z[k] != 0 and infinite[k] > 0
-    for k in range(size):
+        largest = largest if infinite[k] or f else max(largest, terms)
+    for k in range(size):  # a noiseless cell would take a whole row of rounding errors for news
+        z[k] = z[k] if infinite[k] or abs(z[k]) > LOST * largest else 0.0
         mirror[k] = 0.0 if diffuse and not infinite[k] else z[k]
         pivot = k if abs(mirror[k]) > abs(mirror[pivot]) else pivot
     seen = dot(width, size, mirror, mirror)
@@ -114,18 +116,17 @@ def update(width: int, job: Job, t: int, j: int, f: float) -> float:
         return 0.0
     whole, loading = seen if diffuse else seen + f, -math.copysign(math.sqrt(seen), z[pivot])
     share, scale, row = loading / whole, math.sqrt(f / whole), after(A, pivot * size)
+    least = LOST if noiseless else CANCELLED  # a sum this far below its terms is zero
     mirror[pivot] -= loading
     norm = 1 / math.sqrt(-loading * mirror[pivot])
     for k in range(size):
         mirror[k], old[k] = norm * mirror[k], -share * z[k] if diffuse and not infinite[k] else 0.0
     combine(width, size, gain, 0.0, mirror, A)
     for k in range(size):
-        subtract(
-            after(A, k * size), mirror[k], gain, size if mirror[k] else 0, LOST if infinite[k] or not f else CANCELLED
-        )
+        subtract(after(A, k * size), mirror[k], gain, size if mirror[k] else 0, LOST if infinite[k] else least)
     for k in range(size if diffuse else 0):
-        add(width, after(A, k * size), old[k], row, size)
-    subtract(row, loading, K, size, CANCELLED)
+        subtract(after(A, k * size), -old[k], row, size, least)
+    subtract(row, loading, K, size, least)
     for i in range(size):
         gain[i], row[i] = share * row[i], scale * row[i]
     old[pivot], infinite[pivot] = scale, 0.0
