@@ -130,6 +130,9 @@ def update(width: int, job: Job, t: int, j: int, f: float, noiseless: bool) -> f
     for i in range(size):
         gain[i], row[i] = share * row[i], scale * row[i]
     old[pivot], infinite[pivot] = scale, 0.0
+    for k in range(size if noiseless and not diffuse else 0):  # what is left of a state that the cell settles
+        for i in range(0 if infinite[k] else size):
+            A[k * size + i] *= abs(A[k * size + i]) > LOST * abs(gain[i] * loading)
     scalars[SHARE], scalars[WHOLE] = share, 0.0 if diffuse else 1 / whole
     scalars[PULL] = -loading * scale / f if f else 0.0
     return whole
