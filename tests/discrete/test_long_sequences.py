@@ -172,3 +172,11 @@ def test_an_hmms_drawn_paths_move_as_its_joint_posterior_says(rows, draws):
     assert not counts[pairs == 0].any()
     scores = ((counts - len(paths) * pairs) / np.sqrt(len(paths) * pairs * (1 - pairs) + 1e-9))[len(paths) * pairs > 20]
     assert np.abs(scores).max() < 5.5 and scores.std() == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("apart", [2.0, 0.1])  # only the first forgets in time to be cut
+def test_a_long_chain_that_moves_one_way(apart):
+    moves = np.eye(4) + 2e-4 * np.eye(4, k=1)
+    hmm = ut.HMM([1, 0, 0, 0], moves / moves.sum(axis=1, keepdims=True), ut.Gaussian(apart * np.arange(4), 1))
+    values = np.random.default_rng(0).normal(apart * np.repeat([0, 1, 2, 1, 3], [3000, 4000, 500, 4500, 5000]))
+    check_against_textbook(hmm, [values])

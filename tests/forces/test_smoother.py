@@ -5,10 +5,10 @@ from scipy.linalg import block_diag, expm, sqrtm
 
 import undertow as ut
 from tests.forces.oracle import EXAMPLE, TIMES, rms, simulated
+from undertow.forces.engine.joint import Joint
+from undertow.forces.engine.search import first_guess
 from undertow.forces.forcing import Forcing
-from undertow.forces.joint import Joint
 from undertow.forces.problem import START_SPREAD
-from undertow.forces.search import first_guess
 
 SPARSE = ut.LatentForce(ut.so(3), [[0.3, 0, 0.6], [-1, 0.62, 0.22]], ut.Matern(), 0.02)
 KUBO = ut.LatentForce(ut.so(2), [[0], [1]], ut.RBF(), 0.05)

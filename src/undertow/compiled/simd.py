@@ -52,7 +52,7 @@ def _call(builder: Any, name: str, *arguments: Any) -> Any:
     return builder.call(function, arguments)
 
 
-def _address(context: Any, builder: Any, kind: Any, values: Any, width: int) -> Any:
+def element_address(context: Any, builder: Any, kind: Any, values: Any, width: int) -> Any:
     array, at = values[:2]
     if isinstance(kind, types.CPointer):
         return builder.gep(array, [at])
@@ -64,7 +64,7 @@ def _address(context: Any, builder: Any, kind: Any, values: Any, width: int) -> 
 
 
 def _vector_address(context: Any, builder: Any, kind: Any, values: Any, width: int) -> Any:
-    address = _address(context, builder, kind, values, width)
+    address = element_address(context, builder, kind, values, width)
     return builder.bitcast(address, ir.VectorType(_DOUBLE, width).as_pointer())
 
 
@@ -95,7 +95,7 @@ def item(_: Any, array: Any, at: Any) -> Any:
     """One entry at flat position `at`, without the test for a negative index that `array[at]` pays for."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, values, 1))
+        return builder.load(element_address(context, builder, array, values, 1))
 
     return array.dtype(array, types.int64), emit
 
@@ -105,7 +105,7 @@ def put(_: Any, array: Any, at: Any, value: Any) -> Any:
     """Write one entry at flat position `at`."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, array, values, 1))
+        builder.store(values[2], element_address(context, builder, array, values, 1))
 
     return types.void(array, types.int64, array.dtype), emit
 
@@ -120,8 +120,8 @@ def gather(_: Any, array: Any, start: Any, offsets: Any, at: Any, width: Any) ->
         vector = ir.VectorType(_DOUBLE, width.literal_value)(ir.Undefined)
         for place in range(width.literal_value):  # separate loads beat the gather instruction on most processors
             position = builder.add(values[3], _INT64(place))
-            offset = builder.load(_address(context, builder, offsets, (values[2], position), 1))
-            address = _address(context, builder, array, (values[0], builder.add(values[1], offset)), 1)
+            offset = builder.load(element_address(context, builder, offsets, (values[2], position), 1))
+            address = element_address(context, builder, array, (values[0], builder.add(values[1], offset)), 1)
             vector = builder.insert_element(vector, builder.load(address), _INT32(place))
         return vector
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from undertow import checks
 from undertow.discrete.dbn import DBN
-from undertow.discrete.network import Node
+from undertow.discrete.network import Node, add_emission
 from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
 from undertow.errors import UndertowError
@@ -53,7 +53,7 @@ def _named(what: str, value: Any, prefix: str) -> Mapping[Any, Any]:
 
 
 def _network(start: Any, transition: Any, parents: Mapping[str, Any], labels: Any, sensors: Mapping[Any, Any]) -> DBN:
-    starts, moves, nodes = _named("start", start, "x"), _named("transition", transition, "x"), {}
+    starts, moves, nodes = _named("start", start, "x"), _named("transition", transition, "x"), dict[str, Node]()
     for what, given in (("transition", moves), ("parents", parents)):
         if set(given) != set(starts):
             raise UndertowError(f"{what} is for the chains {list(given)}, but start is for {list(starts)}.")
@@ -62,8 +62,5 @@ def _network(start: Any, transition: Any, parents: Mapping[str, Any], labels: An
         move = Categorical(checks.probabilities(f"transition[{name!r}]", moves[name]), labels)
         nodes[name] = Node(move, lagged, Categorical(checks.probabilities(f"start[{name!r}]", first)))
     for key, (law, chains) in sensors.items():
-        node = Node(law, chains, columns=None if isinstance(key, str) else checks.names("emission", key))
-        if (name := ",".join(node.columns or [key])) in nodes:
-            raise UndertowError(f"{name!r} names both a chain and a column. Rename one.")
-        nodes[name] = node
+        add_emission(nodes, key, law, chains)
     return DBN(nodes)

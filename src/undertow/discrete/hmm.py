@@ -13,7 +13,7 @@ from undertow.data.partitions import over_partitions
 from undertow.discrete.engine.observations import Columns
 from undertow.discrete.forecast import forecast
 from undertow.discrete.model import DiscreteModel
-from undertow.discrete.network import Network, Node, parse_parent
+from undertow.discrete.network import Network, Node, add_emission, parse_parent
 from undertow.discrete.sampling import sample
 from undertow.discrete.stream import Stream
 from undertow.distributions.base import Distribution
@@ -63,11 +63,7 @@ class HMM(DiscreteModel):
                     f"The emission of {key!r} must be a distribution with an entry for each of the {states} "
                     f"states, such as ut.Poisson({list(range(1, states + 1))}), but it {found}."
                 )
-            node = Node(law, STATE, columns=None if isinstance(key, str) else checks.names("emission", key))
-            name = ",".join(node.columns or [key])
-            if name in nodes:
-                raise UndertowError(f"The name {name!r} is taken. Rename that column.")
-            nodes[name] = node
+            add_emission(nodes, key, law, STATE)
         if len(nodes) == hidden:
             raise UndertowError("emission is empty. Give a distribution for at least one column.")
         self._network = Network(nodes)

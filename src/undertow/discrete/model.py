@@ -143,7 +143,7 @@ class DiscreteModel(Model, ABC):
         for name in nodes:
             if name not in codes:
                 values = observations.codes[name].copy() if name in observations.codes else np.full(len(index), -1)
-                for law, states, rows in network.laws_by_row(name, codes, index.offsets, values < 0):
+                for law, states, rows in network.laws_by_row(name, codes, index, values < 0):
                     values[rows] = law.rows.argmax(axis=1)[states] if rng is None else law.sample(states, rng)
                 static = name in network.structure.static
                 codes[name] = np.repeat(values[index.offsets[:-1]], index.lengths) if static else values

@@ -11,7 +11,7 @@ import numpy as np
 
 from undertow import checks
 from undertow.arrays import Bools, Ints
-from undertow.data import close_match
+from undertow.data import Index, close_match
 from undertow.discrete.planning.template import Scope, Variable
 from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
@@ -85,6 +85,14 @@ class Node(Frozen):
         if self.initial is None:
             return ()
         return self.initial if isinstance(self.initial, tuple) else (self.initial,)
+
+
+def add_emission(nodes: dict[str, Node], key: Any, law: Distribution, parents: Any) -> None:
+    """The key is a column's name, or a tuple of them for a vector."""
+    node = Node(law, parents, columns=None if isinstance(key, str) else checks.names("emission", key))
+    if (name := ",".join(node.columns or [key])) in nodes:
+        raise UndertowError(f"The name {name!r} is taken. Rename that column.")
+    nodes[name] = node
 
 
 class Family(NamedTuple):
@@ -210,13 +218,13 @@ class Network:
         return Family(key, parents)
 
     def laws_by_row(
-        self, name: str, codes: Mapping[str, Ints], offsets: Ints, wanted: Bools
+        self, name: str, codes: Mapping[str, Ints], index: Index, wanted: Bools
     ) -> Iterator[tuple[Any, Ints, Ints]]:
         """For each of a node's distributions: itself, its parents' states, and the `wanted` rows that it serves."""
         if not wanted.any():
             return
         structure = self.structure
-        phases = np.minimum(np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets)), structure.lags)
+        phases = np.minimum(index.ages(), structure.lags)
         for phase, families in enumerate(structure.slices):
             for key, parents in families:
                 if key[0] == name:

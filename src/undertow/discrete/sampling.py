@@ -51,7 +51,7 @@ def _prior(network: Network, steps: int, draws: int, rng: np.random.Generator) -
         if name in codes:
             values[name] = codes[name]
             continue
-        parts = list(network.laws_by_row(name, codes, index.offsets, np.ones(len(index), bool)))
+        parts = list(network.laws_by_row(name, codes, index, np.ones(len(index), bool)))
         drawn = np.concatenate([law.sample(states, rng) for law, states, _ in parts])
         values[name] = np.empty_like(drawn)
         values[name][np.concatenate([rows for *_, rows in parts])] = drawn

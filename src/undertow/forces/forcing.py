@@ -10,15 +10,9 @@ import numpy as np
 
 from undertow.arrays import Floats
 from undertow.forces.magnus import chunks
+from undertow.gaussian.arguments import root
 from undertow.gaussian.discretise import discretise
 from undertow.gaussian.processes import Process
-
-
-def root(cov: Floats) -> Floats:
-    """A square root of covariances that may be singular, and whose variances may differ greatly."""
-    sd = np.sqrt(np.maximum(cov.diagonal(axis1=-2, axis2=-1), 1e-300))
-    values, axes = np.linalg.eigh(cov / sd[..., None] / sd[..., None, :])
-    return np.asarray(sd[..., None] * axes * np.sqrt(np.maximum(values, 0))[..., None, :])
 
 
 class Forcing:

@@ -9,7 +9,8 @@ from undertow import checks
 from undertow.arrays import Floats
 from undertow.distributions.constraints import Constraints
 from undertow.errors import UndertowError
-from undertow.forces import answers, learning, simulation
+from undertow.forces import inference, simulation
+from undertow.forces.learning.course import Course
 from undertow.forces.problem import MOST_ORDER, System
 from undertow.forces.rows import Columns, Rows, timed
 from undertow.frozen import Model
@@ -93,7 +94,7 @@ class LatentForce(Model):
 
         Sequences share the forces, so with `per_sequence` each term is given the sequences before it.
         """
-        return answers.evidence(self._read(data), self._system, per_sequence)
+        return inference.evidence(self._read(data), self._system, per_sequence)
 
     def smooth(
         self,
@@ -115,12 +116,12 @@ class LatentForce(Model):
         windows = None if windows is None else checks.count("windows", windows, 1)
         rows = self._read(data)
         index = rows.data.index if at is None else rows.at(at)
-        return answers.posterior(rows, index, self._system, method, _order(order), windows)
+        return inference.posterior(rows, index, self._system, method, _order(order), windows)
 
     def forecast(self, data: Any, steps: int) -> Posterior:
         """Forces, states and observations on the `steps` rows after each sequence."""
         rows = self._read(data)
-        return answers.posterior(rows, rows.future(checks.count("steps", steps, 1)), self._system, observe=True)
+        return inference.posterior(rows, rows.future(checks.count("steps", steps, 1)), self._system, observe=True)
 
     def sample(
         self,
@@ -144,7 +145,7 @@ class LatentForce(Model):
         if given is not None:
             if start is not None or forces is not None:
                 raise UndertowError("start= and forces= belong to a simulation, not to draws given data.")
-            return answers.draws(self._read(given), self._system, draws, rng)
+            return inference.draws(self._read(given), self._system, draws, rng)
         if start is not None and draws > 1:
             raise UndertowError("Give either start=, with a row for each sequence, or draws=.")
         starts = None if start is None else np.atleast_2d(checks.numbers("start", start))
@@ -185,8 +186,8 @@ class LatentForce(Model):
         paths = [("kernels", name) if name == "length_scale" else (name,) for name in shapes]
         free = np.concatenate([constraints.free(path, shapes[path[-1]]).ravel() for path in paths])
         constraints.check()
-        search = learning.Search(self._read(data).problem(), free, self._like, checked(options))
-        return search.fit(self._system, method == "successive", _order(order))
+        course = Course(self._read(data).problem(), free, self._like, checked(options))
+        return course.fit(self._system, method == "successive", _order(order))
 
     @classmethod
     def learn(
@@ -214,7 +215,7 @@ class LatentForce(Model):
         rows = Rows.read(data, basis.shape[1], _columns(columns, basis.shape[1]))
         blank = cls(basis, np.zeros((count + 1, len(basis))), kinds * (count // len(kinds)), 1.0, rows.names)
         free = np.ones(blank.beta.size + count + 1, bool)
-        return learning.Search(rows.problem(), free, blank._like, checked(options)).learn(blank._system)
+        return Course(rows.problem(), free, blank._like, checked(options)).learn(blank._system)
 
     def _like(self, system: System) -> "LatentForce":
         return self.replace(beta=system.beta, kernels=system.kernels, noise=system.noise)

@@ -11,9 +11,10 @@ from undertow.compiled.jit import kernel
 from undertow.data import Index
 from undertow.data.index import unused_name
 from undertow.errors import TooLarge, UndertowError
-from undertow.forces.forcing import Forcing, root
+from undertow.forces.forcing import Forcing
 from undertow.forces.magnus import chunks, exponentials
 from undertow.forces.problem import End, Moments, Problem, System
+from undertow.gaussian.arguments import root
 from undertow.gaussian.processes import MOST_STATES, RBF
 from undertow.results import Sample
 

@@ -76,7 +76,7 @@ def check_covariance(name: str, cov: Floats) -> Floats:
 
 def root(cov: Floats) -> Floats:
     """A matrix whose product with its transpose is `cov`, which may be singular or a stack."""
-    sd = np.sqrt(cov.diagonal(axis1=-2, axis2=-1))[..., None]
+    sd = np.sqrt(np.maximum(cov.diagonal(axis1=-2, axis2=-1), 0))[..., None]
     safe = np.where(sd > 0, sd, 1)
     values, vectors = np.linalg.eigh(cov / safe / safe.mT)
     return np.asarray(sd * vectors * np.sqrt(np.where(values > 1e-14, values, 0))[..., None, :])

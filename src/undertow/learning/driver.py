@@ -251,13 +251,9 @@ class _Progress:
 
     def __init__(self, wanted: bool | None) -> None:
         automatic = wanted is None and sys.stderr is not None and sys.stderr.isatty()
-        self._next = (
-            0.0
-            if wanted is not None and checks.flag("progress", wanted)
-            else time.monotonic() + _QUIET_SECONDS
-            if automatic
-            else math.inf
-        )
+        self._next = time.monotonic() + _QUIET_SECONDS if automatic else math.inf
+        if wanted is not None and checks.flag("progress", wanted):
+            self._next = 0.0
         self._bar: Any = None
 
     def __enter__(self) -> "_Progress":

@@ -1,7 +1,7 @@
 """What `fit` and `learn` return."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -38,8 +38,13 @@ class Fit:
         self._surface, self._parameters = surface, parameters
 
     @staticmethod
-    def best_of(fits: Mapping[int, "Fit"]) -> "Fit":
-        """Of fits by number of states, that with the lowest BIC. One that converged beats any that did not."""
+    def best_of(counts: Sequence[int], learn: Callable[[int], "Fit"]) -> "Fit":
+        """Of the fits for some numbers of states, that with the lowest BIC. One that converged beats any other."""
+        fits = {}
+        for count in counts:
+            fits[count] = learn(count)
+            if fits[count].interrupted:
+                break
         best = copy(min(fits.values(), key=lambda fit: (not fit.converged, fit.bic)))
         best.candidates = fits
         if any(fit.interrupted for fit in fits.values()):
@@ -102,8 +107,7 @@ class Fit:
             f"{type(self.model).__name__} with {self.free_parameters:,} free parameters, fitted to "
             f"{self.observations:,} rows. {ending} after {self.iterations:,} passes.\n"
             f"log-likelihood {self.log_likelihood:.4f}, AIC {self.aic:.3f}, BIC {self.bic:.3f}"
-            + " (approximate)"
-            * self.approximate
+            f"{' (approximate)' * self.approximate}"
         )
 
     def _repr_html_(self) -> str:

@@ -42,9 +42,8 @@ def standard_errors(surface: Surface, parameters: Any, log_likelihood: float) ->
     errors = np.sqrt(effects[:, curved] @ (1 / curvatures[curved]))
     undecided = effects[:, ~curved].sum(axis=1) > 1e-3 * effects.sum(axis=1)
     # On a bound the vector folds back, so that the estimate bends with it more than it slopes.
-    folded = bends.max(axis=1, initial=0) > 0.05 * _STEP * np.abs(slopes).max(axis=1, initial=0) + 1e-14 * np.abs(
-        middle
-    )
+    slightest = 0.05 * _STEP * np.abs(slopes).max(axis=1, initial=0) + 1e-14 * np.abs(middle)
+    folded = bends.max(axis=1, initial=0) > slightest
     errors[undecided | folded] = np.nan
     parts = np.split(errors, np.cumsum(sizes, dtype=int))[:-1]
     return {name: part.reshape(np.shape(estimates[name])) for name, part in zip(estimates, parts, strict=True)}

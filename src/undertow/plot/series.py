@@ -11,7 +11,7 @@ from undertow.arrays import Floats
 from undertow.data import Index
 from undertow.errors import UndertowError
 from undertow.plot.canvas import INK, colours, legend, panels, plain
-from undertow.results import Continuous, Discrete, Posterior, Sample
+from undertow.results import Continuous, Discrete, Posterior
 from undertow.results.marginals import headings
 
 MOST_PANELS = 8
@@ -43,12 +43,14 @@ def plot_result(result: Any, names: Sequence[str], ax: Any, sequence: int, level
     if ahead:  # a long history would squeeze the forecast into a sliver
         recent = slice(-max(5 * len(times), 100), None)
         columns = [each._replace(times=each.times[recent], values=each.values[recent]) for each in columns]
-    make, shown = (_posterior if isinstance(part, Posterior) else _values), list(names)
-    if isinstance(part, Posterior) and not names:  # a node that the data give is no news
-        shown = [name for name in part if ahead or name not in used] or list(part)
-    drawings = make(part, shown, times, columns, level, True)
+    if isinstance(part, Posterior):  # by default, a node that the data give is no news
+        shown = list(names) or [name for name in part if ahead or name not in used] or list(part)
+        make = partial(_posterior, part, shown, times, columns, level)
+    else:
+        make = partial(_values, part, list(names), times, columns)
+    drawings = make(roomy=True)
     if ax is not None and np.size(ax) < len(drawings) and given is None:  # the data give way to the answer
-        drawings = make(part, shown, times, columns, level, False)
+        drawings = make(roomy=False)
     axes = panels(ax, len(drawings) if names else min(len(drawings), MOST_PANELS))
     for draw, each in zip(drawings, axes, strict=False):
         draw(each)
@@ -82,10 +84,7 @@ def _data(data: Any, given: list[str] | None, used: Sequence[Any]) -> Iterator[_
     for column in columns:
         name = column if data.names else headings("observation", data.width)[column]
         if data.is_numeric(column):
-            values = data.numbers([column])
-            yield from (
-                _Series(each, times, values[:, at]) for at, each in enumerate(headings(name, values.shape[1])[:3])
-            )
+            yield from _vector(name, times, data.numbers([column]))[:3]
         else:
             labels = data.labels(column)
             codes = data.codes(column, labels)
@@ -110,40 +109,36 @@ def _posterior(
     return [*(partial(_line, series) for series in unused.values() if roomy), *drawings]
 
 
-def _values(
-    result: Any, names: list[str], times: Any, columns: list[_Series], level: float, roomy: bool
-) -> list[Panel]:
-    own, columns = [], columns if roomy else columns[:1]
-    for name in names or result:
-        if name in result.labels:
-            own.append(_Series(name, times, result.codes[name], result.labels[name]))
-        else:
-            values = result[name].reshape(len(times), -1)
-            own += [_Series(each, times, values[:, at]) for at, each in enumerate(headings(name, values.shape[1]))]
-    observed = {series.name for series in columns} | set(result.observed if isinstance(result, Sample) else ())
-    shades = [series for series in own if series.labels and series.name not in observed]
-    lines = columns + [
-        series for series in own if not series.labels or series.name in observed - {c.name for c in columns}
-    ]
+def _values(result: Any, names: list[str], times: Any, columns: list[_Series], roomy: bool) -> list[Panel]:
+    """What was observed goes in lines, and each hidden label shades them."""
+    columns = columns if roomy else columns[:1]
+    given = {series.name for series in columns}
+    own = [each for name in names or result if name not in given for each in _variable(result, name, times)]
+    shades = [series for series in own if series.labels and series.name not in getattr(result, "observed", ())]
+    lines = columns + [series for series in own if not any(series is shade for shade in shades)]
     if not shades or not lines:
-        columns = columns if roomy else []
-        return [
-            partial(_line, series) for series in columns + [s for s in own if s.name not in {c.name for c in columns}]
-        ]
+        return [partial(_line, series) for series in (columns if roomy or not own else []) + own]
     if len(shades) == 1:
         return [partial(_shaded, line, shades[0], at == 0) for at, line in enumerate(lines)]
     numeric = min(lines, key=lambda series: series.labels is not None)
     return [partial(_shaded, numeric, shade, True) for shade in shades]
 
 
+def _variable(result: Any, name: str, times: Any) -> list[_Series]:
+    if name in result.labels:
+        return [_Series(name, times, result.codes[name], result.labels[name])]
+    return _vector(name, times, result[name].reshape(len(times), -1))
+
+
+def _vector(name: str, times: Any, values: Floats) -> list[_Series]:
+    return [_Series(each, times, values[:, at]) for at, each in enumerate(headings(name, values.shape[1]))]
+
+
 def _edges(times: Any) -> Any:
     """Where each row's strip of the axis starts, and the last one ends."""
-    times = times.astype(f"{times.dtype.kind}8[ms]") if times.dtype.kind == "M" else times
-    half = (
-        np.diff(times) / 2
-        if len(times) > 1
-        else np.array([1]).astype((times - times).dtype if times.dtype.kind == "M" else float)
-    )
+    dated = times.dtype.kind == "M"
+    times = times.astype("M8[ms]") if dated else times
+    half = np.diff(times) / 2 if len(times) > 1 else np.ones(1, "m8[ms]" if dated else float)
     return np.concatenate([times[:1] - half[:1], times[:-1] + half[: len(times) - 1], times[-1:] + half[-1:]])
 
 

@@ -23,19 +23,13 @@ def score(
 
     check_output(output, model, data)
     loaded = ut.load(model)
-    parts = [
-        (
-            part.index.ids,
-            part.index.by,
-            len(part.index),
-            call(loaded, "log_likelihood", part, per_sequence=True, **inference.options()),
-        )
-        for part in reading.parts(data, loaded)
-    ]
-    keys, (by, *_), rows, terms = zip(*parts, strict=True)
-    scores, ids = np.concatenate(terms), {} if by is None else {by: np.concatenate(keys)}
-    title = f"Log-likelihood {scores.sum():,.3f}: {sum(rows):,} rows" + f" in {len(scores):,} sequences" * (
-        len(scores) > 1
-    )
+    keys, terms, rows = [], [], 0
+    for part in reading.parts(data, loaded):
+        terms.append(call(loaded, "log_likelihood", part, per_sequence=True, **inference.options()))
+        keys.append(part.index.ids)
+        rows += len(part.index)
+    scores, ids = np.concatenate(terms), {} if part.index.by is None else {part.index.by: np.concatenate(keys)}
+    title = f"Log-likelihood {scores.sum():,.3f}: {rows:,} rows"
+    title += f" in {len(scores):,} sequences" * (len(scores) > 1)
     title += " (approximate)" * (inference.method in ("boyen_koller", "particle"))
     emit(ids | {"log_likelihood": scores}, output, title, keys=len(ids))

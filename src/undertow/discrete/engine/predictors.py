@@ -22,7 +22,7 @@ def with_predictors(values: Floats, data: Sequences, inputs: Sequence[str], lags
     if values.shape[1] > 1:
         raise UndertowError(f"A regression explains one column, not {values.shape[1]}. Give each its own.")
     checks.fits_in_memory("Holding the predictors", len(index) * (3 + lags + len(inputs)), "Use fewer lags.")
-    ages = np.arange(len(index)) - np.repeat(index.offsets[:-1], index.lengths)
+    ages = index.ages()
     table = np.full((len(index), 1 + lags + len(inputs)), np.nan)
     table[:, 0] = np.where(ages > 0, 0, np.nan) if moves else values[:, 0]
     for at, text in enumerate([None] * lags + list(inputs), 1):

@@ -21,6 +21,7 @@ from undertow.errors import ImpossibleEvidence
 
 SEAM_TOLERANCE = 1e-12
 _PROBE_NANOSECONDS = 2e6  # for less work than this, a generous guess at the reach costs less than a probe
+_ONE_WAY_REACH = 1000  # rows in which a state that loses 0.7 nats a row sinks below the floats
 _AFRESH = Start(NO_BELIEFS, 0)
 _arrangements: WeakKeyDictionary[Any, dict[Any, Arrangement]] = WeakKeyDictionary()  # for as long as the data live
 
@@ -128,8 +129,10 @@ def impossible_at(where: str) -> ImpossibleEvidence:
 def first_reach(problem: Problem, ring: int) -> int:
     index, plan = problem.observations.index, problem.plan
     rows = len(index)
-    if rows < (lanes.SHORTEST_CUT if lanes.has_lanes(plan) else 64) or not problem.tables.forgets:
+    if rows < (lanes.SHORTEST_CUT if lanes.has_lanes(plan) else 64) or problem.tables.remembers:
         return UNCUT
+    if problem.tables.one_way:  # worth one try
+        return _ONE_WAY_REACH if ring == SUM and lanes.has_lanes(plan) and rows > 16 * _ONE_WAY_REACH else UNCUT
     if rows * lanes.step_nanoseconds(plan, 16) / 16 < _PROBE_NANOSECONDS or not lanes.has_lanes(plan):
         return min(max(rows // 600, 48), 256)
     return probed_reach(problem, ring, 48)
@@ -141,7 +144,7 @@ def probed_reach(problem: Problem, ring: int, least: int) -> int:
     lengths = index.lengths
     longest, trial = lengths.argmax(0, keepdims=True), max(least // 4, 24)
     rows = int(lengths[longest[0]])
-    if rows <= len(index) // 32:
+    if rows <= len(index) // 32 or problem.tables.one_way:
         return UNCUT
     while lanes.has_lanes(plan) and 18 * trial < rows:
         probe = lanes.cut(index.offsets[longest], np.array([17 * trial]), np.ones(1, bool), plan, trial, trial, False)

@@ -80,15 +80,16 @@ class Tables:
         return math.prod([float(np.minimum.reduce(self.table(term), None)) for term in links])
 
     @cached_property
-    def forgets(self) -> bool:
-        """False if the belief surely remembers its start for ever, so that lanes could never join up."""
-        template, constants = self.template, self.factors.constants[-1]
-        if any(name in template.static for name, _ in template.interface):
-            return False
-        for term in constants:
-            name = term.key[0]
-            if term.axes == ((name, 1), (name, 0)) and self.mixing == 0:
+    def remembers(self) -> bool:
+        """Whether the belief holds a static node, so that lanes could never join up."""
+        return any(name in self.template.static for name, _ in self.template.interface)
+
+    @cached_property
+    def one_way(self) -> bool:
+        """Whether some chain never returns to a state. It forgets its start only as beliefs sink below the floats."""
+        for term in self.factors.constants[-1] if self.mixing == 0 else ():
+            if term.axes == ((term.key[0], 1), (term.key[0], 0)):
                 steps = self.table(term) > 0
-                if not np.triu(steps, 1).any() or not np.tril(steps, -1).any():
-                    return len(steps) == 1  # a chain that only ever moves one way
-        return True
+                if len(steps) > 1 and not (np.triu(steps, 1).any() and np.tril(steps, -1).any()):
+                    return True
+        return False

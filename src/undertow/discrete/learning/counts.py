@@ -17,7 +17,7 @@ def plain_counts(network: Network, data: Observations) -> dict[Key, Floats] | No
         name not in codes or codes[name].min() < 0 for name in network.nodes
     ):
         return None
-    phases = np.minimum(np.arange(len(index)) - np.repeat(index.offsets[:-1], index.lengths), structure.lags)
+    phases = np.minimum(index.ages(), structure.lags)
     counts: dict[Key, Floats] = {}
     for phase, families in enumerate(structure.slices):
         rows = np.flatnonzero(phases == phase)

@@ -134,12 +134,8 @@ def learn(
     path = options.get("checkpoint")
     if not isinstance(states, range | list | tuple):
         return one(states, path)
-    fits: dict[int, Fit] = {}
-    for count in sorted({checks.count("states", count, 1) for count in states}) or [checks.count("states", states)]:
-        fits[count] = one(count, path and FilePath(path).with_stem(f"{FilePath(path).stem}-{count}"))
-        if fits[count].interrupted:
-            break
-    return Fit.best_of(fits)
+    counts = sorted({checks.count("states", count, 1) for count in states}) or [checks.count("states", states)]
+    return Fit.best_of(counts, lambda n: one(n, path and FilePath(path).with_stem(f"{FilePath(path).stem}-{n}")))
 
 
 def _labels(data: Sequences, states: Any, known: Any) -> Sequence[Any]:

@@ -40,8 +40,7 @@ class Starts:
             if name in network.structure.reach and (name not in data.codes or (data.codes[name] < 0).mean() > 0.5)
         ]
         self.codes = {name: self._filled(name) for name in self.sizes if name not in self.hidden}
-        ages = np.arange(self.rows) - np.repeat(data.index.offsets[:-1], data.index.lengths)
-        self._phases = np.minimum(ages, network.structure.lags)
+        self._phases = np.minimum(data.index.ages(), network.structure.lags)
         self._numbers, self._turns = itertools.count(), itertools.count()  # the kinds of start take turns
         self._served = {key: self._rows_of(key) for key in learner.estimators}
 

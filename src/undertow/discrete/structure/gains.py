@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from undertow import checks
 from undertow.arrays import Floats, In1, Ints, IntsIn1, IntsIn2, IntsOut2, Layout, Out1
 from undertow.compiled.jit import inline, kernel, subroutine
-from undertow.compiled.simd import _address, instruction, item
+from undertow.compiled.simd import element_address, instruction, item
 from undertow.compiled.threads import parallel_map
 
 Bytes = Annotated[NDArray[np.int8], Layout("int8", 1, True)]
@@ -109,8 +109,8 @@ def _add_flags(_: Any, totals: Any, at: Any, flags: Any, start: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
         vector = ir.VectorType(ir.IntType(8), _LANES).as_pointer()
-        target = builder.bitcast(_address(context, builder, totals, values, _LANES), vector)
-        source = builder.bitcast(_address(context, builder, flags, values[2:], _LANES), vector)
+        target = builder.bitcast(element_address(context, builder, totals, values, _LANES), vector)
+        source = builder.bitcast(element_address(context, builder, flags, values[2:], _LANES), vector)
         builder.store(builder.add(builder.load(target, align=1), builder.load(source, align=1)), target, align=1)
 
     return types.void(totals, types.int64, flags, types.int64), emit

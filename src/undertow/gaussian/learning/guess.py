@@ -28,12 +28,7 @@ def learn(data: Any, states: Any, columns: Any, inputs: Any, diagonal: Any, scal
     counts = [checks.count("Each of states", count, 1) for count in states]
     if not counts or options.get("checkpoint") is not None:
         raise UndertowError("Give at least one number of states, and only one if there is a checkpoint.")
-    fits = {}
-    for count in counts:
-        fits[count] = _learn(template, rows, count, diagonal, scalar, options)
-        if fits[count].interrupted:
-            break
-    return Fit.best_of(fits)
+    return Fit.best_of(counts, lambda count: _learn(template, rows, count, diagonal, scalar, options))
 
 
 def _template(data: Sequences, columns: Any, inputs: Any) -> LinearGaussian:

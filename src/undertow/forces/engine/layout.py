@@ -4,9 +4,9 @@ import numpy as np
 
 from undertow import checks
 from undertow.errors import TooLarge, UndertowError
-from undertow.forces.crowd import Crowd
-from undertow.forces.engine import Engine
-from undertow.forces.joint import MOST_STATES, Joint
+from undertow.forces.engine.crowd import Crowd
+from undertow.forces.engine.iteration import Engine
+from undertow.forces.engine.joint import MOST_STATES, Joint
 from undertow.forces.problem import LEAST_NOISE, Problem, System
 
 _CROWDED = 3  # sequences for each coordinate, above which a crowd is quicker than one joint state

@@ -16,9 +16,9 @@ from scipy.special import softmax
 from undertow.arrays import Bools, Floats
 from undertow.compiled.threads import one_blas_thread
 from undertow.errors import TooLarge
-from undertow.forces import dense
-from undertow.forces.chain import Chain, Guess, Window
-from undertow.forces.dense import Estimate, LeastSquares, Linear, Point
+from undertow.forces.classical import dense
+from undertow.forces.classical.chain import Chain, Guess, Window
+from undertow.forces.classical.dense import Estimate, LeastSquares, Linear, Point
 from undertow.forces.problem import MOST_ORDER, START_SPREAD, Problem, System
 from undertow.learning import maximise
 

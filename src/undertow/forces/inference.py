@@ -12,12 +12,12 @@ from undertow.compiled.threads import one_blas_thread
 from undertow.data import Index
 from undertow.errors import UndertowError
 from undertow.forces import simulation
-from undertow.forces.engine import Engine, Found
-from undertow.forces.joint import Joint
-from undertow.forces.layout import engine_for, fits_jointly, grid
+from undertow.forces.engine.iteration import Engine, Found
+from undertow.forces.engine.joint import Joint
+from undertow.forces.engine.layout import engine_for, fits_jointly, grid
+from undertow.forces.engine.search import search
 from undertow.forces.problem import MOST_STRAIN, Moments, Problem, System
 from undertow.forces.rows import Rows
-from undertow.forces.search import search
 from undertow.results import Continuous, Posterior, Sample
 from undertow.results.marginals import headings
 
@@ -93,7 +93,7 @@ def _by_smoother(rows: Rows, wanted: Floats, system: System) -> tuple[Floats, Mo
 def _by_classical(
     rows: Rows, wanted: Floats, system: System, method: str, order: int | None, windows: int | None
 ) -> tuple[Floats, Moments, float, dict[str, Any]]:
-    from undertow.forces import matching, successive  # they load SciPy
+    from undertow.forces.classical import matching, successive  # they load SciPy
 
     if wanted.min() < rows.times.min() or wanted.max() > rows.times.max():
         raise UndertowError(f'method="{method}" answers only within the times of the data. Leave method= out.')

@@ -13,7 +13,7 @@ import numpy as np
 from undertow.arrays import Floats, Ints
 from undertow.data import Index
 from undertow.errors import TooLarge, UndertowError
-from undertow.forces.engine import Engine, Step
+from undertow.forces.engine.iteration import Engine, Step
 from undertow.forces.forcing import Forcing
 from undertow.forces.magnus import chunks, exponentials
 from undertow.forces.problem import START_SPREAD, End, Moments, Path, Problem, System

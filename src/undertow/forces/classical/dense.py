@@ -15,9 +15,9 @@ from scipy.linalg.lapack import dpstrf
 from undertow import checks
 from undertow.arrays import Floats
 from undertow.errors import TooLarge
-from undertow.forces.layout import engine_for
+from undertow.forces.engine.layout import engine_for
+from undertow.forces.engine.search import search
 from undertow.forces.problem import Moments, Problem, System
-from undertow.forces.search import search
 
 Estimate = tuple[Problem, Moments, dict[str, Any]]  # a grid, the posterior on it, and diagnostics
 REMEDY = 'Leave method= out: the default, "smoother", takes time in proportion to the length.'

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from undertow.arrays import Floats
-from undertow.forces import dense
-from undertow.forces.dense import Estimate, LeastSquares, Linear
+from undertow.forces.classical import dense
+from undertow.forces.classical.dense import Estimate, LeastSquares, Linear
 from undertow.forces.problem import START_SPREAD, Problem, System
 from undertow.gaussian.processes import RBF
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from undertow.arrays import Floats, Ints
-from undertow.forces.crowd import Crowd
-from undertow.forces.engine import Engine, Found
-from undertow.forces.joint import Joint
+from undertow.forces.engine.crowd import Crowd
+from undertow.forces.engine.iteration import Engine, Found
+from undertow.forces.engine.joint import Joint
 from undertow.forces.problem import Path, Problem, System
 
 _LEVELS = np.linspace(-3.3, 3.3, 12)  # of a force, to retry a place from

@@ -23,8 +23,8 @@ from undertow.arrays import Floats, Ints
 from undertow.compiled.threads import one_blas_thread
 from undertow.data import Index
 from undertow.errors import TooLarge
-from undertow.forces.engine import Engine, Found, Step
-from undertow.forces.joint import MOST_STATES, Joint, smooth
+from undertow.forces.engine.iteration import Engine, Found, Step
+from undertow.forces.engine.joint import MOST_STATES, Joint, smooth
 from undertow.forces.magnus import exponentials
 from undertow.forces.problem import START_SPREAD, End, Moments, Path, Problem, System
 from undertow.forces.simulation import recur

@@ -11,12 +11,12 @@ import numpy as np
 
 from undertow.arrays import Bools
 from undertow.errors import TooLarge, UndertowError
-from undertow.forces import guesses
-from undertow.forces.engine import Engine, Found
-from undertow.forces.evidence import Candidate, Evidence
-from undertow.forces.layout import engine_for, grid
+from undertow.forces.engine.iteration import Engine, Found
+from undertow.forces.engine.layout import engine_for, grid
+from undertow.forces.engine.search import first_guess, search
+from undertow.forces.learning import guesses
+from undertow.forces.learning.evidence import Candidate, Evidence
 from undertow.forces.problem import LEAST_NOISE, Problem, System
-from undertow.forces.search import first_guess, search
 from undertow.learning import MAX_ITER, Fit, Options, maximise
 from undertow.learning.fit import INTERRUPTED
 
@@ -26,7 +26,7 @@ _MOST_TURN = 1.2  # the sd of the forces' turn between rows at which one row in 
 
 
 @dataclass
-class Search:
+class Course:
     """One call of `fit` or `learn`: which starts are climbed, and what happens if they end badly."""
 
     problem: Problem
@@ -53,7 +53,7 @@ class Search:
         grid(self.problem, system)  # refuse what is too large before any work
         starts = [system]
         if by_em:
-            from undertow.forces.successive import em_start  # it loads SciPy
+            from undertow.forces.classical.successive import em_start  # it loads SciPy
 
             free = self.free[: system.beta.size].reshape(system.beta.shape)
             starts = [em_start(self.problem, system, order, free, 10 * floor if self.free[-1] else None)]

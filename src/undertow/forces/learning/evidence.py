@@ -9,10 +9,10 @@ import numpy as np
 
 from undertow.arrays import Bools, Floats
 from undertow.compiled.threads import parallel_map
-from undertow.forces.engine import Engine
-from undertow.forces.layout import engine_for
+from undertow.forces.engine.iteration import Engine
+from undertow.forces.engine.layout import engine_for
+from undertow.forces.engine.search import search
 from undertow.forces.problem import LEAST_NOISE, MOST_STRAIN, Path, Problem, System
-from undertow.forces.search import search
 from undertow.learning import Learner
 
 _PASSES = 40
