@@ -69,15 +69,20 @@ class Repeatable:
     """
 
     def __init__(self, function: Any, *arguments: Any) -> None:
-        self._dispatcher, self._arguments, self._unchecked = function.compiled(), arguments, None
+        self._next, self._unchecked = _both_ways_in(function)
+        self._arguments = arguments
 
     def __call__(self) -> Any:
-        if self._unchecked is not None:
-            return self._unchecked(*self._arguments)
-        result = self._dispatcher(*self._arguments)
-        (overload,) = self._dispatcher.overloads.values()
-        self._unchecked = overload.entry_point
+        result = self._next(*self._arguments)
+        self._next = self._unchecked
         return result
+
+
+@cache
+def _both_ways_in(function: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """A kernel behind Numba's check of its arguments' types, and without it."""
+    (overload,) = function.compiled().overloads.values()
+    return function.compiled(), overload.entry_point
 
 
 def inline(function: Function) -> Function:
