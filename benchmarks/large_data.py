@@ -134,20 +134,25 @@ def growth():
         data = ut.Sequences(panel(count * length, length), by="id", time="t")
         return partial(getattr(MODELS[family](), verb), data, **{"max_iter": 3} if verb == "fit" else {})
 
-    def forced(_, verb, count, length):
+    def forced(family, verb, count, length):
         model = ut.LatentForce(ut.so(3), [[0.1, 0, 0.3], [0.5, 0.2, -0.3]], ut.Matern(2.0), 0.05)
-        starts = np.random.default_rng(0).standard_normal((count, 3))
-        return partial(getattr(model, verb), model.sample(times=0.2 * np.arange(length), start=starts, rng=0))
+        rng, times = np.random.default_rng(0), 0.2 * np.arange(length)
+        values = model.sample(times=times, start=rng.standard_normal((count, 3)), rng=0)["observation"].copy()
+        values[rng.random(len(values)) < 0.1 * ("gaps" in family)] = np.nan
+        data = ut.Sequences(list(values.reshape(count, length, 3)), time=[times] * count)
+        return partial(getattr(model, verb), data, **{"max_iter": 3} if verb == "fit" else {})
 
     cases = [(plain, family, verb, 200, 1000) for family in ("HMM", "DBN") for verb in ("smooth", "fit")]
     cases += [(plain, "LinearGaussian", verb, 20, 1000) for verb in ("smooth", "fit")]
-    for make, family, verb, count, length in [*cases, (forced, "LatentForce", "smooth", 3, 100)]:
+    cases += [(forced, "LatentForce", verb, count, 100) for count in (3, 100) for verb in ("smooth", "fit")]
+    cases += [(forced, "LatentForce with gaps", "smooth", count, 100) for count in (3, 30, 300)]
+    for make, family, verb, count, length in cases:
         shapes = {"rows": [(1, k * count * length) for k in (1, 10)]}
         shapes["sequences"] = [(k * count, length) for k in (1, 10)]
         for what, sizes in shapes.items():
-            if re.search(ONLY, name := f"{family} {verb}, 10 times the {what}"):
+            if re.search(ONLY, name := f"{family} {verb}, 10 times the {what} of {count}×{length}"):
                 small, large = (seconds(make(family, verb, *size)) for size in sizes)
-                print(f"{name:50}{small:8.3f} s{large:8.3f} s{large / small:6.1f} times", flush=True)
+                print(f"{name:65}{small:8.3f} s{large:8.3f} s{large / small:6.1f} times", flush=True)
 
 
 def cluster():
