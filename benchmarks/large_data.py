@@ -144,10 +144,10 @@ def growth():
 
     cases = [(plain, family, verb, 200, 1000) for family in ("HMM", "DBN") for verb in ("smooth", "fit")]
     cases += [(plain, "LinearGaussian", verb, 20, 1000) for verb in ("smooth", "fit")]
-    cases += [(forced, "LatentForce", verb, count, 100) for count in (3, 100) for verb in ("smooth", "fit")]
+    cases += [(forced, "LatentForce", verb, count, 100) for verb, count in (("smooth", 3), ("smooth", 100), ("fit", 3))]
     cases += [(forced, "LatentForce with gaps", "smooth", count, 100) for count in (3, 30, 300)]
     for make, family, verb, count, length in cases:
-        shapes = {"rows": [(1, k * count * length) for k in (1, 10)]}
+        shapes = {} if "gaps" in family else {"rows": [(1, k * count * length) for k in (1, 10)]}
         shapes["sequences"] = [(k * count, length) for k in (1, 10)]
         for what, sizes in shapes.items():
             if re.search(ONLY, name := f"{family} {verb}, 10 times the {what} of {count}×{length}"):
