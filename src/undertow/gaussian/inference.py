@@ -14,7 +14,7 @@ from undertow.gaussian.arguments import root
 from undertow.gaussian.engine import NOTHING, Run
 from undertow.gaussian.kernels.layout import FILTER, SCORE, SMOOTH, TRUST
 from undertow.gaussian.plan import plan_for
-from undertow.gaussian.system import Rows, System, parts, sensor_parts
+from undertow.gaussian.system import NO_CLOCK, Rows, System, parts, sensor_parts
 from undertow.results import Continuous, Path, Posterior, Sample
 
 if TYPE_CHECKING:
@@ -142,14 +142,25 @@ def _means(system: System, rows: Rows, goal: int) -> Floats:
 
 def decode(model: "LinearGaussian", data: Any) -> Path:
     sequences, rows = model._read(data)
-    system, n = model._system, model._sizes["n"]
-    path = _means(system, rows, SMOOTH)
-    # Its density is the likelihood of a model that also observes the state, without noise.
-    sensors = np.pad(np.insert(system.sensors, [n] * n, 0, axis=2), ((0, 0), (n, 0), (0, 0)))
-    sensors[:, :n, :n] = np.eye(n)
-    both = replace(rows, values=np.hstack([path, rows.values]))
-    terms = Run(replace(system, sensors=sensors), both, TRUST).terms
+    path = _means(model._system, rows, SMOOTH)
+    terms = _path_density(model._system, rows, path) + _density_given(model._system, rows, path)
     return Path({STATE: path}, {}, rows.index, terms, data=sequences)
+
+
+def _path_density(system: System, rows: Rows, path: Floats) -> Floats:
+    """The likelihood of a model that observes its state without noise. With no gaps, its covariances repeat."""
+    n = path.shape[1]
+    sensors = np.eye(n, 2 * n + 1 + rows.inputs.shape[1])[None]
+    return Run(replace(system, sensors=sensors, correlated=False), replace(rows, values=path), TRUST).terms
+
+
+def _density_given(system: System, rows: Rows, path: Floats) -> Floats:
+    """That of the observations, in a model whose one state is zero and whose last inputs are the path."""
+    H, R, effects = sensor_parts(system.sensors, path.shape[1])
+    sensors = np.concatenate([np.zeros_like(H[..., :1]), R, effects, H], axis=2)
+    still = System(np.zeros((2, 2 + effects.shape[2] + path.shape[1], 1)), sensors, correlated=system.correlated)
+    clock = rows.clock if len(sensors) > 1 else NO_CLOCK
+    return Run(still, Rows(rows.index, rows.values, np.hstack([rows.inputs, path]), clock), TRUST).terms
 
 
 def _observed(system: System, rows: Rows, states: Floats) -> tuple[Floats, Floats, Floats]:
