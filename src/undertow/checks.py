@@ -31,6 +31,14 @@ def numbers(name: str, value: Any, logs: bool = False) -> Floats:
     return array
 
 
+def shape(name: str, value: Any) -> tuple[int, ...]:
+    """That of an argument which may hold anything, but must not be ragged."""
+    try:
+        return np.shape(value)
+    except ValueError:
+        raise UndertowError(f"{name} has entries of different lengths. Make it flat, or give it even rows.") from None
+
+
 def require(name: str, array: Floats, holds: Any, rule: str) -> None:
     """Name the first entry of `array` at which `holds` is false."""
     if not holds.all():

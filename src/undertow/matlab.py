@@ -104,10 +104,7 @@ def hmmtrain(
     `tolerance` bounds the last gain in log-likelihood; Viterbi training ends when its paths stop changing.
     """
     model, limit = _model(trans, emis, symbols), checks.count("maxiterations", maxiterations)
-    listed = list(seqs) if isinstance(seqs, np.ndarray) and seqs.ndim == 2 else seqs
-    nested = isinstance(listed, list | tuple) and len(listed) and np.ndim(listed[0])
-    data = as_sequences([np.asarray(each) for each in listed]) if nested else _one(seqs)
-    data = _with_step_zero(data, model.emission.labels)
+    data = _with_step_zero(_several(seqs), model.emission.labels)
     if checks.choice("algorithm", str(algorithm).lower().replace("-", ""), ("baumwelch", "viterbi")) == "baumwelch":
         given = {"transition": pseudotransitions, "emission": pseudoemissions}
         fit = model.fit(data, pseudocounts=given, tol=tolerance, max_iter=limit)
@@ -178,6 +175,13 @@ def _one(seq: Any) -> Sequences:
     if data.index.count != 1 or data.width != 1:
         raise UndertowError("Give one sequence, as a flat list or array.")
     return data
+
+
+def _several(seqs: Any) -> Sequences:
+    listed = list(seqs) if isinstance(seqs, np.ndarray) and seqs.ndim == 2 else seqs
+    if not (isinstance(listed, list | tuple) and len(listed) and checks.shape("seqs[0]", listed[0])):
+        return _one(seqs)
+    return as_sequences([np.reshape(each, checks.shape(f"seqs[{at}]", each)) for at, each in enumerate(listed)])
 
 
 def _with_step_zero(data: Sequences, symbols: Any) -> Sequences:

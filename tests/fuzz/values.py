@@ -24,7 +24,8 @@ OTHERS = [
     ["x", "x"], ["x", 1], [["x"]], [{}], {"x"}, {"x": None}, {"x": 1}, {"x": ["x"]}, {1: 2}, {None: [1]},
     np.array(1.0), np.empty(0), np.empty((0, 2)), np.empty((2, 0)), np.ones((2, 2)), np.ones((1,) * 5),
     np.array(["x", "y"]), np.zeros(2, "f8,i4"), pd.DataFrame(), pd.Series([1.0, None]), pl.Series([1, 2]),
-    ut.Poisson([1, 2]), ut.Categorical([0.5, 0.5]), ut.RBF(),
+    ut.Poisson([1, 2]), ut.Categorical([0.5, 0.5]), ut.RBF(), [1, [1, 2]], [[1, [1, 2]], [1, 2]],
+    [np.ones((2, 2)), np.ones((2, 3))],
 ]  # fmt: skip
 
 

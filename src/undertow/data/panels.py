@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow import checks
 from undertow.arrays import Ints
 from undertow.data.columns import NESTED, Array, Coded, Column, concatenate, decode, factorise, reshape, take
 from undertow.data.index import Index, as_ids
@@ -78,8 +79,10 @@ def _given_times(time: Any, index: Index) -> tuple[Array, tzinfo | None]:
     sized = hasattr(time, "__len__") and not isinstance(time, bytes | Set | Mapping)
     if not sized or getattr(time, "ndim", 1) == 0 or not len(time):
         raise UndertowError(f"time must be a column's name or an array of times, not {time!r}.")
-    nested = isinstance(time, NESTED) and np.ndim(time[0]) > 0
+    nested = isinstance(time, NESTED) and bool(checks.shape("time[0]", time[0]))
     parts = [read_column(each) for each in (time if nested and len(time) == index.count else [time])]
+    if len({part.shape[1:] for part, _ in parts}) > 1:
+        raise UndertowError("The arrays in time have different widths. Give a flat array for each sequence.")
     column = concatenate([part for part, _ in parts])
     times, zone = as_times(reshape(column, (-1,)) if column.shape[1:] == (1,) else column)
     lengths = np.array([part.shape[0] for part, _ in parts])

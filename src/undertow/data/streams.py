@@ -34,7 +34,10 @@ def _one_row(row: Any) -> Any:
     if hasattr(row, "columns"):
         return row
     if np.iterable(row) and not isinstance(row, str):
-        return np.ma.array(row, dtype=None if isinstance(row, np.ndarray) else object)[None]
+        try:
+            return np.ma.array(row, dtype=None if isinstance(row, np.ndarray) else object)[None]
+        except ValueError:
+            raise UndertowError("The row holds arrays of different shapes. Give a flat list, or a dict.") from None
     return [row]
 
 

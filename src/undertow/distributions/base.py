@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from undertow import checks
 from undertow.arrays import Bools, Floats, Ints
 from undertow.errors import UndertowError
 from undertow.frozen import Frozen
@@ -188,6 +189,7 @@ class CompiledDistribution(Distribution):
 
 
 def _padded(block: Any, height: int) -> Floats:
+    checks.shape("The block", block)
     block = np.atleast_2d(np.asarray(block, dtype=np.float64))
     if block.shape[:-1] != (height,):
         raise UndertowError(f"The block must have shape ({height}, n), not {block.shape}.")
