@@ -34,7 +34,7 @@ def numbers(name: str, value: Any, logs: bool = False) -> Floats:
 def shape(name: str, value: Any) -> tuple[int, ...]:
     """That of an argument which may hold anything, but must not be ragged."""
     try:
-        return np.shape(value)
+        return tuple(np.asarray(value).shape)
     except ValueError:
         raise UndertowError(f"{name} has entries of different lengths. Make it flat, or give it even rows.") from None
 

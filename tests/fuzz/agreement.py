@@ -11,18 +11,18 @@ from tests.fuzz.calls import Call
 VARIANCES = [0, 0, 1e-8, 1e-4, 1, 1, 1, 1e4]  # further apart, the last digit of the data decides the likelihood
 
 
-def _close(one, other, what):
-    assert one == other or math.isclose(one, other, rel_tol=1e-6, abs_tol=1e-5), f"{what} gave {one}, not {other}"
+def _close(one, other, what, slack=1e-5):
+    assert one == other or math.isclose(one, other, rel_tol=1e-6, abs_tol=slack), f"{what} gave {one}, not {other}"
 
 
-def verbs_agree(model, data, twice):
+def verbs_agree(model, data, twice, slack=1e-5):
     """Two copies of a sequence take other paths through the engines than one does."""
     score = model.log_likelihood(data)
     found = [getattr(model, verb)(data) for verb in ("smooth", "filter") if hasattr(model, verb)]
     for posterior in found:
-        _close(posterior.log_likelihood, score, "a posterior")
+        _close(posterior.log_likelihood, score, "a posterior", slack)
     if twice:
-        _close(model.log_likelihood([data] * twice) / twice, score, "a panel")
+        _close(model.log_likelihood([data] * twice) / twice, score, "a panel", slack)
     return [*found, model.forecast(data, 2), model.sample(given=data, rng=0)]
 
 
@@ -67,7 +67,8 @@ def degenerate(random):
 def _possible(model, data):
     score = model.log_likelihood(data)
     assert score == -math.inf or score > -1e4, f"the model's own draw scores {score}"
-    return verbs_agree(model, data, 3)
+    # Where values of 1e8 meet an sd of 1e-4, their last digit alone moves the likelihood by 0.003.
+    return verbs_agree(model, data, 3, slack=1e-2 if np.nanmax(np.abs(data), initial=0) > 1e6 else 1e-5)
 
 
 def crowd(random):
