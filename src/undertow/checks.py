@@ -31,10 +31,10 @@ def numbers(name: str, value: Any, logs: bool = False) -> Floats:
     return array
 
 
-def shape(name: str, value: Any) -> tuple[int, ...]:
-    """That of an argument which may hold anything, but must not be ragged."""
+def as_array(name: str, value: Any) -> Any:
+    """An argument which may hold anything, but must not be ragged."""
     try:
-        return tuple(np.asarray(value).shape)
+        return np.asarray(value)
     except ValueError:
         raise UndertowError(f"{name} has entries of different lengths. Make it flat, or give it even rows.") from None
 

@@ -179,9 +179,9 @@ def _one(seq: Any) -> Sequences:
 
 def _several(seqs: Any) -> Sequences:
     listed = list(seqs) if isinstance(seqs, np.ndarray) and seqs.ndim == 2 else seqs
-    if not (isinstance(listed, list | tuple) and len(listed) and checks.shape("seqs[0]", listed[0])):
+    if not (isinstance(listed, list | tuple) and len(listed) and checks.as_array("seqs[0]", listed[0]).ndim):
         return _one(seqs)
-    return as_sequences([np.reshape(each, checks.shape(f"seqs[{at}]", each)) for at, each in enumerate(listed)])
+    return as_sequences([checks.as_array(f"seqs[{at}]", each) for at, each in enumerate(listed)])
 
 
 def _with_step_zero(data: Sequences, symbols: Any) -> Sequences:

@@ -79,7 +79,7 @@ def _given_times(time: Any, index: Index) -> tuple[Array, tzinfo | None]:
     sized = hasattr(time, "__len__") and not isinstance(time, bytes | Set | Mapping)
     if not sized or getattr(time, "ndim", 1) == 0 or not len(time):
         raise UndertowError(f"time must be a column's name or an array of times, not {time!r}.")
-    nested = isinstance(time, NESTED) and bool(checks.shape("time[0]", time[0]))
+    nested = isinstance(time, NESTED) and checks.as_array("time[0]", time[0]).ndim > 0
     parts = [read_column(each) for each in (time if nested and len(time) == index.count else [time])]
     if len({part.shape[1:] for part, _ in parts}) > 1:
         raise UndertowError("The arrays in time have different widths. Give a flat array for each sequence.")

@@ -51,7 +51,7 @@ class StaticNetwork(Model):
             raise UndertowError('evidence must be a dict of values by node, such as {"rain_0": "yes"}.')
         evidence = evidence or {next(iter(self.nodes)): None}
         self._row._chosen("evidence", list(evidence), discrete=False)
-        row = {name: np.asarray(x)[None] if checks.shape(name, x) else [x] for name, x in evidence.items()}
+        row = {name: cells[None] if (cells := checks.as_array(name, x)).ndim else [x] for name, x in evidence.items()}
         return self._row.smooth(row, nodes=nodes, joint=joint, method="interface")
 
     def remove_slices(self, slices: int | Iterable[int]) -> "StaticNetwork":

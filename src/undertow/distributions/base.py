@@ -189,8 +189,7 @@ class CompiledDistribution(Distribution):
 
 
 def _padded(block: Any, height: int) -> Floats:
-    checks.shape("The block", block)
-    block = np.atleast_2d(np.asarray(block, dtype=np.float64))
+    block = np.atleast_2d(np.asarray(checks.as_array("The block", block), dtype=np.float64))
     if block.shape[:-1] != (height,):
         raise UndertowError(f"The block must have shape ({height}, n), not {block.shape}.")
     padded = np.full((height, block.shape[1] + -block.shape[1] % BLOCK_ALIGNMENT), np.nan)

@@ -1,6 +1,5 @@
 """The multiplicative latent force model, and its verbs."""
 
-import math
 from functools import cached_property
 from typing import Any, Unpack
 
@@ -157,7 +156,7 @@ class LatentForce(Model):
             if len(forces) != len(self.kernels) or not all(map(callable, forces)):
                 raise UndertowError(f"forces must be {len(self.kernels)} function(s) of time, one for each kernel.")
         count = draws if starts is None else len(starts)
-        length = math.prod(checks.shape("times", times)) if steps is None else checks.count("steps", steps, 1)
+        length = checks.as_array("times", times).size if steps is None else checks.count("steps", steps, 1)
         checks.fits_in_memory("This sample", 8 * count * length * size, "Ask for fewer rows.")
         if starts is None:
             starts = rng.standard_normal((draws, size))

@@ -93,7 +93,7 @@ class Rows(NamedTuple):
 
 def timed(name: str, times: Any, count: int) -> Index:
     """The index of `count` sequences that share some times."""
-    shape = checks.shape(name, times)
+    shape = checks.as_array(name, times).shape
     times = times if shape else np.atleast_1d(times)
     if len(shape) > 1 or not len(times):
         raise UndertowError(f"{name} must be a list of one or more times.")

@@ -1,6 +1,5 @@
 """The verbs that take whole sequences. Each is the one filter or smoother, on a system built for the purpose."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -233,7 +232,7 @@ def sample(model: "LinearGaussian", steps: Any, rng: Any, given: Any, draws: int
     if given is not None:
         rows = model._read(given)[1]
         steps = len(rows.index)
-    steps = checks.count("steps", math.prod(checks.shape("times", times)) if steps is None else steps, 1)
+    steps = checks.count("steps", checks.as_array("times", times).size if steps is None else steps, 1)
     checks.fits_in_memory(f"Drawing {steps * draws:,} rows", 4 * steps * draws * (n + p + m), "Draw fewer.")
     if given is None:
         rows = model._read(Sequences(np.zeros((steps, p + m)), time=times))[1]

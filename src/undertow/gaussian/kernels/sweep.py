@@ -78,7 +78,7 @@ def sweep(
 
     Sequences go on from `beliefs` and `future`, and leave theirs there, unless those are empty; all zeros stand
     for the ends of a sequence. A belief is P, the mean and a flag, and then the same for a vague part: A, its
-    infinite rows and a flag. `engine.Plan` gives the `settings`. They end with the addresses of the passes, so
+    infinite rows and a flag. `plan.Plan` gives the `settings`. They end with the addresses of the passes, so
     that each is compiled only when it is needed.
     """
     keep_small()
