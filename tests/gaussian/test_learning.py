@@ -6,8 +6,9 @@ from scipy.optimize import minimize
 import undertow as ut
 from tests.gaussian.oracle import covariance, marginals, random_data, random_model, solve
 from undertow.core import verbs
-from undertow.learning import Threads
+from undertow.learning import Local
 from undertow.learning.constraints import Constraints
+from undertow.learning.shards import add
 from undertow.models.linear_gaussian.search import Forms, prepare
 from undertow.models.linear_gaussian.subspace import Guesses
 
@@ -41,7 +42,7 @@ def problem(case):
         Forms(limits.get("diagonal"), limits.get("scalar")),
     )
     with np.errstate(all="ignore"):
-        return learner, learner.calibrate(Threads([rows]), learner.free.centre, 0), rows, sequences
+        return learner, learner.calibrate(Local(rows), learner.free.centre, 0), rows, sequences
 
 
 @pytest.mark.parametrize("block", [2**22, 400])
@@ -58,10 +59,9 @@ def test_the_gradient_is_exact(case, block, monkeypatch):
 @pytest.mark.parametrize("case", ["known", "diffuse"])
 def test_statistics_add_over_shards(case):
     learner, start, rows, data = problem(case)
-    shards = Threads([verbs.shards(learner.template._engine, data.select(part)) for part in ([0, 2], [1, 3, 4])])
-    for parts, whole in zip(
-        shards.total(learner.statistics, start)[1], learner.statistics(start, rows)[1], strict=True
-    ):
+    shards = [verbs.shards(learner.template._engine, data.select(part)) for part in ([0, 2], [1, 3, 4])]
+    summed = add(*(learner.statistics(start, shard) for shard in shards))
+    for parts, whole in zip(summed[1], learner.statistics(start, rows)[1], strict=True):
         assert_allclose(parts, whole, rtol=1e-9, atol=1e-9)
 
 
@@ -80,7 +80,7 @@ def test_an_em_step_is_the_textbook_one(block, monkeypatch):
     Q, R = (squares[1:].sum(axis=0) - F @ crossed.T) / 69, (y.T @ y - H @ x.T @ y) / 70
     rows = verbs.shards(model._engine, y)
     learner = prepare(model, rows, Constraints(), Forms())
-    start = learner.calibrate(Threads([rows]), learner.free.centre, 0)
+    start = learner.calibrate(Local(rows), learner.free.centre, 0)
     found = learner.estimates(learner.update(start, learner.statistics(start, rows)[1]))
     for ours, theirs in zip(found.values(), (F, Q, H, R, x[0]), strict=True):
         assert_allclose(ours, theirs, atol=1e-9)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import undertow as ut
 from tests.gaussian.precise import precise, precise_draw
 from undertow.core import verbs
-from undertow.learning import Threads
+from undertow.learning import Local
 from undertow.learning.constraints import Constraints
 from undertow.models.linear_gaussian.search import Forms, prepare
 
@@ -141,7 +141,7 @@ def test_the_gradient_is_exact_across_a_gap(name):
     rows = verbs.shards(model._engine, data)
     learner = prepare(model, rows, Constraints({"transition", "observation"}), Forms())
     with np.errstate(all="ignore"):
-        start = learner.calibrate(Threads([rows]), learner.free.centre, 0)
+        start = learner.calibrate(Local(rows), learner.free.centre, 0)
     gradient, vector = learner.gradient(start, learner.statistics(start, rows)[1]), learner.pack(start)
     for slope, step in zip(gradient, 1e-3 * np.eye(len(vector)), strict=True):
         low, high = (learner.model(learner.unpack(vector + x * step, start)).log_likelihood(data) for x in (-1, 1))

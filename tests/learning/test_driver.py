@@ -2,13 +2,15 @@
 
 import math
 import pickle
+from functools import reduce
 
 import numpy as np
 import pytest
 from scipy import optimize, stats
 
 import undertow as ut
-from undertow.learning import Learner, maximise
+from undertow.learning import Learner, Local, maximise
+from undertow.learning.shards import add
 
 DATA = np.random.default_rng(0).normal(np.repeat([0.0, 0.8], 1000))
 
@@ -51,6 +53,11 @@ class ByBoth(ByEM, ByGradient):
     em_steps = 4
 
 
+class InThirds:
+    def total(self, function, parameters):
+        return reduce(add, (function(parameters, shard) for shard in np.array_split(DATA, 3)))
+
+
 START = np.array([-3.0, 2.0])
 
 
@@ -65,7 +72,7 @@ def best():
 
 @pytest.mark.parametrize("learner", [ByEM, ByGradient, ByBoth])
 def test_each_method_reaches_the_maximum_without_going_down(learner, best):
-    fit = maximise(learner(), np.array_split(DATA, 3), [START])
+    fit = maximise(learner(), InThirds(), [START])
     assert fit.converged and fit.iterations < 40
     assert fit.log_likelihood == pytest.approx(-best.fun, abs=1e-6)
     assert fit.log_likelihood == pytest.approx(-loss(fit.model), abs=1e-9)
@@ -74,7 +81,7 @@ def test_each_method_reaches_the_maximum_without_going_down(learner, best):
 
 
 def test_standard_errors_match_second_differences():
-    fit = pickle.loads(pickle.dumps(maximise(ByBoth(), [DATA], [START])))
+    fit = pickle.loads(pickle.dumps(maximise(ByBoth(), Local(DATA), [START])))
     steps, x = 1e-3 * np.eye(2), fit.model
     hessian = [
         [(loss(x + a + b) - loss(x + a - b) - loss(x - a + b) + loss(x - a - b)) / 4e-6 for a in steps] for b in steps
@@ -84,7 +91,7 @@ def test_standard_errors_match_second_differences():
 
 
 def test_the_limit_is_not_convergence():
-    fit = maximise(ByEM(), [DATA], [START], max_iter=3)
+    fit = maximise(ByEM(), Local(DATA), [START], max_iter=3)
     assert not fit.converged and fit.stop_reason is ut.StopReason.MAX_ITER and fit.iterations == 3
 
 
@@ -98,13 +105,13 @@ def test_a_wrong_update_or_gradient_is_not_convergence():
             return statistics["n"] * means - statistics["sum"]
 
     for learner in (Downhill(), Backwards()):
-        fit = maximise(learner, [DATA], [START])
+        fit = maximise(learner, Local(DATA), [START])
         assert not fit.converged and (fit.model == START).all()
 
 
 def test_poor_and_invalid_starts_lose(best):
     starts = [np.array([x, x]) for x in range(6)] + [np.array([np.nan, 0]), START]
-    assert maximise(ByEM(), [DATA], starts).log_likelihood == pytest.approx(-best.fun, abs=1e-6)
+    assert maximise(ByEM(), Local(DATA), starts).log_likelihood == pytest.approx(-best.fun, abs=1e-6)
 
 
 def test_ctrl_c_keeps_the_best_and_a_checkpoint_resumes(tmp_path, best):
@@ -118,14 +125,14 @@ def test_ctrl_c_keeps_the_best_and_a_checkpoint_resumes(tmp_path, best):
             return super().statistics(means, shard)
 
     path = tmp_path / "fit.json"
-    first = maximise(Interrupted(), [DATA], [START], checkpoint=path, progress=True)
+    first = maximise(Interrupted(), Local(DATA), [START], checkpoint=path, progress=True)
     assert "interrupted" in first.stop_reason and first.log_likelihood > -loss(START)
-    second = maximise(ByEM(), [DATA], [START], checkpoint=path)
+    second = maximise(ByEM(), Local(DATA), [START], checkpoint=path)
     assert second.converged and second.log_likelihood == pytest.approx(-best.fun, abs=1e-6)
     assert (second.history[: len(first.history)] == first.history).all()
     with pytest.raises(ut.UndertowError, match="other data"):
-        maximise(ByEM(), [DATA[1:]], [START], checkpoint=path)
+        maximise(ByEM(), Local(DATA[1:]), [START], checkpoint=path)
     path.write_text("notes")
     with pytest.raises(ut.UndertowError, match="not a checkpoint"):
-        maximise(ByEM(), [DATA], [START], checkpoint=path)
+        maximise(ByEM(), Local(DATA), [START], checkpoint=path)
     assert path.read_text() == "notes"

@@ -9,7 +9,7 @@ from pytest import approx
 
 import undertow as ut
 from undertow.data import Index
-from undertow.learning import Learner, maximise
+from undertow.learning import Learner, Local, maximise
 from undertow.models.network.learning.classes import best_partitions
 
 MIXTURE = {"group": [], "s": ["group", "s[t-1]"], "seen": ["group", "s"]}
@@ -94,11 +94,11 @@ class Hills(Learner):
         return {"x": np.array(x)}
 
 
-@pytest.mark.parametrize("sample", [None, [None]])
+@pytest.mark.parametrize("sample", [None, "a shard"])
 def test_a_fit_counts_the_starts_that_reached_its_optimum(sample):
-    fit = maximise(Hills(), [None], [0.2, 2.8, 3.3, 1.1, 3.1], sample=sample)
+    fit = maximise(Hills(), Local(None), [0.2, 2.8, 3.3, 1.1, 3.1], sample=sample)
     assert (fit.agreeing_starts, fit.starts) == (3, 5) and "3 of 5 independent starts" in repr(fit)
-    assert "starts" not in repr(maximise(Hills(), [None], [0.2]))
+    assert "starts" not in repr(maximise(Hills(), Local(None), [0.2]))
 
 
 def test_variations_are_not_independent_starts():
@@ -108,7 +108,7 @@ def test_variations_are_not_independent_starts():
     def more(agreement, idle):
         return [-2.2] if idle == 2 else []
 
-    fit = maximise(Hills(), [None], [0.2, 0.1], vary=vary, more=more)
+    fit = maximise(Hills(), Local(None), [0.2, 0.1], vary=vary, more=more)
     assert fit.model == approx(3, abs=1e-3) and (fit.agreeing_starts, fit.starts) == (0, 3)
     assert "0 of 3 independent starts" in repr(fit)
 
@@ -117,4 +117,4 @@ def test_the_way_up_may_lead_from_a_runner_up():
     def vary(x, agreement, idle):
         return [{2: 2.1, 0: 3.2}.get(round(x), x)] if idle < 4 else []
 
-    assert maximise(Hills(), [None], [2.2, 0.1], vary=vary).model == approx(3, abs=1e-3)
+    assert maximise(Hills(), Local(None), [2.2, 0.1], vary=vary).model == approx(3, abs=1e-3)

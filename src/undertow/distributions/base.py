@@ -269,17 +269,17 @@ class CompiledDistribution(Distribution):
     """A distribution whose arithmetic is in kernels, so that a sweep never leaves compiled code for it."""
 
     @abstractmethod
-    def kernels(self, partial: bool) -> Kernels:
+    def kernels(self, partial: bool = True) -> Kernels:
         """`partial` says whether some rows have only part of their vector."""
 
     def log_density(self, x: Floats) -> Floats:
-        block, kernels = _padded(x, self.dims or 1), self.kernels(partial=True)
+        block, kernels = _padded(x, self.dims or 1), self.kernels()
         out = np.empty((self.states, block.shape[1]))
         kernels.density(kernels.parameters, block, out)
         return out[:, : np.shape(x)[-1]]
 
     def statistics(self, x: Floats, weights: Floats) -> Floats:
-        block, kernels = _padded(x, self.dims or 1), self.kernels(partial=True)
+        block, kernels = _padded(x, self.dims or 1), self.kernels()
         if np.shape(weights)[-1:] != np.shape(x)[-1:]:
             raise UndertowError(f"x has shape {np.shape(x)}, so weights cannot have shape {np.shape(weights)}.")
         totals = np.zeros((self.states, kernels.size))

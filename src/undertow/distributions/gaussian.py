@@ -37,7 +37,7 @@ class Gaussian(CompiledDistribution):
         self.mean, self.sd = same_shape(mean=mean, sd=sd)
         checks.require("sd", self.sd, self.sd > 1e-300, "positive")
 
-    def kernels(self, partial: bool) -> Kernels:
+    def kernels(self, partial: bool = True) -> Kernels:
         return normal_kernels.independent(self.mean.reshape(-1, 1), self.sd.reshape(-1, 1))
 
     def sample(self, states: Ints, rng: np.random.Generator) -> Floats:
@@ -125,11 +125,11 @@ class MultivariateGaussian(CompiledDistribution):
                 "Drop a column that the others determine, or add a little to the diagonal."
             ) from None
 
-    def kernels(self, partial: bool) -> Kernels:
+    def kernels(self, partial: bool = True) -> Kernels:
         mean = self.mean.reshape(-1, self.dims)
         if self.diagonal:
             return normal_kernels.independent(mean, np.sqrt(self.cov.reshape(mean.shape)))
-        return normal_kernels.correlated(mean, self.moments()[1], self._roots, partial)
+        return normal_kernels.correlated(mean, self.moments()[1], self._roots)
 
     def sample(self, states: Ints, rng: np.random.Generator) -> Floats:
         values = rng.standard_normal((len(states), self.dims))

@@ -25,7 +25,7 @@ def independent(mean: Floats, sd: Floats) -> Kernels:
     return Kernels(parameters.reshape(len(mean), -1), _independent_density, weighted_sums, parameters[0].size)
 
 
-def correlated(mean: Floats, cov: Floats, roots: Floats, partial: bool) -> Kernels:
+def correlated(mean: Floats, cov: Floats, roots: Floats) -> Kernels:
     """The statistics are the weight, the D sums of x - mean, and the D * D sums of its outer product.
 
     Missing cells count with their mean and covariance given the rest of the row.
@@ -34,8 +34,7 @@ def correlated(mean: Floats, cov: Floats, roots: Floats, partial: bool) -> Kerne
     constant = -np.log(roots.diagonal(axis1=1, axis2=2)).sum(axis=1) - dims * _LOG_ROOT_TAU
     whiten = np.linalg.inv(roots) * math.sqrt(0.5)
     parameters = np.hstack([mean, whiten.reshape(states, -1), cov.reshape(states, -1), constant[:, None]])
-    density, statistics = (_partial_density, _partial_statistics) if partial else (_density, _statistics)
-    return Kernels(parameters, density, statistics, 1 + dims + dims * dims)
+    return Kernels(parameters, _correlated_density, _correlated_statistics, 1 + dims + dims * dims)
 
 
 @kernel
@@ -89,11 +88,6 @@ def _complete_rows(parameters: Floats, x: Floats, out: Floats) -> None:
                 store(out, state * n + i, where(present == present, value, 0.0))
 
 
-@kernel
-def _density(parameters: In2, x: In2, out: Out2) -> None:
-    _complete_rows(parameters, x, out)
-
-
 @inline
 def _has_partial_rows(x: Floats, i: int) -> bool:
     present = splat(0.0, 16)
@@ -135,7 +129,7 @@ def _condition(parameters: Floats, state: int, x: Floats, i: int, work: Floats, 
 
 
 @kernel
-def _partial_density(parameters: In2, x: In2, out: Out2) -> None:
+def _correlated_density(parameters: In2, x: In2, out: Out2) -> None:
     dims, n = x.shape
     _complete_rows(parameters, x, out)
     work = np.empty((dims + 2, dims, 16))
@@ -176,15 +170,7 @@ def _centre(parameters: Floats, x: Floats, weights: Floats, state: int, centred:
 
 
 @kernel
-def _statistics(parameters: In2, x: In2, weights: In2, totals: Out2) -> None:
-    centred, kept = np.empty((len(x) + 1, x.shape[1])), np.empty(x.shape[1])
-    for state in range(len(totals)):
-        _centre(parameters, x, weights, state, centred, kept)
-        _add_moments(centred, kept, totals, state)
-
-
-@kernel
-def _partial_statistics(parameters: In2, x: In2, weights: In2, totals: Out2) -> None:
+def _correlated_statistics(parameters: In2, x: In2, weights: In2, totals: Out2) -> None:
     dims, n = x.shape
     centred, kept = np.empty((dims + 1, n)), np.empty(n)
     work, unused = np.empty((dims + 2, dims, 16)), np.empty((1, 16))

@@ -7,6 +7,6 @@ A family subclasses `Learner` and calls `maximise`, which takes each start up th
 from undertow.learning.driver import MAX_ITER, TOL, Options, checked, maximise
 from undertow.learning.fit import Fit
 from undertow.learning.learner import Learner
-from undertow.learning.shards import Executor, Threads
+from undertow.learning.shards import Executor, Local
 
-__all__ = ["MAX_ITER", "TOL", "Executor", "Fit", "Learner", "Options", "Threads", "checked", "maximise"]
+__all__ = ["MAX_ITER", "TOL", "Executor", "Fit", "Learner", "Local", "Options", "checked", "maximise"]

@@ -16,7 +16,7 @@ from undertow.learning.learner import Learner
 from undertow.learning.optimise import Run, Surface
 from undertow.learning.progress import Progress
 from undertow.learning.race import More, Race, Vary
-from undertow.learning.shards import Executor, Threads
+from undertow.learning.shards import Executor, Local
 from undertow.learning.stop_reason import StopReason
 
 MAX_ITER, TOL, MAX_STARTS = 2000, 1e-6, 10_000
@@ -56,7 +56,7 @@ def maximise(
     progress: bool | None = None,
     first_passes: int = 8,
     finalists: int = 2,
-    sample: Sequence[Any] | None = None,
+    sample: Any = None,
     vary: Vary | None = None,
     more: More | None = None,
 ) -> Fit:
@@ -72,7 +72,7 @@ def maximise(
     max_iter = checks.count("max_iter", max_iter)
     if not isinstance(tol, Real) or not 0 <= tol <= sys.float_info.max:
         raise UndertowError(f"tol must be a gain in log-likelihood, 0 or more, not {tol!r}.")
-    surface = Surface(learner, Threads(data) if isinstance(data, Sequence) else data)
+    surface = Surface(learner, Local(*data) if isinstance(data, Sequence) else data)
     saved = None if checkpoint is None else Checkpoint(checkpoint, surface)
     with np.errstate(all="ignore"), Progress(progress) as bar:
         searching = vary is not None or sample is not None
@@ -83,7 +83,8 @@ def maximise(
             if saved is not None and saved.path.exists():
                 race.resume(*saved.read(next(iter(starts))))
             else:
-                race.run(surface if sample is None else Surface(learner, Threads(sample)), starts)
+                sample = sample[0] if isinstance(sample, list) else sample
+                race.run(surface if sample is None else Surface(learner, Local(sample)), starts)
             if vary is not None and (sample is None or race.track is not surface):
                 race.challenge(vary, more)
             if searching:

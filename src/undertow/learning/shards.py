@@ -1,10 +1,9 @@
 """Where the data lie during a fit, and how statistics are summed over them."""
 
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import Any, Protocol, TypeVar, cast
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple, TypeVar, cast
 
-from undertow.compiled.threads import parallel_map
 from undertow.data import Sequences
 from undertow.partitions.partitions import Partitions
 from undertow.partitions.subsample import Subsample
@@ -12,31 +11,17 @@ from undertow.partitions.subsample import Subsample
 Shard = TypeVar("Shard")
 
 
-class Executor(Protocol):
-    """Data in shards, each of whole sequences."""
+class Local(NamedTuple):
+    """One shard, in this process. The family's own kernels are free to use the threads."""
+
+    shard: Any
 
     @property
     def sequences(self) -> int:
-        """How many there are in all."""
+        return _count(self.shard)
 
     def total(self, function: Callable[[Any, Any], Any], parameters: Any) -> Any:
-        """`function(parameters, shard)` of every shard, joined by `add` in the order of the shards."""
-
-
-class Threads:
-    """Shards in this process. With only one, the family's own kernels are free to use the threads."""
-
-    def __init__(self, shards: Sequence[Any]) -> None:
-        self.shards = shards
-
-    @property
-    def sequences(self) -> int:
-        return sum(map(_count, self.shards))
-
-    def total(self, function: Callable[[Any, Any], Any], parameters: Any) -> Any:
-        if len(self.shards) == 1:
-            return function(parameters, self.shards[0])
-        return reduce(add, parallel_map(partial(function, parameters), self.shards))
+        return function(parameters, self.shard)
 
 
 class Partitioned:
@@ -48,9 +33,13 @@ class Partitioned:
         self.sequences = sum(self._pool.gather([self._pool.submit(_count, shard) for shard in self._shards]))
 
     def total(self, function: Callable[[Any, Any], Any], parameters: Any) -> Any:
+        """`function(parameters, shard)` of every shard, joined by `add` in the order of the shards."""
         if function not in self._sent:  # it brings its learner along, which need travel only once
             self._sent[function] = self._pool.put(function)
         return reduce(add, self._pool.evaluate(self._sent[function], parameters, self._shards))
+
+
+Executor = Local | Partitioned  # data in shards, each of whole sequences
 
 
 def _count(shard: Any) -> int:
@@ -69,7 +58,7 @@ def read_shards(data: Sequences, read: Callable[[Sequences], Shard]) -> Shard:
 
 def whole_of(shard: Any) -> Executor:
     """All the data, given what `read_shards` returned."""
-    return shard.whole or Threads([shard])
+    return shard.whole or Local(shard)
 
 
 def add(left: Any, right: Any) -> Any:
