@@ -43,7 +43,7 @@ def test_the_count_is_the_rank_of_the_scores(form, inputs):
     vector = learner.pack(Parameters(learner.free.centre))
 
     def terms(vector):
-        return learner.model(learner.free.unpack(vector, None)).log_likelihood(data, per_sequence=True)
+        return learner.model(learner.free.unpack(vector)).log_likelihood(data, per_sequence=True)
 
     scores = np.array([terms(vector + step) - terms(vector - step) for step in 1e-5 * np.eye(len(vector))])
     values = np.linalg.svd(scores, compute_uv=False)

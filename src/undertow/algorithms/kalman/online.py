@@ -7,7 +7,7 @@ import numpy as np
 from undertow.algorithms.kalman.kernels.layout import FILTER
 from undertow.algorithms.kalman.kernels.sweep import index_count, sweep
 from undertow.algorithms.kalman.plan import plan_for, settings_for
-from undertow.algorithms.kalman.run import ALONE, Results
+from undertow.algorithms.kalman.run import ALONE, NO_FLOATS, NOTHING
 from undertow.algorithms.kalman.system import NO_CLOCK, System
 from undertow.arrays import Floats, Ints
 from undertow.compiled.jit import Repeatable
@@ -40,5 +40,5 @@ class OnlineFilter:
     def _prepared(self, transitions: Floats, which: Ints) -> Repeatable:
         model = transitions, self._system.observation_models, self._system.prior
         data = which, self.cells[None, : self._outputs], self.cells[None, self._outputs :], _OFFSETS, ALONE
-        results = Results(self._term, self.mean, self.cov.reshape(1, -1), self.belief)
+        results = self._term, self.mean, self.cov.reshape(1, -1), self.belief, NO_FLOATS, NOTHING, NO_FLOATS
         return Repeatable(sweep, self._settings, *model, *data, *results, *self._work)

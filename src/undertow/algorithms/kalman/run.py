@@ -30,18 +30,6 @@ NO_FLOATS = np.empty(0)
 ALONE = np.array([[-1], [1]])
 
 
-class Results(NamedTuple):
-    """What `sweep` writes. It leaves out whatever is empty."""
-
-    terms: Floats
-    means: Floats
-    covariances: Floats
-    beliefs: Floats  # sequences go on from these and leave theirs; zeros stand for the start of a sequence
-    future: Floats = NO_FLOATS  # likewise for the smoother, where zeros stand for the end
-    scores: Floats = NOTHING
-    sums: Floats = NO_FLOATS
-
-
 class Scores(NamedTuple):
     """What learning gets for a stretch of rows."""
 
@@ -220,7 +208,7 @@ class Run:
             table, sums = np.zeros((len(values), self.columns)), np.zeros(sum(sizes))
         model = transitions, system.observation_models, system.prior
         batch = which, values, data.inputs[rows], offsets, links
-        results = terms, self.means[rows], self.covariances[rows], beliefs, future, table, sums  # as in `Results`
+        results = terms, self.means[rows], self.covariances[rows], beliefs, future, table, sums
         arguments = settings, *model, *batch, *results, *workspace(floats, longest)
         row = sweep(*arguments)
         if row >= 0 and (self.goal != SCORE or len(self.beliefs)):

@@ -3,7 +3,7 @@
 Parameters are one flat array: the first two transitions and the first observation model of a `System`, end to end.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -68,8 +68,8 @@ def _pin_diffuse_scales(model: "LinearGaussian", masks: dict[str, Bools]) -> Non
 class Coordinates:
     """Each coordinate of the fit's vector sets a `group` of entries, or is in the Cholesky factor of a `block`.
 
-    The entries of a group keep their ratios. Standard deviations are the sinh
-    of their coordinate, which is a logarithm when they are large and lets them reach zero.
+    The entries of a group keep their ratios. Standard deviations are the sinh of their coordinate, which is a
+    logarithm when they are large and lets them reach zero.
     """
 
     def __init__(self, system: System, masks: Mapping[str, Bools], tied: Mapping[str, Ints]) -> None:
@@ -104,10 +104,8 @@ class Coordinates:
         lower = (block[triangle] for block, triangle in zip(self.blocks, self.triangles, strict=True))
         self.homes = np.concatenate([self.heads, *lower])  # the entry that each coordinate is named after
         self.units = np.ones(len(self.centre))  # of each entry; `learner` sets them
-
-    @property
-    def size(self) -> int:
-        return len(self.homes)
+        self.is_free = np.zeros(len(self.centre), bool)
+        self.is_free[np.concatenate([self.entries, *(block.ravel() for block in self.blocks)])] = True
 
     def _tie(self, masks: Mapping[str, Bools], tied: Mapping[str, Ints], heads: Ints, ratios: Floats) -> Ints:
         """Make the tied entries of whole arrays follow their leaders. Returns all such entries."""
@@ -148,21 +146,17 @@ class Coordinates:
         vector = flat[heads] / self.units[heads]
         vector[:cut] = (flat[heads[:cut]] - self.centre[heads[:cut]]) / self.units[heads[:cut]]
         vector[cut:] = np.arcsinh(np.sqrt(np.maximum(vector[cut:] - _FLOOR, 0)))
-        factors = [self._factor(flat, block)[lower] for block, lower in zip(self.blocks, self.triangles, strict=True)]
-        return np.concatenate([vector, *map(np.arcsinh, factors)])
-
-    def _factor(self, flat: Floats, block: Ints) -> Any:
-        cov = flat[block] / self._scale(block)
-        return np.linalg.cholesky(cov + np.diag(1e-14 * cov.diagonal() + _FLOOR))
+        parts = [vector]
+        for block, lower in zip(self.blocks, self.triangles, strict=True):
+            cov = flat[block] / self._scale(block)
+            parts.append(np.arcsinh(np.linalg.cholesky(cov + np.diag(1e-14 * cov.diagonal() + _FLOOR))[lower]))
+        return np.concatenate(parts)
 
     def _scale(self, block: Ints) -> Floats:
         sd = np.sqrt(self.units[block.diagonal()])
         return sd[:, None] * sd
 
-    def unpack(self, vector: Floats, like: Parameters) -> Parameters:
-        return Parameters(self.flat(vector), vector)
-
-    def flat(self, vector: Floats) -> Floats:
+    def unpack(self, vector: Floats) -> Parameters:
         heads, cut, flat = self.heads, self.linear, self.centre.copy()
         values = vector[: len(heads)].copy()
         values[cut:] = np.sinh(values[cut:]) ** 2 + _FLOOR
@@ -173,15 +167,14 @@ class Coordinates:
             flat[offset] -= mean * (flat[effect] - self.centre[effect])
         for block, _, factor in self._factors(vector):
             flat[block] = (factor @ factor.T + _FLOOR * np.eye(len(block))) * self._scale(block)
-        return flat
+        return Parameters(flat, vector)
 
-    def _factors(self, vector: Floats) -> list[tuple[Ints, Bools, Floats]]:
-        found, at = [], len(self.heads)
+    def _factors(self, vector: Floats) -> Iterator[tuple[Ints, Bools, Floats]]:
+        at = len(self.heads)
         for block, lower in zip(self.blocks, self.triangles, strict=True):
             factor = np.zeros(block.shape)
             factor[lower] = np.sinh(vector[at : (at := at + len(block) * (len(block) + 1) // 2)])
-            found.append((block, lower, factor))
-        return found
+            yield block, lower, factor
 
     def gradient(self, value: Parameters, slope: Floats) -> Floats:
         vector, by_entry = self.pack(value), slope.copy()

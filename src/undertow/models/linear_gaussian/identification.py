@@ -20,14 +20,15 @@ if TYPE_CHECKING:
 def redundant_parameters(model: "LinearGaussian", free: Coordinates) -> int:
     if not len(free.coefficients) or model._varying - {"observation_cov", "observation_offset"}:
         return 0
-    is_free = np.zeros(len(free.centre), bool)
-    is_free[np.concatenate([free.entries, *(block.ravel() for block in free.blocks)])] = True
     # Free entries take arbitrary values, so that the count belongs to the form of the model and not to its start.
-    arbitrary = np.where(is_free, free.flat(np.random.default_rng(0).uniform(0.5, 1.5, free.size)), free.centre)
+    arbitrary = free.unpack(np.random.default_rng(0).uniform(0.5, 1.5, len(free.homes))).flat
     system, places = unflatten(arbitrary, model._plain), free.places
-    mixed = _mixed_states(system, unflatten(is_free.astype(float), system))
+    # The states that can be mixed are those linked to a free entry of F or H. The basis of the others is settled.
+    touched = free.is_free[np.vstack([places.view("transition")[0], places.view("observation")[0]])].any(axis=0)
+    links = system.view("transition")[0] != 0
+    mixed = reachable(links | links.T) @ touched
 
-    counts = np.ones(len(is_free), bool)  # the entries that are parameters; the others follow from them
+    counts = np.ones(len(arbitrary), bool)  # the entries that are parameters; the others follow from them
     F, Q, effects = transition_parts(places.transitions)
     for derived in (F[0], effects[0, 1:], Q[:, ~np.tri(len(mixed), dtype=bool)], places.view("observation_cov")):
         counts[derived.astype(int)] = False
@@ -38,20 +39,12 @@ def redundant_parameters(model: "LinearGaussian", free: Coordinates) -> int:
     tied = free.entries != free.heads[free.group]
     ties = _changes(system, mixed, free.entries[tied])
     ties -= free.ratios[tied, None] * _changes(system, mixed, free.heads[free.group[tied]])
-    count = int(mixed.sum())
     leaks = np.flatnonzero(np.outer(~model._diffuse[mixed], model._diffuse[mixed]))  # of a diffuse state into another
-    constraints = [_changes(system, mixed, np.flatnonzero(counts & ~is_free)), ties, _units(leaks, ties.shape[1])]
-    allowed = count**2 + len(mixed) - _rank(np.vstack(constraints))
+    held = _changes(system, mixed, np.flatnonzero(counts & ~free.is_free))
+    allowed = held.shape[1] - _rank(np.vstack([held, ties, leaks[:, None] == np.arange(held.shape[1])]))
     offsets = [places.view(name)[0] for name in ("initial_mean", "transition_offset", "observation_offset")]
     shifts = _changes(system, np.zeros(len(mixed), bool), np.concatenate(offsets)[counts[np.concatenate(offsets)]])
     return max(allowed - (len(mixed) - _rank(shifts)), 0)  # a shift that moves no parameter does not count
-
-
-def _mixed_states(system: System, is_free: System) -> Bools:
-    """Those linked to a free entry of F or H. The basis of the others is settled."""
-    F, free_F = system.view("transition")[0], is_free.view("transition")[0].astype(bool)
-    touched = free_F.any(axis=0) | is_free.view("observation")[0].any(axis=0)
-    return np.asarray(reachable((F != 0) | (F != 0).T) @ touched)
 
 
 def _changes(system: System, mixed: Bools, entries: Ints) -> Floats:
@@ -83,10 +76,6 @@ def _changes(system: System, mixed: Bools, entries: Ints) -> Floats:
     at = (move < 2) & (row >= n) & (row < 2 * n)
     by_X[at] += own[column[at], :, None] * system.transitions[move[at], row[at]][:, None, mixed]
     return np.hstack([by_X.reshape(len(entries), own.shape[1] ** 2), shift])
-
-
-def _units(places: Ints, width: int) -> Floats:
-    return np.asarray(places[:, None] == np.arange(width), float)
 
 
 def _rank(matrix: Floats) -> int:

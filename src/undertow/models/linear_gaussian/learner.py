@@ -1,7 +1,7 @@
 """Maximum likelihood for a `LinearGaussian`, as the shared driver wants it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -17,14 +17,12 @@ from undertow.data.names import listing
 from undertow.errors import UndertowError
 from undertow.learning import Executor, Learner
 from undertow.learning.optimise import INVALID
-from undertow.learning.parameters import ParameterSet
 from undertow.learning.shards import whole_of
 from undertow.learning.stop_reason import StopReason
 from undertow.models.linear_gaussian.arguments import both_tied
 from undertow.models.linear_gaussian.coordinates import Coordinates, Parameters, free_masks, unflatten
-from undertow.models.linear_gaussian.e_step import Statistics, gather
+from undertow.models.linear_gaussian.em import Regression, Statistics, e_step
 from undertow.models.linear_gaussian.identification import redundant_parameters
-from undertow.models.linear_gaussian.m_step import RegressionStep
 
 if TYPE_CHECKING:
     from undertow.models.linear_gaussian.model import LinearGaussian
@@ -39,23 +37,19 @@ class KalmanLearner(Learner[Parameters]):
     ) -> None:
         self.template, self.masks = model, free_masks(model, fixed, whole_of(data).sequences)
         self.free = free = Coordinates(model._plain, self.masks, both_tied(model.tied, tied))
-        self.parameters = ParameterSet([free])
         self.observations = whole_of(data).total(_rows_with_data, None)
         if not self.observations:
             raise UndertowError("Every value is missing, so there is nothing to fit.")
         self.magnitudes = np.array([max(np.fmax.reduce(each), -np.fmin.reduce(each)) for each in data.values.T])
         moments = [(at, column.mean(), column.std()) for at, column in enumerate(data.inputs.T)]
         self._far_inputs = [(at, mean, sd) for at, mean, sd in moments if 0 < 10 * sd < abs(mean)]
-        n, is_free = model._sizes["n"], np.zeros(len(free.centre), bool)
-        is_free[np.concatenate([free.entries, *(block.ravel() for block in free.blocks)])] = True
-        (F, Q, c), (H, R, d) = (
-            transition_parts(free.places.transitions),
-            observation_parts(free.places.observation_models[0], n),
-        )
+        n, is_free = model._sizes["n"], free.is_free
+        F, Q, c = transition_parts(free.places.transitions)
+        H, R, d = observation_parts(free.places.observation_models[0], n)
         pairs: Any = (c[0, :1].T, Q[0]), (np.hstack([F[1], c[1].T]), Q[1]), (np.hstack([H, d]), R)
         by_em = is_free.copy()  # only the gradient moves tied coefficients
         by_em[free.tied_coefficients] = False
-        self.regressions = [RegressionStep(weights, noise, by_em) for weights, noise in pairs]
+        self.regressions = [Regression(weights, noise, by_em) for weights, noise in pairs]
         self.entries, self.coefficients = np.flatnonzero(is_free), len(free.coefficients) > 0
         self.correlated = model._plain.correlated or is_correlated(is_free[self.regressions[2].noise])
         self.complete_update = not (model.continuous or model._varying or free.loose or len(free.tied_coefficients))
@@ -73,28 +67,25 @@ class KalmanLearner(Learner[Parameters]):
             check_covariance(name, system.view(name))
         if model._has_stationary:
             start.settle(system, model._stationary, model.initial_mean is None)
-        if model._varying:
-            whole = replace(
-                system,
-                transitions=model._plain.transitions.copy(),
-                observation_models=model._plain.observation_models.copy(),
-            )
-            whole.transitions[0] = system.transitions[0]
-            for name in self.masks:
-                whole.view(name)[:] = system.view(name)
-            return whole
-        return system
+        if not model._varying:
+            return system
+        transitions, observation_models = model._plain.transitions.copy(), model._plain.observation_models.copy()
+        transitions[0] = system.transitions[0]
+        whole = replace(system, transitions=transitions, observation_models=observation_models)
+        for name in self.masks:
+            whole.view(name)[:] = system.view(name)
+        return whole
 
     def statistics(self, parameters: Parameters, shard: Rows) -> tuple[float, Statistics]:
         system, model = self.system(parameters.flat), self.template
         guarded = precautions.guarded(system, model.initial_cov is not None)
-        log_likelihood, found = gather(guarded, shard, self.coefficients, self.entries)
+        log_likelihood, found = e_step(guarded, shard, self.coefficients, self.entries)
         if model._has_stationary:
             gradient = unflatten(found.gradient, system).transitions
             start.settle_gradient(system, model._stationary, model.initial_mean is None, gradient)
         return log_likelihood, found
 
-    def _moments(self, found: Statistics) -> list[tuple[RegressionStep, Floats, float]]:
+    def _moments(self, found: Statistics) -> list[tuple[Regression, Floats, float]]:
         n = self.template._sizes["n"]
         moments = np.array([[found.sequences]], float), found.before, found.during
         rows = (found.before[n, n], found.during[n, n]) if self.coefficients else [self.observations] * 2
@@ -105,7 +96,7 @@ class KalmanLearner(Learner[Parameters]):
         flat, best, free = parameters.flat.copy(), parameters.flat.copy(), self.free
         for regression, moments, count in self._moments(statistics):
             if count and regression.is_free:
-                weights, noise = regression.step(flat, statistics.gradient, moments, count)
+                weights, noise = regression.m_step(flat, statistics.gradient, moments, count)
                 flat[regression.weights] += weights
                 best[regression.noise] += noise
         for block in free.blocks:
@@ -116,19 +107,19 @@ class KalmanLearner(Learner[Parameters]):
             else:
                 inverse = np.linalg.pinv(flat[group], hermitian=True)
                 flat[group] *= np.vdot(inverse, best[group]) / np.vdot(inverse, flat[group])
-        return free.unpack(free.pack(Parameters(flat)), parameters)  # which restores the floor
+        return free.unpack(free.pack(Parameters(flat)))  # which restores the floor
 
     def gradient(self, parameters: Parameters, statistics: Statistics) -> Floats:
-        return self.parameters.gradient([parameters], [statistics.gradient])
+        return self.free.gradient(parameters, statistics.gradient)
 
     def curvature(self, parameters: Parameters, statistics: Statistics) -> Floats:
         return self._counts
 
-    def values_of(self, parameters: Parameters) -> list[Parameters]:
-        return [parameters]
+    def pack(self, parameters: Parameters) -> Floats:
+        return self.free.pack(parameters)
 
-    def with_values(self, like: Parameters, values: Sequence[Parameters]) -> Parameters:
-        return values[0]
+    def unpack(self, vector: Floats, like: Parameters) -> Parameters:
+        return self.free.unpack(vector)
 
     def flaw(self, parameters: Parameters, statistics: Statistics) -> StopReason | None:
         precisions = np.abs(statistics.variances[self.regressions[2].variances]) / self.observations
@@ -138,7 +129,7 @@ class KalmanLearner(Learner[Parameters]):
 
     def remarks(self, parameters: Parameters, statistics: Statistics) -> list[str]:
         places = self.regressions[2].variances
-        vanished = np.isin(places, self.entries) & (parameters.flat[places] < _VANISHED * self.free.units[places])
+        vanished = self.free.is_free[places] & (parameters.flat[places] < _VANISHED * self.free.units[places])
         if not (vanished.any() and self.masks.get("observation", np.False_).any()):
             return []
         names = [self.template.columns[at] if self.template.columns else at for at in np.flatnonzero(vanished).tolist()]
@@ -147,6 +138,7 @@ class KalmanLearner(Learner[Parameters]):
             "If that is not wanted, leave them out or use scalar='observation_cov'."
         ]
 
+    @np.errstate(all="ignore")
     def calibrate(self, data: Executor, flat: Floats, rounds: int) -> Parameters:
         """Bring variances to the scale of the data, and take from there the units of the coordinates.
 

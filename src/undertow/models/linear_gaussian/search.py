@@ -60,8 +60,7 @@ def _in_form(model: LinearGaussian, forms: Forms, held: dict[str, Bools], tied: 
 
 def _calibrated(learner: KalmanLearner, rows: Rows, options: Options) -> Parameters:
     """The learner's own model, with its variances brought to the scale of the data."""
-    with np.errstate(all="ignore"):
-        return learner.calibrate(whole_of(rows), learner.free.centre, 0 if options.get("max_iter") == 0 else 12)
+    return learner.calibrate(whole_of(rows), learner.free.centre, 0 if options.get("max_iter") == 0 else 12)
 
 
 def fit(model: LinearGaussian, rows: Rows, constraints: Constraints, forms: Forms, options: Options) -> Fit:
@@ -89,9 +88,8 @@ def learn(
 
 def _template(data: Sequences, columns: Any, inputs: Any) -> LinearGaussian:
     """A model of one state that reads the right columns."""
-    columns, inputs = (
-        None if each is None else checks.names(what, each) for what, each in (("columns", columns), ("inputs", inputs))
-    )
+    columns = None if columns is None else checks.names("columns", columns)
+    inputs = None if inputs is None else checks.names("inputs", inputs)
     if columns is None and data.names:
         taken = {data.find(name) for name in inputs or ()}
         offered = [str(name) for name in measurement_columns(data, {name for name in taken if name})]
@@ -126,7 +124,7 @@ def _learn(
     first = [_calibrated(learner, rows, options), *entered(fresh, starts - 1)]
     search: Any = {"vary": vary, "more": more} if starts > 1 else {}
     if starts > 1 and (sample is not rows or rows.whole):
-        search["sample"] = [sample]
+        search["sample"] = sample
     return maximise(
         learner, whole_of(rows), first, first_passes=20, finalists=max(2, starts // 10), **search, **options
     )

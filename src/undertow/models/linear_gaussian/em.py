@@ -1,7 +1,7 @@
-"""One pass over the data, summed into what both EM and the gradient need.
+"""Expectation-maximisation: `e_step` sums one pass over the data, and `Regression.m_step` moves the parameters.
 
-A transition and an observation model are each a regression with Gaussian noise. The smoother's scores give the gradient
-of both without inverting a covariance (Koopman and Shephard 1992), and EM follows from that gradient.
+The start, the transition and the observation are each a regression with Gaussian noise. The smoother's scores give the
+gradient of each without inverting a covariance (Koopman and Shephard 1992), and the M-step follows from that gradient.
 """
 
 from functools import cache, partial, reduce
@@ -15,7 +15,7 @@ from undertow.algorithms.kalman.kernels.layout import LEARN, round_up
 from undertow.algorithms.kalman.kernels.moments import add_gram
 from undertow.algorithms.kalman.run import Run, Scores
 from undertow.algorithms.kalman.system import Rows, System, discretise_transition, observation_parts, transition_parts
-from undertow.arrays import Floats, Ints
+from undertow.arrays import Bools, Floats, Ints
 from undertow.learning.shards import add
 from undertow.models.linear_gaussian.coordinates import unflatten
 
@@ -28,7 +28,7 @@ class Statistics(NamedTuple):
     sequences: int
 
 
-def gather(system: System, data: Rows, coefficients: bool, entries: Ints) -> tuple[float, Statistics]:
+def e_step(system: System, data: Rows, coefficients: bool, entries: Ints) -> tuple[float, Statistics]:
     """Without `coefficients`, only covariances are served. In continuous time, only the free `entries` are."""
     n, p, m = system.transitions.shape[2], data.values.shape[1], data.inputs.shape[1]
     moving = coefficients or system.continuous
@@ -62,10 +62,8 @@ def _stretch(system: System, data: Rows, moving: bool, entries: Ints, found: Sco
     before = during = np.zeros((n + 1 + m, n + 1 + m))
     if moving:
         V, last = found.sums.V.reshape(size, size)[:n, :n], found.sums.last_V.reshape(size, size)[:n, :n]
-        (by_F, _, by_c), (by_H, _, by_d) = (
-            transition_parts(by.transitions[1]),
-            observation_parts(by.observation_models[0], n),
-        )
+        by_F, _, by_c = transition_parts(by.transitions[1])
+        by_H, _, by_d = observation_parts(by.observation_models[0], n)
         by_F[:], by_c[:], by_d[:] = sums[r, earlier] - E[1], sums[drives, r], sums[u, drives]
         by_H[:] = sums[u, now] - found.sums.crossed.reshape(p, size)[:, :n]
         during = _moments(sums, now, drives, V)
@@ -109,3 +107,26 @@ def _slope(rates: Floats, entry: int, intervals: Floats) -> Floats:
         discretise_transition(np.block([[A, dA], [0 * A, A], [0 * W, dW], [dW, W], [dc, c]]), intervals)
     )
     return np.hstack([F[:, :n, n:], Q[:, :n, n:] + Q[:, n:, :n], c[..., :n]])
+
+
+class Regression:
+    """`weights` and `noise` are the places, in the flat parameters, of its coefficients and its covariance."""
+
+    def __init__(self, weights: Ints, noise: Ints, is_free: Bools) -> None:
+        self.weights, self.noise, self.variances = weights, noise, noise.diagonal()
+        mask = is_free[weights]
+        self.is_free = bool(mask.any() or is_free[noise].any())
+        self._alike = []  # rows that have the same free columns are solved together
+        for columns in {row.tobytes(): row for row in mask if row.any()}.values():
+            rows, columns = np.flatnonzero((mask == columns).all(axis=1)), np.flatnonzero(columns)
+            self._alike.append(((rows[:, None], rows), (rows[:, None], columns), (columns[:, None], columns)))
+
+    def m_step(self, flat: Floats, gradient: Floats, moments: Floats, count: float) -> tuple[Floats, Floats]:
+        """EM's changes to the coefficients and to an unconstrained covariance, from their gradients."""
+        cov, slopes, change = flat[self.noise], gradient[self.weights], np.zeros(self.weights.shape)
+        for rows, cells, columns in self._alike:
+            squares = moments[columns]
+            squares.flat[:: len(squares) + 1] += 1e-13 * squares.diagonal() + 1e-300  # for collinear columns
+            change[cells] = np.linalg.solve(squares, slopes[cells].T @ cov[rows]).T
+        half = (cov @ gradient[self.noise] - change @ slopes.T) @ cov + change @ moments @ change.T / 2
+        return change, (half + half.T) / count
