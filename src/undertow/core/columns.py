@@ -53,6 +53,12 @@ class Bound:
             raise UndertowError(f"{role.name!r} takes {role.width} values a row, but the data give {values.shape[1]}.")
         return values
 
+    def observed(self) -> Columns:
+        """The columns that the model describes."""
+        if INPUT not in self.columns:
+            return self.columns
+        return {name: keys for name, keys in self.columns.items() if name != INPUT}
+
     def ages(self) -> Ints:
         """How many rows of its sequence come before each row."""
         index = self.data.index

@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from undertow.arrays import Floats
-from undertow.core.columns import Bound
-from undertow.data import Index
+from undertow.core.columns import Bound, Role
+from undertow.data import Index, Sequences
 from undertow.results import Continuous, Discrete, Path, Sample
 
 if TYPE_CHECKING:
@@ -32,15 +32,22 @@ class Pass:
     diagnostics: Mapping[str, Any] | None = None
     index: Index | None = None  # if the answers are not on the rows that were given
     indexes: Mapping[str, Index] | None = None
+    approximate: bool = False  # if this answer is, though the engine is not
 
 
 class Engine(ABC, Generic[Arrays]):
     """One method of inference for one model. It holds the method's options and no data, and must pickle."""
 
     approximate = False
+    unlisted: Collection[str] = ()  # variables that a table shows only on request
+    static: Collection[str] = ()  # variables that keep one value for a whole sequence
 
     def __init__(self, model: "Model") -> None:
         self.model = model
+
+    def roles(self, data: Sequences | None) -> Sequence[Role]:
+        """What it reads from each row."""
+        return self.model._roles(data)
 
     @abstractmethod
     def read(self, bound: Bound) -> Arrays:
@@ -63,6 +70,10 @@ class Engine(ABC, Generic[Arrays]):
         """`draws` new sequences, each on the blank `rows`."""
 
     @abstractmethod
+    def futures(self, past: Bound, future: Bound, draws: int, rng: np.random.Generator) -> Sample:
+        """`draws` ways for each sequence to go on through some blank rows, on `future.index.repeat(draws)`."""
+
+    @abstractmethod
     def draw(self, data: Arrays, draws: int, rng: np.random.Generator) -> Sample:
         """`draws` paths of the hidden variables for each sequence, from their posterior."""
 
@@ -77,6 +88,14 @@ class SequentialEngine(Engine[Arrays], Generic[Arrays, Belief]):
     @abstractmethod
     def smooth(self, data: Arrays, start: Belief | None = None) -> Pass:
         """As for any engine. With `start`, the rows follow those that led to that belief."""
+
+    @abstractmethod
+    def predict(self, rows: Bound, start: Belief | None = None) -> Pass:
+        """The hidden and the observed variables on each row, given the rows before it."""
+
+    @abstractmethod
+    def score_rows(self, data: Arrays) -> Floats:
+        """The log density of each row, given the rows before it."""
 
     @abstractmethod
     def decode(self, data: Arrays) -> Path:
@@ -113,6 +132,10 @@ class Stepper(ABC):
         """The first `count` of the last `waiting` rows, given all rows so far."""
 
     @abstractmethod
+    def predict(self, rows: Bound) -> Variables:
+        """The last of these rows, given all rows so far. Nothing changes."""
+
+    @abstractmethod
     def state(self) -> tuple[Any, ...]:
         """All that `restore` needs to bring a new stepper to this point."""
 
@@ -144,6 +167,10 @@ class WindowStepper(Stepper):
     def answer(self, waiting: int, count: int) -> Variables:
         found = self._engine.smooth(self._last(self._window, waiting), self._beliefs[-waiting - 1])
         return {name: variable.take(slice(count)) for name, variable in found.variables.items()}
+
+    def predict(self, rows: Bound) -> Variables:
+        last = rows.block(Index.of_lengths([1]), slice(len(rows.index) - 1, len(rows.index)))
+        return self._engine.predict(last, self._beliefs[-1]).variables
 
     def state(self) -> tuple[Any, ...]:
         return self._beliefs.copy(), self._window, self._total

@@ -130,7 +130,7 @@ class Model(GraphicalModel, ABC):
         draws: int = 1,
         rng: Seed = None,
     ) -> Sample:
-        """Simulate new sequences, or draw the hidden paths behind some data.
+        """Simulate new sequences or the futures of some data, or draw the hidden paths behind those data.
 
         Parameters
         ----------
@@ -139,9 +139,9 @@ class Model(GraphicalModel, ABC):
         inputs : table of shape (steps, inputs)
             Those of a simulation, if the model has inputs.
         given : table
-            The data to draw paths for, in place of a simulation.
+            The data that the new `steps` follow. Without `steps`, the data to draw hidden paths for.
         draws : int
-            How many sequences to simulate, or paths to draw for each sequence.
+            How many sequences to simulate, or futures or paths to draw for each sequence.
         rng : int or numpy.random.Generator
             Makes the draws repeatable.
         """
@@ -160,8 +160,8 @@ class Model(GraphicalModel, ABC):
         **options
             `max_iter`, `tol`, `checkpoint` and `progress`.
         """
-        arrays = verbs.shards(self._engine, subsampled(data, None, stepped=not self.continuous))
-        return self._maximise(arrays, Constraints(fixed, tied), checked(options))
+        data = subsampled(data, None, stepped=not self.continuous)
+        return self._maximise(verbs.shards(self._engine, data), Constraints(fixed, tied), checked(options)).to(data)
 
 
 class SequentialModel(Model):
@@ -170,6 +170,24 @@ class SequentialModel(Model):
     @cached_property
     @abstractmethod
     def _engine(self) -> SequentialEngine[Any, Any]: ...
+
+    def log_likelihood(self, data: Data, *, per_sequence: bool = False, per_row: bool = False) -> float | Floats:
+        """The natural log of the probability of the data; or an array, of each sequence's or of each row's.
+
+        A row's is its log score: that of the row given the rows before it, and 0 if it is blank.
+        """
+        return verbs.log_likelihood(self._engine, data, per_sequence, per_row)
+
+    def predict(self, data: Data) -> Posterior:
+        """The hidden and the observed variables on each row, given the rows before it."""
+        return verbs.predict(self._engine, data)
+
+    def residuals(self, data: Data) -> Sample:
+        """Where each numeric cell lies in its prediction, as a normal score.
+
+        If the model is right, each column is independent standard normal; for counts, roughly so.
+        """
+        return verbs.residuals(self._engine, data)
 
     def filter(self, data: Data) -> Posterior:
         """The hidden variables on each row, given the rows up to it."""

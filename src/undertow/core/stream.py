@@ -2,29 +2,33 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from undertow import checks
+from undertow.core import verbs
 from undertow.core.columns import INPUT, Bound, Role, blank_rows, find_columns
-from undertow.core.engine import SequentialEngine
+from undertow.core.engine import Pass, SequentialEngine
 from undertow.data import Index, as_sequences
 from undertow.errors import UndertowError
-from undertow.results import Posterior
+from undertow.results import Posterior, Sample
+from undertow.results.marginals import headings
+
+Result = TypeVar("Result")
 
 
 class Stream:
     """Takes one row at a time, in constant time and memory.
 
-    `rows` counts the rows taken, and `log_likelihood` is theirs.
+    `rows` counts the rows taken, `log_likelihood` is theirs, and `log_score` is the last one's share of it.
     """
 
     def __init__(self, engine: SequentialEngine[Any, Any], lag: int) -> None:
         self.model, self.lag = engine.model, checks.count("lag", lag)
-        self.rows, self.log_likelihood = 0, 0.0
+        self.rows, self.log_likelihood, self.log_score = 0, 0.0, 0.0
         self._engine, self._stepper = engine, engine.stepper(self.lag)
         self._time: Any = None
         self._recent: list[tuple[Any, float | None]] = []  # the rows that the stepper needs again, with their intervals
@@ -39,36 +43,67 @@ class Stream:
         stepper, recent, named = self._stepper, self._recent, self._named
         interval = self._interval(time) if time is not None or self.model.continuous else None
         if not stepper.put_plain(row, interval):
-            recent, named = self._put(row, interval)
-        self.log_likelihood = stepper.advance(self.rows)
+            recent, named = self._put(row, time)
+        total = stepper.advance(self.rows)
+        self.log_likelihood, self.log_score = total, total - self.log_likelihood
         self.rows, self._time, self._recent, self._named = self.rows + 1, time, recent, named
         if self.rows <= self.lag:
             return None
-        return Posterior(
-            stepper.answer(self.lag + 1, 1), _ONE_ROW, self.log_likelihood, approximate=self._engine.approximate
-        )
+        engine, variables = self._engine, stepper.answer(self.lag + 1, 1)
+        return Posterior(variables, _ONE_ROW, total, approximate=engine.approximate, unlisted=engine.unlisted)
+
+    def predict(self, inputs: object = None, time: object = None) -> Posterior:
+        """The hidden and the observed variables on the next row, whose `inputs` and `time` these are."""
+        role = next((role for role in self._roles(None) if role.name == INPUT), None)
+        if (role is None) != (inputs is None):
+            raise UndertowError("Give the next row's inputs= to a model that has inputs, and to no other.")
+        row = inputs
+        if role is not None:
+            observed = [each for each in self._roles(None) if each.name != INPUT and not each.optional]
+            if hasattr(inputs, "items") or role.columns:
+                given: Any = inputs if hasattr(inputs, "items") else _named(role, inputs)
+                row = {name: None for each in observed for name in _names(each)} | dict(given.items())
+            else:
+                row = [*[None] * sum(each.width for each in observed), *np.ravel(np.array(inputs, object))]
+        found = Pass(self._read(row, time, self._stepper.predict)[0], self.log_likelihood)
+        return verbs.posterior(self._engine, found, _ONE_ROW, predicts=True)
+
+    def residuals(self, row: object, time: object = None) -> Sample:
+        """The residuals that a row would have if it came next. The stream does not take it."""
+        predicted, rows = self._read(row, time, self._stepper.predict)
+        last = rows.block(_ONE_ROW, slice(len(rows.index) - 1, len(rows.index)))
+        return Sample(verbs.standardised(predicted, last, self._roles(rows.data)), _ONE_ROW)
 
     def flush(self) -> Posterior | None:
         """The posterior of the last `lag` rows, which `update` has yet to answer for; None if there are none."""
         if not (count := min(self.lag, self.rows)):
             return None
-        variables, index = self._stepper.answer(count, count), Index.of_lengths([count])
-        return Posterior(variables, index, self.log_likelihood, approximate=self._engine.approximate)
+        found = Pass(self._stepper.answer(count, count), self.log_likelihood)
+        return verbs.posterior(self._engine, found, Index.of_lengths([count]))
 
-    def _put(self, row: Any, interval: float | None) -> tuple[list[Any], dict[str, tuple[str, ...]]]:
-        """Read a row by the rules of any table. Returns the rows and the names to remember if it is taken."""
-        memory = self._stepper.memory
-        recent = [*self._recent, (dict(row.items()) if memory and hasattr(row, "items") else row, interval)]
+    def _with_recent(self, row: Any, time: object) -> list[tuple[Any, float | None]]:
+        interval = self._interval(time) if time is not None or self.model.continuous else None
+        return [*self._recent, (dict(row.items()) if self._stepper.memory and hasattr(row, "items") else row, interval)]
+
+    def _read(self, row: object, time: object, use: Callable[[Bound], Result]) -> tuple[Result, Bound]:
+        """Read a row by the rules of any table, after those that it looks back on, and hand them to the stepper."""
+        recent = self._with_recent(row, time)
         try:
             rows = self._bind([row for row, _ in recent])
             if len(rows.index) != len(recent):
-                raise UndertowError(f"update takes one row, not {len(rows.index)}. Call it once for each.")
-            intervals = None if interval is None else np.array([each for _, each in recent])
-            self._stepper.put(Bound(rows.data, rows.columns, intervals, self.rows + 1 - len(recent)))
+                raise UndertowError(f"A stream takes one row, not {len(rows.index)}. Call it once for each.")
+            intervals = np.array([each for _, each in recent]) if self.model.continuous else None
+            rows = Bound(rows.data, rows.columns, intervals, self.rows + 1 - len(recent))
+            return use(rows), rows
         except UndertowError as error:
             message = re.sub(r"^At sequence 0, row \d+, ", "", str(error))  # a place in this small table would mislead
             error.args = (f"Row {self.rows} of the stream: {message}",)
             raise
+
+    def _put(self, row: object, time: object) -> tuple[list[Any], dict[str, tuple[str, ...]]]:
+        """Returns the rows and the names to remember if this row is taken."""
+        rows = self._read(row, time, self._stepper.put)[1]
+        recent, memory = self._with_recent(row, time), self._stepper.memory
         named = self._named
         for role in self._roles(None):
             keys = rows.columns.get(role.name, ())
@@ -77,7 +112,7 @@ class Stream:
         return recent[len(recent) - memory :] if len(recent) > memory else recent, named
 
     def _roles(self, data: Any) -> list[Role]:
-        roles = self.model._roles(data)
+        roles = self._engine.roles(data)
         return [role._replace(columns=self._named[role.name]) if role.name in self._named else role for role in roles]
 
     def _bind(self, rows: list[Any]) -> Bound:
@@ -108,15 +143,25 @@ class Stream:
         return seconds
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = self.rows, self.log_likelihood, self._time, self._recent, self._named, self._stepper.state()
-        return Stream, (self._engine, self.lag), state
+        own = {name: value for name, value in vars(self).items() if name not in ("model", "_engine", "_stepper")}
+        return Stream, (self._engine, self.lag), (own, self._stepper.state())
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.rows, self.log_likelihood, self._time, self._recent, self._named, stepper = state
-        self._stepper.restore(stepper)
+        vars(self).update(state[0])
+        self._stepper.restore(state[1])
 
 
 _ONE_ROW = Index.of_lengths([1])
+
+
+def _names(role: Role) -> Sequence[str]:
+    return role.columns or headings(role.name, role.width)
+
+
+def _named(role: Role, inputs: object) -> dict[str, object]:
+    if len(cells := np.ravel(np.array(inputs, object))) != role.width:
+        raise UndertowError(f"inputs must hold {role.width} value(s), not {len(cells)}.")
+    return dict(zip(_names(role), cells, strict=True))
 
 
 def _one_row(row: Any) -> Any:

@@ -11,25 +11,26 @@ from numpy.typing import ArrayLike
 from undertow import checks
 from undertow.arrays import Floats
 from undertow.checks import Seed
-from undertow.core.columns import Bound, Role, bind, blank_rows
-from undertow.core.engine import Arrays, Engine, Pass, SequentialEngine
+from undertow.core.columns import OBSERVATION, Bound, Role, bind, blank_rows
+from undertow.core.engine import Arrays, Engine, Pass, SequentialEngine, Variables
 from undertow.data import Data, Index, Sequences, as_sequences
 from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
 from undertow.learning import Fit, Options
 from undertow.learning.shards import read_shards
 from undertow.partitions.partitions import Partitions
-from undertow.results import Path, Posterior, Sample
+from undertow.results import Continuous, Path, Posterior, Sample
+from undertow.results.paths import by_column
 
 Result = TypeVar("Result")
+Answer = TypeVar("Answer", Posterior, Path, Sample)
 Counts = int | Sequence[int]
 
 
 def bound(engine: Engine[Any], data: Data, extra: Sequence[Role] = ()) -> Bound:
     """The data as the engine's model reads them, with any `extra` roles."""
-    model, sequences = engine.model, as_sequences(data)
-    roles = model._roles(sequences)
-    return bind(sequences, (*roles, *extra) if extra else roles, model.continuous)
+    roles = engine.roles(sequences := as_sequences(data))
+    return bind(sequences, (*roles, *extra) if extra else roles, engine.model.continuous)
 
 
 def _is_partitioned(engine: Engine[Any], data: object) -> bool:
@@ -41,27 +42,69 @@ def _each_partition(verb: Callable[..., Result], engine: Engine[Any], data: Any,
     return data.map(partial(verb, engine, **options))
 
 
-def _posterior(engine: Engine[Any], found: Pass, index: Index, data: Sequences | None) -> Posterior:
+def _about(result: Answer, engine: Engine[Any], rows: Bound) -> Answer:
+    """Tell a result what it was worked out from."""
+    result.data, result.observed_columns, result._static = rows.data, rows.observed(), engine.static
+    return result
+
+
+def posterior(engine: Engine[Any], found: Pass, index: Index, predicts: bool = False) -> Posterior:
+    """Where it `predicts`, the observations are the point, so its tables always show them."""
     return Posterior(
         found.variables,
         found.index or index,
         found.log_likelihoods,
-        data=data,
         indexes=found.indexes,
         joints=found.joints,
-        approximate=engine.approximate,
+        approximate=engine.approximate or found.approximate,
         diagnostics=found.diagnostics,
+        unlisted=set(engine.unlisted) - {OBSERVATION} if predicts else engine.unlisted,
     )
 
 
 @refusing_overflow
-def log_likelihood(engine: Engine[Any], data: Data, per_sequence: bool) -> float | Floats:
+def log_likelihood(engine: Engine[Any], data: Data, per_sequence: bool, per_row: bool = False) -> float | Floats:
     if _is_partitioned(engine, data):
-        parts = _each_partition(log_likelihood, engine, data, per_sequence=per_sequence).collect()
-        return np.concatenate(parts) if per_sequence else float(sum(parts))
-    per_sequence = checks.flag("per_sequence", per_sequence)
-    terms = engine.score(engine.read(bound(engine, data)), per_sequence)
+        parts = _each_partition(log_likelihood, engine, data, per_sequence=per_sequence, per_row=per_row).collect()
+        return np.concatenate(parts) if per_sequence or per_row else float(sum(parts))
+    per_sequence, arrays = checks.flag("per_sequence", per_sequence), engine.read(bound(engine, data))
+    if per_row is not False and checks.flag("per_row", per_row):
+        if per_sequence:
+            raise UndertowError("Give either per_sequence=True or per_row=True.")
+        assert isinstance(engine, SequentialEngine)
+        return engine.score_rows(arrays)
+    terms = engine.score(arrays, per_sequence)
     return terms if per_sequence else float(terms.sum())
+
+
+@refusing_overflow
+def predict(engine: SequentialEngine[Any, Any], data: Data) -> Posterior:
+    if _is_partitioned(engine, data):
+        return _each_partition(predict, engine, data)  # type: ignore[no-any-return]
+    rows = bound(engine, data)
+    return _about(posterior(engine, engine.predict(rows), rows.index, predicts=True), engine, rows)
+
+
+@refusing_overflow
+def residuals(engine: SequentialEngine[Any, Any], data: Data) -> Sample:
+    if _is_partitioned(engine, data):
+        return _each_partition(residuals, engine, data)  # type: ignore[no-any-return]
+    rows = bound(engine, data)
+    return Sample(standardised(engine.predict(rows).variables, rows, engine.roles(rows.data)), rows.index)
+
+
+def standardised(predicted: Variables, rows: Bound, roles: Sequence[Role]) -> dict[str, Floats]:
+    """The residuals of each numeric column, from the predictions of these rows."""
+    columns: dict[str, Floats] = {}
+    for role in roles:
+        if role.name in rows.columns and isinstance(variable := predicted.get(role.name), Continuous):
+            columns |= by_column(role.name, variable.names, variable.standardise(rows.numbers(role)))
+    if not columns:
+        raise UndertowError(
+            "Residuals need a numeric column, but all that this model reads here is categorical. "
+            "log_likelihood(data, per_row=True) says how surprising each row is."
+        )
+    return columns
 
 
 @refusing_overflow
@@ -69,7 +112,7 @@ def filter(engine: SequentialEngine[Any, Any], data: Data) -> Posterior:
     if _is_partitioned(engine, data):
         return _each_partition(filter, engine, data)  # type: ignore[no-any-return]
     rows = bound(engine, data)
-    return _posterior(engine, engine.filter(engine.read(rows)), rows.data.index, rows.data)
+    return _about(posterior(engine, engine.filter(engine.read(rows)), rows.data.index), engine, rows)
 
 
 def filter_in_blocks(engine: SequentialEngine[Any, Any], data: Data, length: int) -> Iterator[Posterior]:
@@ -79,7 +122,7 @@ def filter_in_blocks(engine: SequentialEngine[Any, Any], data: Data, length: int
     for index, block in rows.index.blocks(length):
         found = engine.filter(engine.block(whole, index, block), belief, last=True)
         belief = found.last
-        yield _posterior(engine, found, index, None)
+        yield posterior(engine, found, index)
 
 
 @refusing_overflow
@@ -87,7 +130,7 @@ def smooth(engine: Engine[Any], data: Data) -> Posterior:
     if _is_partitioned(engine, data):
         return _each_partition(smooth, engine, data)  # type: ignore[no-any-return]
     rows = bound(engine, data)
-    return _posterior(engine, engine.smooth(engine.read(rows)), rows.data.index, rows.data)
+    return _about(posterior(engine, engine.smooth(engine.read(rows)), rows.data.index), engine, rows)
 
 
 @refusing_overflow
@@ -95,21 +138,23 @@ def decode(engine: SequentialEngine[Any, Any], data: Data) -> Path:
     if _is_partitioned(engine, data):
         return _each_partition(decode, engine, data)  # type: ignore[no-any-return]
     rows = bound(engine, data)
-    path = engine.decode(engine.read(rows))
-    path.data = rows.data
-    return path
+    return _about(engine.decode(engine.read(rows)), engine, rows)
 
 
 @refusing_overflow
 def forecast(engine: Engine[Any], data: Data, steps: int, inputs: Data | None) -> Posterior:
-    steps, past = checks.count("steps", steps, 1), bound(engine, data)
-    roles = engine.model._roles(past.data)
+    past = bound(engine, data)
+    future = _rows_after(engine, past, steps, inputs)
+    return _about(posterior(engine, engine.forecast(past, future), future.index, predicts=True), engine, past)
+
+
+def _rows_after(engine: Engine[Any], past: Bound, steps: int, inputs: Data | None) -> Bound:
+    steps, roles = checks.count("steps", steps, 1), engine.roles(past.data)
     floats = past.index.count * steps * (4 + sum(role.width**2 for role in roles))
     checks.fits_in_memory(f"A forecast of {steps:,} steps", 3 * floats, "Ask for fewer steps or sequences.")
     index = past.index.future(steps)
     intervals = None if past.intervals is None else _intervals(past.index, index)
-    future = blank_rows(index, roles, inputs, intervals, past.index.lengths)
-    return _posterior(engine, engine.forecast(past, future), index, past.data)
+    return blank_rows(index, roles, inputs, intervals, past.index.lengths)
 
 
 def _intervals(past: Index, future: Index) -> Floats:
@@ -132,23 +177,35 @@ def sample(
     rng: Seed,
 ) -> Sample:
     generator, draws = checks.generator(rng), checks.count("draws", draws, 1)
-    if given is not None and inputs is not None:
-        raise UndertowError("The inputs of given= are columns of its own. Leave out inputs=.")
-    if (steps is None and times is None) == (given is None):
+    if steps is None and times is None and given is None:
         raise UndertowError(
-            "Give either steps or times=, to simulate new data, or given=data, to draw its hidden paths."
+            "Give steps or times=, to simulate new data; given=data, to draw its hidden paths; or steps and "
+            "given=data, to simulate what follows."
         )
     if given is not None:
+        if times is not None:
+            raise UndertowError("The rows after given= lie one step apart. Give steps in place of times=.")
         rows = bound(engine, given)
+        if steps is not None:
+            future = _rows_after(engine, rows, steps, inputs)
+            floats = len(future.index) * draws * (5 + sum(role.width for role in engine.roles(rows.data)))
+            checks.fits_in_memory(f"Simulating {draws:,} futures", floats, "Simulate fewer.")
+            return _about(engine.futures(rows, future, draws, generator), engine, rows)
+        if inputs is not None:
+            raise UndertowError("The inputs of given= are columns of its own. Leave out inputs=, or give steps.")
         checks.fits_in_memory(f"Drawing {draws:,} paths", 4 * len(rows.index) * draws, "Draw fewer at a time.")
-        return engine.draw(engine.read(rows), draws, generator)
+        drawn = engine.draw(engine.read(rows), draws, generator)
+        drawn._static = engine.static
+        return drawn
     if times is not None and not checks.as_array("times", times).ndim:
         times = np.atleast_1d(times)
     steps = checks.count("steps", checks.as_array("times", times).size if steps is None else steps, 1)
     checks.fits_in_memory(f"Simulating {steps * draws:,} rows", 5 * steps * draws, "Simulate fewer.")
     clock = bind(Sequences(np.zeros(steps), time=times), [Role("")], engine.model.continuous)
     rows = blank_rows(clock.index, engine.model._roles(None), inputs, clock.intervals)
-    return engine.simulate(rows, draws, generator)
+    drawn = engine.simulate(rows, draws, generator)
+    drawn._static = engine.static
+    return drawn
 
 
 def shards(engine: Engine[Arrays], data: Data, extra: Sequence[Role] = ()) -> Arrays:

@@ -38,8 +38,8 @@ class Linear(Distribution):
                 f"not {self.coefficients.shape}."
             )
 
-    def _predict(self, predictors: Floats) -> Floats:
-        """(S, n)"""
+    def linear_predictors(self, predictors: Floats) -> Floats:
+        """The (S, n) linear predictors of a (predictors, n) block."""
         slopes = self.coefficients.reshape(self.states, -1)
         return np.asarray(self.intercept.reshape(-1, 1) + slopes @ (predictors - self.centre))
 
@@ -80,7 +80,7 @@ class Regression(Linear):
         return {"intercept": "location", "coefficients": "coefficient", "sd": "spread"}
 
     def _standard(self, x: Floats) -> Floats:
-        return np.asarray((x[0] - self._predict(x[1:])) / self.sd.reshape(-1, 1))
+        return np.asarray((x[0] - self.linear_predictors(x[1:])) / self.sd.reshape(-1, 1))
 
     def log_density(self, x: Floats) -> Floats:
         return -0.5 * self._standard(x) ** 2 - np.log(self.sd.reshape(-1, 1) * math.sqrt(math.tau))
@@ -155,11 +155,10 @@ class Logit(Linear, Transition):
         values = np.atleast_1d(checks.numbers("inputs", inputs))
         if values.shape[-1] != len(self.inputs):
             raise UndertowError(f"Give a last axis over {self.inputs}, not the shape {values.shape}.")
-        matrices = np.exp(self.log_matrices(values.reshape(-1, len(self.inputs)).T))
-        return np.moveaxis(matrices, -1, 0).reshape(*values.shape[:-1], *self.shape)
+        return self.steady(values)
 
     def log_matrices(self, predictors: Floats) -> Floats:
-        odds = self._predict(predictors).reshape(-1, self.shape[-1], predictors.shape[1])
+        odds = self.linear_predictors(predictors).reshape(-1, self.shape[-1], predictors.shape[1])
         odds -= odds.max(axis=1, keepdims=True)
         odds -= np.log(np.exp(odds).sum(axis=1, keepdims=True))
         return odds

@@ -17,6 +17,7 @@ from undertow.distributions.quantiles import TOLERANCE, least_roots
 
 _GRID_POINTS = 1024
 _BLOCK_FLOATS = 2**16  # rows times states worked on at once, which stay in the cache
+_FAR = 1e-5  # an upper tail this small has lost digits as one minus the lower
 _LARGEST = float(np.finfo(np.float64).max)
 
 
@@ -53,11 +54,73 @@ class Predictive(NamedTuple):
                     found[rows, at] = kind(law.marginal(at), weights).quantile(chance, upper)
         return found
 
+    def tails(self, values: Floats) -> tuple[Floats, Floats]:
+        """The chances below and above (rows, D) values. Each has half that of the value itself."""
+        found = np.empty((2, *values.shape))
+        step = max(_BLOCK_FLOATS // self.laws[-1].states, 64)
+        for start in range(0, len(values), step):
+            block = slice(start, start + step)
+            for law, weights, rows in self.take(block)._by_law():
+                x = values[block][rows].T
+                tails = _angle_tails(law, weights, x[0]) if law.circular else _tails(law, weights, x)
+                found[:, block][:, rows] = np.reshape(tails, (2, len(x), -1)).mT
+        return found[0], found[1]
+
     def _by_law(self) -> Iterator[tuple[Distribution, Floats, Rows]]:
         for number, (law, weights) in enumerate(zip(self.laws, self.weights, strict=True)):
             if (chosen := self.choices == number).any():
                 rows = slice(None) if chosen.all() else chosen
                 yield law, weights[rows], rows
+
+
+class NormalMixture(NamedTuple):
+    """Each row mixes normal laws of its own, as a regression's does. All three arrays are (rows, components).
+
+    A row whose means are NaN has no prediction.
+    """
+
+    weights: Floats
+    means: Floats
+    sds: Floats
+
+    @property
+    def circular(self) -> bool:
+        return False
+
+    def take(self, rows: Rows) -> "NormalMixture":
+        return NormalMixture(*(each[rows] for each in self))
+
+    def moments(self) -> tuple[Floats, Floats]:
+        mean = np.vecdot(self.weights, self.means)[:, None]
+        return mean, np.vecdot(self.weights, self.sds**2 + (self.means - mean) ** 2)[:, None, None]
+
+    def tails(self, values: Floats) -> tuple[Floats, Floats]:
+        return self._tail(values[:, 0], upper=False)[:, None], self._tail(values[:, 0], upper=True)[:, None]
+
+    def _tail(self, points: Floats, upper: bool) -> Floats:
+        from scipy.special import ndtr
+
+        standard = (points[:, None] - self.means) / self.sds
+        return np.asarray(np.vecdot(self.weights, ndtr(-standard if upper else standard)))
+
+    @np.errstate(all="ignore")
+    def quantile(self, chance: float, upper: bool) -> Floats:
+        from scipy.special import ndtri
+
+        found, known = np.full((len(self.means), 1), np.nan), np.flatnonzero(~np.isnan(self.means).any(axis=1))
+        if not len(known):
+            return found
+
+        def excess(points: Floats, which: Ints) -> Floats:
+            return _excess(self.take(known[which])._tail(points, upper), chance, upper)
+
+        # A mixture's quantile lies among those of its components, and to one side of zero.
+        every, own = np.arange(len(known)), (self.means + (-1 if upper else 1) * ndtri(chance) * self.sds)[known]
+        low, high = own.min(axis=1), own.max(axis=1)
+        zero = np.clip(0.0, low, high)
+        low, high = np.where(excess(zero, every) > -TOLERANCE, (low, zero), (zero, high))
+        found[known, 0] = least_roots(excess, low, high, excess(low, every), excess(high, every), whole=False)
+        return found
 
 
 class _OnLine:
@@ -141,11 +204,24 @@ class _OnCircle(_OnLine):
         return math.tau * np.linspace(-1, 1, 2 * _GRID_POINTS + 1, dtype=np.float64)
 
 
-def angle_tails(law: Distribution, weights: Floats, angles: Floats) -> tuple[Floats, Floats]:
+def _angle_tails(law: Distribution, weights: Floats, angles: Floats) -> tuple[Floats, Floats]:
     """The chances below and above each angle, on the circle cut opposite its mixture's mean direction."""
     mixtures, rows = _OnCircle(law, weights), np.arange(len(angles))
     components = mixtures.components(mixtures.cuts + (angles - mixtures.cuts) % math.tau)
     return mixtures.tails(components, rows, upper=False), mixtures.tails(components, rows, upper=True)
+
+
+def _tails(law: Distribution, weights: Floats, x: Floats) -> tuple[Floats, Floats]:
+    """The (D, n) chances below and above each value of a block."""
+    below = np.atleast_2d((law.cdf(x) * weights.T).sum(axis=-2))
+    above = 1 - below
+    for at in np.flatnonzero((above < _FAR).any(axis=1)).tolist():
+        entry, far = law.marginal(at), above[at] < _FAR
+        tails = entry.tail_probability(x[at, far][None], upper=True)
+        if entry.value_range.whole:
+            tails = (tails + entry.tail_probability(x[at, far][None] - 1, upper=True)) / 2
+        above[at, far] = (tails * weights[far].T).sum(axis=0)
+    return below, above
 
 
 def _excess(tails: Floats, chance: float, upper: bool) -> Floats:

@@ -25,6 +25,11 @@ class Transition(Distribution):
     def log_matrices(self, predictors: Floats) -> Floats:
         """The (K, K, n) logs of the chances of each move, from a (predictors, n) block with no gaps."""
 
+    def steady(self, inputs: Floats) -> Floats:
+        """The (..., K, K) chances of each move, or their rates, while the (..., inputs) covariates hold still."""
+        matrices = np.exp(self.log_matrices(inputs.reshape(-1, len(self.inputs)).T))
+        return np.moveaxis(matrices, -1, 0).reshape(*inputs.shape[:-1], *self.shape)
+
     def log_density(self, x: Floats) -> Floats:
         """The first row of the block stands for the value, which a transition does not have."""
         return self.log_matrices(np.nan_to_num(x[1:])).reshape(self.states, -1)

@@ -35,14 +35,14 @@ class Subsample(Sequences):
         return self._labels[column]
 
 
-def subsampled(data: Any, client: Any, stepped: bool = True) -> Any:
+def subsampled(data: Any, client: Any, stepped: bool = True) -> Sequences:
     """What `fit` and `learn` work from: the data themselves if this process is to do it all, else a `Subsample`."""
     if isinstance(data, Partitions):
         if client is not None and client is not data.client:
             data = Partitions(data.source, data.by, data.time, data.step, client=client)
         return Subsample(data, stepped)
     if client is None:
-        return data
+        return as_sequences(data)
     if hasattr(data, "to_delayed"):
         raise UndertowError('Say what tells the sequences apart, as in ut.Partitions(frame, by="id", time="t").')
     data, count = as_sequences(data), max(Cluster(client).threads, 2)

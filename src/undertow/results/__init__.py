@@ -1,7 +1,7 @@
 """What the verbs return: arrays, with the `Index` that says which row is which."""
 
-from undertow.results.marginals import Continuous, Discrete
+from undertow.results.marginals import Continuous, Discrete, Mixed
 from undertow.results.paths import Path, Sample
 from undertow.results.posterior import Posterior
 
-__all__ = ["Continuous", "Discrete", "Path", "Posterior", "Sample"]
+__all__ = ["Continuous", "Discrete", "Mixed", "Path", "Posterior", "Sample"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any, Protocol
 
@@ -13,6 +14,9 @@ from undertow.arrays import Floats, Rows
 from undertow.data.index import unused_name
 from undertow.data.names import listing
 from undertow.errors import UndertowError
+
+Lazy = Floats | Callable[[], Floats]
+_LEAST_TAIL = 1e-300  # keeps a residual finite, at about 37
 
 
 @dataclass(slots=True, eq=False)
@@ -50,26 +54,16 @@ class Discrete:
         return f"Discrete(probs of shape {self.probs.shape}; {over})"
 
 
-class RowMixture(Protocol):
-    """What a variable that is not normal knows of its distribution on each row."""
-
-    @property
-    def circular(self) -> bool: ...
-
-    def quantile(self, chance: float, upper: bool) -> Floats:
-        """The (rows, dims) values that leave this `chance` below them, or with `upper` above them."""
-
-    def take(self, rows: Rows) -> "RowMixture": ...
-
-
 class Continuous:
-    """The distribution of a continuous variable on each row. It is normal, unless a `mixture` is given.
+    """The distribution of a continuous variable on each row. It is normal, unless it is `Mixed`.
 
     Attributes
     ----------
     mean, sd : arrays of shape (rows, dims)
     cov : array of shape (rows, dims, dims)
-        It may be given as a function, which is called on first use.
+        It may be given as a function, which is called on first use. So may `sd`.
+    circular : bool
+        Whether the values are angles. If so, `mean` is the mean direction and `sd` the circular one.
 
     Examples
     --------
@@ -77,25 +71,15 @@ class Continuous:
     (array([[1.]]), array([[8.]]))
     """
 
+    circular = False
+
     def __init__(
-        self,
-        mean: Floats,
-        cov: Floats | Callable[[], Floats] | None = None,
-        *,
-        sd: Floats | None = None,
-        names: Sequence[str] | None = None,
-        mixture: RowMixture | None = None,
+        self, mean: Floats, cov: Lazy | None = None, *, sd: Lazy | None = None, names: Sequence[str] | None = None
     ) -> None:
         self.mean = mean
         self.names = names
         self._cov = cov
         self._sd = sd
-        self._mixture = mixture
-
-    @property
-    def circular(self) -> bool:
-        """Whether the values are angles. If so, `mean` is the mean direction and `sd` the circular one."""
-        return self._mixture is not None and self._mixture.circular
 
     @property
     def cov(self) -> Floats:
@@ -103,14 +87,15 @@ class Continuous:
         if callable(self._cov):
             self._cov = self._cov()
         elif self._cov is None:
-            assert self._sd is not None
-            self._cov = np.where(np.eye(self._sd.shape[1], dtype=bool), self._sd[:, :, None] ** 2, 0.0)
+            self._cov = np.where(np.eye(self.sd.shape[1], dtype=bool), self.sd[:, :, None] ** 2, 0.0)
         return self._cov
 
     @property
     def sd(self) -> Floats:
         """The standard deviation of each dimension on each row."""
-        if self._sd is None:
+        if callable(self._sd):
+            self._sd = self._sd()
+        elif self._sd is None:
             self._sd = np.sqrt(np.maximum(self.cov.diagonal(axis1=1, axis2=2), 0))
         return self._sd
 
@@ -135,18 +120,20 @@ class Continuous:
         """The values with this `chance` below them, or above: 1 - chance would lose the digits of a far tail."""
         from statistics import NormalDist
 
-        if self._mixture is not None:
-            return self._mixture.quantile(chance, upper).reshape(self.mean.shape)
         if chance == 0.5:  # even if the sd is infinite
             return self.mean.copy()
         distance = -NormalDist().inv_cdf(chance) * self.sd
         return self.mean + distance if upper else self.mean - distance
 
+    def standardise(self, values: Floats) -> Floats:
+        """Where (rows, dims) values lie in these distributions, as standard normal scores; NaN if that is unknown."""
+        known = (self.sd > 0) & (self.sd < np.inf)
+        return np.where(known, values - self.mean, np.nan) / np.where(known, self.sd, 1)
+
     def take(self, rows: Rows) -> "Continuous":
         """The same variable on some rows."""
-        sd = None if self._sd is None else self._sd[rows]
-        mixture = None if self._mixture is None else self._mixture.take(rows)
-        return Continuous(self.mean[rows], lambda: self.cov[rows], sd=sd, names=self.names, mixture=mixture)
+        sd = None if self._sd is None else lambda: self.sd[rows]
+        return Continuous(self.mean[rows], lambda: self.cov[rows], sd=sd, names=self.names)
 
     def columns(self, name: str, level: float | None = None, quantiles: Sequence[float] = ()) -> dict[str, Floats]:
         """The mean and sd of each dimension, named like "x" and "x_sd".
@@ -164,12 +151,64 @@ class Continuous:
         return columns
 
     def __getstate__(self) -> dict[str, Any]:
-        cov = self.cov if callable(self._cov) else self._cov  # functions do not pickle
-        return vars(self) | {"_cov": cov}
+        # Functions do not pickle.
+        return vars(self) | {f"_{name}": getattr(self, name) for name in ("cov", "sd") if callable(vars(self)[f"_{name}"])}
 
     def __repr__(self) -> str:
         names = f"; names {listing(self.names)}" if self.names else ""
         return f"Continuous(mean and sd of shape {self.mean.shape}{names})"
+
+
+class RowMixture(Protocol):
+    """What a variable that is not normal knows of its distribution on each row."""
+
+    @property
+    def circular(self) -> bool: ...
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """The (rows, dims) means and (rows, dims, dims) covariances."""
+
+    def quantile(self, chance: float, upper: bool) -> Floats:
+        """The (rows, dims) values that leave this `chance` below them, or with `upper` above them."""
+
+    def tails(self, values: Floats) -> tuple[Floats, Floats]:
+        """The chances below and above (rows, dims) values. Each has half that of the value itself."""
+
+    def take(self, rows: Rows) -> "RowMixture": ...
+
+
+class Mixed(Continuous):
+    """A continuous variable that is a mixture on each row. Its moments are worked out on first use."""
+
+    def __init__(self, mixture: RowMixture, names: Sequence[str] | None = None) -> None:
+        self._mixture, self.names, self.circular = mixture, names, mixture.circular
+        self._cov = self._sd = None
+
+    @cached_property
+    def _moments(self) -> tuple[Floats, Floats]:
+        return self._mixture.moments()
+
+    @property
+    def mean(self) -> Floats:  # type: ignore[override]
+        return self._moments[0]
+
+    @property
+    def cov(self) -> Floats:
+        return self._moments[1]
+
+    def _leaving(self, chance: float, upper: bool) -> Floats:
+        return self._mixture.quantile(chance, upper)
+
+    def standardise(self, values: Floats) -> Floats:
+        from scipy.special import ndtri
+
+        with np.errstate(all="ignore"):
+            below, above = self._mixture.tails(values)
+        size = ndtri(np.maximum(np.minimum(below, above), _LEAST_TAIL))  # the nearer tail keeps its digits
+        return np.where(np.isnan(values), np.nan, np.where(below <= above, size, -size))
+
+    def take(self, rows: Rows) -> "Mixed":
+        return Mixed(self._mixture.take(rows), self.names)
 
 
 def checked_level(level: float) -> float:

@@ -45,6 +45,9 @@ class Values(Result[Array]):
             return {name: column}
         return {heading: column[:, at] for at, heading in enumerate(headings(name, column.shape[1]))}
 
+    def _keep(self, names: Sequence[str], rows: Ints) -> None:
+        self._variables, self._decoded = {name: Result.__getitem__(self, name)[rows] for name in names}, {}
+
     def _part(self, sequence: int, index: Index, rows: slice) -> Self:
         part = super()._part(sequence, index, rows)
         part._variables, part._decoded = {name: values[rows] for name, values in self._variables.items()}, {}
@@ -115,3 +118,10 @@ class Sample(Values):
         unnamed = self.observed == ("observation",)
         columns = {None if unnamed else name: self._column(name) for name in self.observed}
         return Sequences.of_columns(self.index, columns)
+
+
+def by_column(name: str, columns: Sequence[str] | None, values: Floats) -> dict[str, Floats]:
+    """A variable's (rows, dims) values under the names of its `columns`, or without those under its own."""
+    if columns is not None:
+        return dict(zip(columns, values.T, strict=True))
+    return {name: values if values.shape[1] > 1 else values[:, 0]}

@@ -1,13 +1,13 @@
-"""The answer of `filter`, `smooth` and `forecast`."""
+"""The answer of `predict`, `filter`, `smooth` and `forecast`."""
 
 import copy
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from undertow.arrays import Floats
+from undertow.arrays import Floats, Ints
 from undertow.data import Index, Sequences
 from undertow.data.columns import Column
 from undertow.data.names import listing
@@ -21,7 +21,7 @@ def _of_state(attribute: str) -> Any:
 
 
 class Posterior(Result[Any]):
-    """The distribution of each variable on each row, as `filter`, `smooth` and `forecast` return it.
+    """The distribution of each variable on each row, as `predict`, `filter`, `smooth` and `forecast` return it.
 
     `posterior[name]` is a `Discrete` or a `Continuous`. The rows of all sequences lie end to end.
 
@@ -55,8 +55,10 @@ class Posterior(Result[Any]):
         joints: Mapping[str, Discrete] | None = None,
         approximate: bool = False,
         diagnostics: Mapping[str, Any] | None = None,
+        unlisted: Collection[str] = (),
     ) -> None:
         self._variables = variables
+        self._unlisted = unlisted
         self._terms = log_likelihood
         self.index = index
         self.data = data
@@ -117,12 +119,17 @@ class Posterior(Result[Any]):
         return {heading: np.where(found, column[rows], np.nan) for heading, column in columns.items()}
 
     def _table(self, names: tuple[str, ...]) -> tuple[Index, dict[str, Column]]:
-        own = {self.indexes.get(name, self.index) for name in names or self}
+        own = {self.indexes.get(name, self.index) for name in names or self.shown}
         if len(own) == 1 and self.index not in own:
             on_own_rows = copy.copy(self)
             on_own_rows.index = own.pop()
             return on_own_rows._table(names)
         return super()._table(names)
+
+    def _keep(self, names: Sequence[str], rows: Ints) -> None:
+        if shared := [name for name in names if name in self.indexes]:
+            raise UndertowError(f"All sequences share {listing(shared)}, so it has no row for each.")
+        self._variables, self.joints, self.indexes = {name: self[name].take(rows) for name in names}, {}, {}
 
     def _part(self, sequence: int, index: Index, rows: slice) -> Self:
         part, variables, indexes = super()._part(sequence, index, rows), {}, {}

@@ -2,17 +2,18 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from undertow.arrays import Floats
+from undertow.arrays import Floats, Ints
 from undertow.checks import Names
 from undertow.data import Index, Sequences
 from undertow.data.columns import Array, Column, decode
 from undertow.data.index import unused_name
 from undertow.data.names import listing
+from undertow.data.sequences import Key
 from undertow.data.times import show
 from undertow.errors import UndertowError
 from undertow.results.report import Report, Table
@@ -35,7 +36,10 @@ class Result(Mapping[str, Variable]):
 
     index: Index
     data: Sequences | None = None  # what the result was worked out from
+    observed_columns: Mapping[str, Sequence[Key]] = {}  # those of `data` that each variable describes
     _variables: Mapping[str, Variable]
+    _unlisted: Collection[str] = ()
+    _static: Collection[str] = ()
     _terms: float | Floats = np.nan  # a log-probability, whole or as one term for each sequence
 
     __eq__ = object.__eq__  # a Mapping would compare arrays
@@ -44,6 +48,10 @@ class Result(Mapping[str, Variable]):
     @abstractmethod
     def _columns(self, name: str) -> Mapping[str, Column]:
         """The 1-D columns of one variable."""
+
+    @abstractmethod
+    def _keep(self, names: Sequence[str], rows: Ints) -> None:
+        """Cut this copy down to some rows of some variables."""
 
     def __getitem__(self, name: str) -> Variable:
         if name not in self._variables:
@@ -59,6 +67,11 @@ class Result(Mapping[str, Variable]):
     def __contains__(self, name: object) -> bool:
         return name in self._variables
 
+    @property
+    def shown(self) -> tuple[str, ...]:
+        """The variables that a table holds unless it is asked for others."""
+        return tuple(name for name in self if name not in self._unlisted)
+
     def _state(self, attribute: str) -> Variable:
         if "state" not in self:
             raise AttributeError(f'.{attribute} needs a variable "state"; pick one of {listing(self)} by [name].')
@@ -67,6 +80,16 @@ class Result(Mapping[str, Variable]):
     def split(self) -> list[Self]:
         """One result for each sequence. Their arrays are views of this one's."""
         return [self._part(at, *self.index.part(at)) for at in range(self.index.count)]
+
+    def per_sequence(self, *names: str) -> Self:
+        """One row for each sequence: its static nodes, or else the named variables on its last row."""
+        if not (names := names or tuple(name for name in self if name in self._static)):
+            raise UndertowError(f"None of {listing(self)} is static. Name those that you want on each last row.")
+        last = copy.copy(self)
+        last._keep(names, self.index.offsets[1:] - 1)
+        last.index = Index(np.arange(self.index.count + 1), self.index.ids, by=self.index.by, backend=self.index.backend)
+        last.data, last._unlisted = None, ()
+        return last
 
     def _part(self, sequence: int, index: Index, rows: slice) -> Self:
         """The result for one sequence. A subclass cuts its variables down to `rows`."""
@@ -84,13 +107,13 @@ class Result(Mapping[str, Variable]):
 
     def _table(self, names: tuple[str, ...]) -> tuple[Index, dict[str, Column]]:
         table = self.index.columns()
-        for name in names or self:
+        for name in names or self.shown:
             for heading, column in self._columns(name).items():
                 table[unused_name(heading, table)] = column
         return self.index, table
 
     def columns(self, *names: str) -> dict[str, Array]:
-        """1-D arrays: ids and times first, then the named variables, or all of them."""
+        """1-D arrays: ids and times first, then the named variables, or those that are `shown`."""
         return {heading: decode(column) for heading, column in self._table(names)[1].items()}
 
     def to_frame(self, *names: str) -> Any:

@@ -142,13 +142,40 @@ class DBN(NetworkModel):
         data: Data,
         *,
         per_sequence: bool = False,
+        per_row: bool = False,
         method: str = "auto",
         clusters: Clusters = None,
         particles: int | None = None,
         rng: Seed = None,
     ) -> float | Floats:
-        """The natural log of the probability of the data: a float, or an array with `per_sequence`."""
-        return verbs.log_likelihood(self._using("log_likelihood", method, clusters, particles, rng), data, per_sequence)
+        """The natural log of the probability of the data; or an array, of each sequence's or of each row's."""
+        engine = self._using("per_row" if per_row else "log_likelihood", method, clusters, particles, rng)
+        return verbs.log_likelihood(engine, data, per_sequence, per_row)
+
+    def predict(
+        self,
+        data: Data,
+        *,
+        nodes: Names | None = None,
+        method: str = "auto",
+        clusters: Clusters = None,
+        particles: int | None = None,
+        rng: Seed = None,
+    ) -> Posterior:
+        """Every node on each row, given the rows before it. Of the discrete ones, `nodes` picks some."""
+        return verbs.predict(self._using("predict", method, clusters, particles, rng, nodes=nodes), data)
+
+    def residuals(
+        self,
+        data: Data,
+        *,
+        method: str = "auto",
+        clusters: Clusters = None,
+        particles: int | None = None,
+        rng: Seed = None,
+    ) -> Sample:
+        """Where each continuous node's value lies in its prediction, as a normal score."""
+        return verbs.residuals(self._using("residuals", method, clusters, particles, rng, nodes=()), data)
 
     def filter(
         self,
@@ -215,7 +242,7 @@ class DBN(NetworkModel):
         rng: Seed = None,
         method: str = "auto",
     ) -> Sample:
-        """Simulate `draws` sequences of `steps` rows, or draw the discrete nodes' paths `given` data."""
+        """Simulate `draws` sequences of `steps` rows, which may follow `given` data; or draw those data's paths."""
         return verbs.sample(self._using("sample", method), steps, times, inputs, given, draws, rng)
 
     def stream(
@@ -254,7 +281,8 @@ class DBN(NetworkModel):
         from undertow.models.dbn import learning as dbn
 
         way = choose(self._network, "fit", method, clusters)
-        return dbn.fit(self, subsampled(data, client), Constraints(fixed, tied, pseudocounts), way, checked(options))
+        data, limits = subsampled(data, client), Constraints(fixed, tied, pseudocounts)
+        return dbn.fit(self, data, limits, way, checked(options)).to(data, method=method, clusters=clusters)
 
     @staticmethod
     @refusing_overflow
@@ -293,9 +321,9 @@ class DBN(NetworkModel):
 
         search = (score, max_lag, max_parents, required, forbidden, prior_rows)
         data, parents, static, distributions = settled(data, parents, hidden, static, distributions, search)
-        limits = Constraints((), tied, pseudocounts, from_data=True)
-        return dbn.learn(
-            subsampled(data, client),
+        data, limits = subsampled(data, client), Constraints((), tied, pseudocounts, from_data=True)
+        fit = dbn.learn(
+            data,
             parents,
             hidden,
             static,
@@ -306,3 +334,4 @@ class DBN(NetworkModel):
             (method, clusters),
             checked(options),
         )
+        return fit.to(data, method=method, clusters=clusters)

@@ -21,11 +21,14 @@ from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
 from undertow.learning import Fit, Options, checked
 from undertow.learning.constraints import Constraints, Entries, Pseudocounts
+from undertow.core.stream import Stream
+from undertow.models.hmm import chain
+from undertow.models.hmm.chain import Covariates
 from undertow.models.network.engine import NetworkEngine
 from undertow.models.network.model import NetworkModel
 from undertow.models.network.nodes import Network, Node, add_emission
 from undertow.partitions.subsample import subsampled
-from undertow.results import Posterior, Sample
+from undertow.results import Path, Posterior, Sample
 from undertow.results.report import Table
 
 if TYPE_CHECKING:
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
 
 ColumnNames = str | tuple[str, ...]
 Kind = type[Distribution] | Recipe
+_SEEN_STATE = f"{STATE}_"  # what results call an observed column named "state"
 
 
 class HMM(NetworkModel):
@@ -93,8 +97,8 @@ class HMM(NetworkModel):
         self.column = None if named else column
         first = Categorical(self.start, labels)
         self.labels = first.labels
-        chain = transition if isinstance(transition, Transition) else Categorical(self.transition, labels)
-        nodes = {STATE: Node(chain, f"{STATE}[t-1]", initial=first)}
+        moves = transition if isinstance(transition, Transition) else Categorical(self.transition, labels)
+        nodes = {STATE: Node(moves, f"{STATE}[t-1]", initial=first)}
         for key, law in laws.items():
             if not isinstance(law, Distribution) or isinstance(law, Transition) or law.shape != (states,):
                 found = f"has shape {law.shape}" if isinstance(law, Distribution) else f"is {law!r}"
@@ -106,22 +110,38 @@ class HMM(NetworkModel):
         if not laws:
             raise UndertowError("emission is empty. Give a distribution for at least one column.")
         self._network, self._emitted = Network(nodes), tuple(nodes)[1:]
-        roles = self._network.roles(self._emitted)
+        roles = self._network.roles(self._emitted, lone=self.column)
         if not named:
             roles[0] = roles[0]._replace(columns=(column,) if column else None, takes_rest=True)
         self._own_roles = roles
 
     def _roles(self, data: Sequences | None) -> Sequence[Role]:
+        if data is not None and data.names and _SEEN_STATE in data.names:  # as a sample has it, beside the hidden one
+            return [
+                role._replace(columns=tuple(_SEEN_STATE if name == STATE else name for name in role.columns))
+                if role.columns
+                else role
+                for role in self._own_roles
+            ]
         return self._own_roles
 
     @cached_property
     def _engine(self) -> NetworkEngine:
         return NetworkEngine(self, [STATE], latent=[STATE])
 
+    def _knowing(self, known: str | None, joint: bool = False) -> NetworkEngine:
+        """The engine that also reads the state from a column."""
+        if known is None and not joint:
+            return self._engine
+        if not isinstance(known, str | None):
+            raise UndertowError(f"known must name a column of states, not {known!r:.60}.")
+        roles = [] if known is None else [Role(STATE, 1, (known,))]
+        return NetworkEngine(self, [STATE], latent=[STATE], joint=[STATE] * joint, known=roles)
+
     def _tables(self) -> Iterator[str | Table]:
         yield f"HMM with {len(self.labels)} states"
-        states, chain = [(STATE, self.labels)], self._network.nodes[STATE].distribution
-        moves = dict(printing.parameter_columns(chain, 1, [f"to {label}" for label in self.labels]))
+        states, law = [(STATE, self.labels)], self._network.nodes[STATE].distribution
+        moves = dict(printing.parameter_columns(law, 1, [f"to {label}" for label in self.labels]))
         yield printing.table("start and transition", states, {"start": self.start} | moves)
         for name in self._emitted:
             node = self._network.nodes[name]
@@ -139,19 +159,86 @@ class HMM(NetworkModel):
     def _with_named_columns(self) -> Self:
         return self if self.column is None else self.replace(emission={self.column: self.emission})
 
-    def smooth(self, data: Data, *, joint: bool = False) -> Posterior:
-        """The state on each row, given all rows. With `joint`, `.joint("state")` pairs it with the one before."""
-        paired = checks.flag("joint", joint)
-        return verbs.smooth(NetworkEngine(self, [STATE], joint=[STATE]) if paired else self._engine, data)
+    def log_likelihood(
+        self, data: Data, *, per_sequence: bool = False, per_row: bool = False, known: str | None = None
+    ) -> float | Floats:
+        """The natural log of the probability of the data; or an array, of each sequence's or of each row's.
 
-    def residuals(self, data: Data) -> Sample:
-        """Each numeric cell as a normal quantile of its forecast from the rows before (pseudo-residuals).
+        In this and every verb, `known` names a column that gives the state on some or all rows.
+        """
+        return verbs.log_likelihood(self._knowing(known), data, per_sequence, per_row)
+
+    def predict(self, data: Data, *, known: str | None = None) -> Posterior:
+        """The state and the observations on each row, given the rows before it."""
+        return verbs.predict(self._knowing(known), data)
+
+    def residuals(self, data: Data, *, known: str | None = None) -> Sample:
+        """Where each numeric cell lies in its prediction, as a normal score (pseudo-residuals).
 
         If the model is right, each column is independent standard normal; for counts, roughly so.
         """
-        from undertow.models.hmm.residuals import residuals
+        return verbs.residuals(self._knowing(known), data)
 
-        return residuals(self, data)
+    def filter(self, data: Data, *, known: str | None = None) -> Posterior:
+        """The state on each row, given the rows up to it."""
+        return verbs.filter(self._knowing(known), data)
+
+    def smooth(self, data: Data, *, joint: bool = False, known: str | None = None) -> Posterior:
+        """The state on each row, given all rows. With `joint`, `.joint("state")` pairs it with the one before."""
+        return verbs.smooth(self._knowing(known, checks.flag("joint", joint)), data)
+
+    def decode(self, data: Data, *, known: str | None = None) -> Path:
+        """The most probable path of the state."""
+        return verbs.decode(self._knowing(known), data)
+
+    def forecast(self, data: Data, steps: int, *, inputs: Data | None = None, known: str | None = None) -> Posterior:
+        """The state and the observations on the `steps` rows after each sequence, whose covariates are `inputs`."""
+        return verbs.forecast(self._knowing(known), data, steps, inputs)
+
+    def sample(
+        self,
+        steps: int | None = None,
+        *,
+        times: ArrayLike | None = None,
+        inputs: Data | None = None,
+        given: Data | None = None,
+        draws: int = 1,
+        rng: Seed = None,
+        known: str | None = None,
+    ) -> Sample:
+        """Simulate `draws` sequences of `steps` rows, which may follow `given` data; or draw those data's paths."""
+        if known is not None and given is None:
+            raise UndertowError("known= names a column of given=data. Give both, or neither.")
+        return verbs.sample(self._knowing(known), steps, times, inputs, given, draws, rng)
+
+    def stream(self, lag: int = 0, *, known: str | None = None) -> Stream:
+        """An online filter. With `lag`, each row is answered that many rows later, with that much hindsight."""
+        return Stream(self._knowing(known), lag)
+
+    def stationary(self, inputs: Covariates = None) -> Floats:
+        """The share of time that the chain spends in each state in the long run, as (K,).
+
+        Parameters
+        ----------
+        inputs : dict, table or array
+            Values at which to hold the covariates of the transitions. Several rows of them give (rows, K).
+
+        Examples
+        --------
+        >>> ut.HMM([1, 0], [[0.9, 0.1], [0.3, 0.7]], ut.Poisson([1, 5])).stationary()
+        array([0.75, 0.25])
+        """
+        return chain.stationary(chain.generators(self.transition, inputs))
+
+    def dwell_times(self, inputs: Covariates = None) -> Floats:
+        """The mean stay in each state, in rows or in continuous time. `inputs` are as for `stationary`.
+
+        Examples
+        --------
+        >>> ut.HMM([1, 0], [[0.9, 0.1], [0.25, 0.75]], ut.Poisson([1, 5])).dwell_times()
+        array([10.,  4.])
+        """
+        return chain.dwell_times(chain.generators(self.transition, inputs))
 
     @refusing_overflow
     def fit(
@@ -186,7 +273,7 @@ class HMM(NetworkModel):
         from undertow.models.hmm import learning
 
         data, limits = subsampled(data, client, not self.continuous), Constraints(fixed, tied, pseudocounts)
-        return learning.fit(self, data, known, start, limits, checked(options))
+        return learning.fit(self, data, known, start, limits, checked(options)).to(data, known=known)
 
     @staticmethod
     @refusing_overflow
@@ -221,4 +308,5 @@ class HMM(NetworkModel):
         from undertow.models.hmm import learning
 
         data, limits = subsampled(data, client), Constraints((), tied, pseudocounts, from_data=True)
-        return learning.learn(data, states, emission, covariates, known, start, limits, starts, rng, checked(options))
+        fit = learning.learn(data, states, emission, covariates, known, start, limits, starts, rng, checked(options))
+        return fit.to(data, known=known)

@@ -63,6 +63,9 @@ class Rates(Transition):
         distinct, which = np.unique(intervals, return_inverse=True)
         return self._exponentials(distinct)[which.reshape(intervals.shape)]
 
+    def steady(self, inputs: Floats) -> Floats:
+        return self.generator
+
     def log_matrices(self, predictors: Floats) -> Floats:
         with np.errstate(divide="ignore"):
             return np.moveaxis(np.log(self.probs(predictors[0])), 0, -1)

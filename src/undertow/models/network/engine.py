@@ -1,6 +1,7 @@
 """Inference in a network of discrete hidden nodes, by any of the `methods`."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +14,20 @@ from undertow.algorithms.discrete.observations import Block, Observations
 from undertow.algorithms.discrete.planning.program import Goal
 from undertow.algorithms.discrete.run import Start, run
 from undertow.arrays import Floats, Ints
-from undertow.core.columns import INPUT, Bound
+from undertow.core.columns import INPUT, Bound, Role
 from undertow.core.engine import Pass, SequentialEngine, Stepper
-from undertow.data import Index
+from undertow.data import Index, Sequences
+from undertow.data.index import unused_name
 from undertow.errors import UndertowError
 from undertow.models.network import simulation
 from undertow.models.network.forecast import forecast
 from undertow.models.network.methods import EXACT, Method
 from undertow.models.network.model import NetworkModel
-from undertow.models.network.nodes import parse_parent, spell_parent
+from undertow.models.network.nodes import spell_parent
+from undertow.models.network.prediction import predict
+from undertow.models.network.regressors import Regressors
+from undertow.models.network.futures import Paths
+from undertow.results.paths import by_column
 from undertow.models.network.reading import observe
 from undertow.models.network.stepper import NetworkStepper
 from undertow.results import Discrete, Path, Sample
@@ -32,7 +38,8 @@ _COARSE_LOG = -1e7  # logarithms this large round off enough to show in the prob
 class NetworkEngine(SequentialEngine[Observations, Start]):
     """It answers for `nodes`, and for the families of those in `joint`. `latent` nodes are never data.
 
-    `soft` names the nodes that may get soft evidence in a stream, and `do` those that a forecast forces.
+    `soft` names the nodes that may get soft evidence in a stream, and `do` those that a forecast forces. The roles
+    in `known` are read beside the model's own.
     """
 
     model: NetworkModel
@@ -47,9 +54,14 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
         latent: Sequence[str] = (),
         soft: Sequence[str] = (),
         do: Mapping[str, object] | None = None,
+        known: Sequence[Role] = (),
     ) -> None:
         self.model, self.method, self.approximate = model, method, method.approximate
         self.nodes, self.joint, self.latent, self.soft, self.do = nodes, joint, latent, soft, do
+        self.known, self.static = known, model._network.structure.static
+
+    def roles(self, data: Sequences | None) -> Sequence[Role]:
+        return (*self.model._roles(data), *self.known) if self.known else self.model._roles(data)
 
     def read(self, bound: Bound) -> Observations:
         return observe(self.model._network, bound)
@@ -59,6 +71,15 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
 
     def score(self, data: Observations, per_sequence: bool) -> Floats:
         return self.method.run(self.model._problem(data, self.method), "score")
+
+    def score_rows(self, data: Observations) -> Floats:
+        scores = np.empty((len(data.index), 1))
+        self.method.run(self.model._problem(data, self.method), "score", row_scores=scores)
+        return scores[:, 0]
+
+    def predict(self, rows: Bound, start: Start | None = None) -> Pass:
+        assert start is None, "the stepper has its own way to predict from a belief"
+        return predict(self.model, rows, self.read(rows), self.nodes, self.method)
 
     def filter(self, data: Observations, start: Start | None = None, last: bool = False) -> Pass:
         if start is None and not last:
@@ -100,27 +121,8 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
             joints[name] = Discrete(answers.family(name), axis_labels, tuple(map(spell_parent, axes)))
         return Pass(variables, terms, None, joints, self.method.diagnostics(answers))
 
-    def _require_given_inputs(self, rows: Bound, verb: str) -> None:
-        """New rows cannot supply a column that the model itself describes."""
-        network = self.model._network
-        for name in network.structure.varying:
-            for text in network.nodes[name].distribution.inputs:
-                if parse_parent(text)[0] not in rows.columns.get(INPUT, ()):
-                    raise UndertowError(
-                        f"The moves of {name!r} depend on {text!r}, which the model itself describes, so it cannot be "
-                        f"{verb}. Use a copy of that column, under another name, as the covariate."
-                    )
-
     def forecast(self, past: Bound, future: Bound) -> Pass:
-        self._require_given_inputs(future, "forecast")
-        for name, node in self.model._network.nodes.items():
-            if node.distribution.predictors and name not in self.model._network.labels:
-                raise UndertowError(
-                    f"{name!r} depends on inputs or on its own past, so it cannot be forecast. For the future states, "
-                    "add rows that hold the inputs and leave the observations missing, and call filter."
-                )
-        ahead = observe(self.model._network, future, past.data)
-        return forecast(self.model, self.read(past), ahead, self.method, self.do)
+        return forecast(self.model, past, self.read(past), future, self.method, self.do)
 
     def decode(self, data: Observations) -> Path:
         codes, terms = self.paths(data, self.nodes, None)
@@ -134,23 +136,48 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
 
     def simulate(self, rows: Bound, draws: int, rng: np.random.Generator) -> Sample:
         network = self.model._network
-        self._require_given_inputs(rows, "simulated")
         simulation.check(network, len(rows.index) * draws)
-        steps, index = len(rows.index), rows.index
+        steps, index, regressors = len(rows.index), rows.index, Regressors(self.model, None, rows)
         index = Index.of_lengths(np.full(draws, steps)) if index.times is None else index.repeat(draws)
+        inputs = [term for name, terms in regressors.terms.items() for term in terms[network.nodes[name].distribution.lags :]]
+        if any(source.node or lag > 1 for source, lag in inputs):  # these must wait for the rows before
+            paths = Paths(self.model, regressors, draws, rng)
+            paths.advance({})
+            return self._simulated(paths.by_row(), rows, index)
         if network.structure.varying:  # with nothing observed, the posterior is the prior
             codes = self.paths(self.read(rows).repeat(draws), list(network.labels), rng)[0]
         else:
             codes = simulation.discrete_nodes(network, steps, len(index), rng)
-        inputs = {str(name): np.tile(rows.data.numbers([name])[:, 0], draws) for name in rows.columns.get(INPUT, ())}
-        return self._sample({**simulation.with_continuous_nodes(network, codes, index, rng), **inputs}, index)
+        return self._simulated(codes | simulation.continuous_nodes(network, codes, regressors, index, rng), rows, index)
+
+    def futures(self, past: Bound, future: Bound, draws: int, rng: np.random.Generator) -> Sample:
+        if not self.method.whole_interface:
+            raise UndertowError(f'method="{self.method.name}" cannot simulate futures. Leave it out.')
+        paths = Paths(self.model, Regressors(self.model, past, future), draws, rng)
+        paths.follow(self.read(past), self.method)
+        paths.advance({})
+        return self._simulated(paths.by_row(), future, future.index.repeat(draws))
+
+    def _simulated(self, drawn: Mapping[str, Any], rows: Bound, index: Index) -> Sample:
+        """Each node under the names of its columns, and then the inputs."""
+        values = {}
+        for name, node in self.model._network.nodes.items():
+            if node.columns is None or name in self.model._network.labels:
+                values[name] = drawn[name]
+            else:
+                columns = [unused_name(column, self.latent) for column in node.columns]
+                values |= by_column(name, columns, drawn[name].reshape(len(index), -1))
+        for key in rows.columns.get(INPUT, ()):
+            given = rows.data.numbers([key]).reshape(rows.index.count, -1)
+            values[str(key)] = given.repeat(index.count // rows.index.count, axis=0).ravel()
+        return self._sample(values, index)
 
     def _sample(self, values: Mapping[str, Ints | Floats], index: Index) -> Sample:
         observed = [name for name in values if name not in self.latent]
         return Sample(values, index, labels=self.model._network.labels, observed=observed)
 
     def stepper(self, lag: int) -> Stepper:
-        inputs = [name for name in self.model._network.nodes if name not in self.latent]
+        inputs = [name for name in self.model._network.nodes if name not in self.latent or self.known]
         return NetworkStepper(self.model, lag, self.nodes, inputs, self.soft, self.method)
 
     def paths(

@@ -1,27 +1,34 @@
 """Forecasts: filter the data, then carry each sequence's last belief through rows with nothing observed."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from undertow import checks
 from undertow.algorithms.discrete.answers import Answers
-from undertow.algorithms.discrete.factors import family_axes
 from undertow.algorithms.discrete.kernels.semiring import LOG
 from undertow.algorithms.discrete.observations import Observations
 from undertow.algorithms.discrete.planning.template import Scope, Template
 from undertow.algorithms.discrete.run import Problem, Start, run
 from undertow.algorithms.discrete.tables import in_semiring
+from undertow.algorithms.discrete.structure import predictors_of
 from undertow.arrays import Floats, Ints
+from undertow.core.columns import Bound
 from undertow.core.engine import Pass
 from undertow.data import Index
-from undertow.distributions.predictive import Predictive
+from undertow.distributions.predictive import NormalMixture
+from undertow.errors import UndertowError
+from undertow.models.network import autoregression
+from undertow.models.network.futures import Paths
 from undertow.models.network.interventions import force, scheduled
 from undertow.models.network.methods import Method
 from undertow.models.network.model import NetworkModel
-from undertow.models.network.nodes import Network
-from undertow.results import Continuous, Discrete
+from undertow.models.network.prediction import chances_in, continuous_nodes, mixture, of_answers
+from undertow.models.network.regressors import Regressors
+from undertow.results import Discrete, Mixed
+
+_DRAWS = 10_000  # of a forecast by simulation, whose means are then within about 1% of an sd
 
 
 class _Part(NamedTuple):
@@ -33,43 +40,95 @@ class _Part(NamedTuple):
     log_likelihoods: Floats
 
 
-def forecast(model: NetworkModel, past: Observations, future: Observations, way: Method, do: Any) -> Pass:
+def forecast(model: NetworkModel, past: Bound, data: Observations, future: Bound, way: Method, do: Any) -> Pass:
+    """Exact wherever the predictors of the new rows are known. Where they are forecasts too, so much as can be."""
+    network, regressors = model._network, Regressors(model, past, future)
+    forced = scheduled(network, do, regressors.steps)
+    if not all(map(regressors.are_known, network.structure.varying)):
+        found = Pass({}, way.run(model._problem(data, way), "score"))
+        return _by_simulation(model, data, regressors, way, forced, found, list(network.nodes))
+    ahead = Observations(future.index)
+    for name in network.structure.varying:
+        ahead.values[predictors_of(name)] = np.c_[np.zeros(len(future.index)), regressors.table(name)]
+    for name, states in forced.items():
+        force(network, ahead, name, np.tile(states, past.index.count))
+    found = _given_predictors(model, data, ahead, way, {name: regressors.table(name) for name in regressors.terms})
+    if not (unknown := [name for name in regressors.terms if not regressors.are_known(name)]):
+        return found
+    if forced or not autoregression.applies(network, regressors):
+        return _by_simulation(model, data, regressors, way, forced, found, unknown)
+    count, steps, first, moves = regressors.count, regressors.steps, np.ones((regressors.count, 1)), np.ones((1, 1))
+    for name in network.labels:  # the chain, if there is one
+        chain: Any = network.nodes[name].distribution
+        first = cast(Discrete, found.variables[name]).probs[::steps]
+        if name in network.structure.varying:
+            moves = np.exp(chain.log_matrices(regressors.table(name).T)).reshape(*chain.shape, count, steps).T.mT
+        else:
+            moves = chain.probs
+    moves = np.broadcast_to(moves, (steps, count, *moves.shape[-2:]))
+    mixtures, found.approximate = autoregression.forecast(network, regressors, first, moves)
+    found.variables = {**found.variables, **{x: Mixed(mixtures[x], network.nodes[x].columns) for x in unknown}}
+    return found
+
+
+def _by_simulation(
+    model: NetworkModel,
+    past: Observations,
+    regressors: Regressors,
+    way: Method,
+    forced: Mapping[str, Ints],
+    found: Pass,
+    names: list[str],
+) -> Pass:
+    """Add these nodes to what was `found`, each as the average of the laws that simulated paths drew it from."""
+    network, count, steps = model._network, regressors.count, regressors.steps
+    if not way.whole_interface:
+        raise UndertowError(f'method="{way.name}" cannot forecast regressions on the model\'s own columns. Leave it out.')
+    paths = Paths(model, regressors, _DRAWS, np.random.default_rng(0))
+    paths.follow(past, way)
+    paths.advance(forced)
+
+    def by_draw(values: Floats | Ints) -> Any:
+        return values.reshape(steps, count, _DRAWS).transpose(1, 0, 2).reshape(-1, _DRAWS)
+
+    variables = dict(found.variables)
+    for name in names:  # they are regressions, or else an HMM's nodes with its state first
+        if name in network.labels:
+            codes = by_draw(paths.codes[name][paths.lags :])
+            shares = np.transpose([(codes == state).mean(axis=1) for state in range(len(network.labels[name]))])
+            variables[name] = Discrete(shares, network.labels[name])
+        elif name in paths.normals:
+            means, sds = map(by_draw, paths.normals[name])
+            normals = NormalMixture(np.broadcast_to(1 / _DRAWS, means.shape), means, sds)
+            variables[name] = Mixed(normals, network.nodes[name].columns)
+        else:
+            variables[name] = mixture(network, name, [shares], np.ones(len(shares), int), None)
+    return Pass(variables, found.log_likelihoods, diagnostics={"draws": _DRAWS}, approximate=True)
+
+
+def _given_predictors(
+    model: NetworkModel, past: Observations, future: Observations, way: Method, predictors: Mapping[str, Floats]
+) -> Pass:
     network, index = model._network, past.index
     steps = len(future.index) // index.count
-    for name, states in scheduled(network, do, steps).items():
-        force(network, future, name, np.tile(states, index.count))
     width = sum(
         len(network.labels[n]) if n in network.labels else (x.distribution.dims or 1) ** 2
         for n, x in network.nodes.items()
     )
     _require_room(steps, 3 * index.count * steps * width)
     ahead = _continued if way.whole_interface else _extended
-    ages = (index.lengths[:, None] + np.arange(steps)).ravel()
-    phases = np.minimum(ages, network.structure.lags)
-    continuous = [name for name in network.nodes if name not in network.labels]
-    # The chances of each continuous node's parents. Nodes with the same parents share one table.
-    scopes = {
-        name: [family_axes(network.structure, phase, name) for phase in range(phases.min(), network.structure.lags + 1)]
-        for name in continuous
-    }
+    phases = np.minimum(index.lengths[:, None] + np.arange(steps), network.structure.lags).ravel()
     tables: dict[str | Scope, Floats] = {}
     for part in ahead(model, past, future, steps, way):
-        answers, rows = part.answers, (part.sequences[:, None] * steps + np.arange(steps)).ravel()
-        found: dict[str | Scope, Floats] = {name: answers.marginal(name) for name in network.labels}
-        found |= {scope: answers.tables[answers.template.alias(scope)] for own in scopes.values() for scope in own}
-        for key, table in found.items():
+        rows = (part.sequences[:, None] * steps + np.arange(steps)).ravel()
+        for key, table in chances_in(part.answers, network, list(network.labels), int(phases.min())).items():
             if key not in tables:
-                tables[key] = np.empty((len(ages), table.shape[1]))
+                tables[key] = np.empty((len(phases), table.shape[1]))
             tables[key][rows] = table[part.rows]
-    variables: dict[str, Discrete | Continuous] = {
-        name: Discrete(tables[name], network.labels[name])
-        if name in network.labels
-        else _mixture(network, name, [tables[scope] for scope in scopes[name]], phases)
-        for name in network.nodes
-    }
     diagnostics = {
         k: x[part.rows] if isinstance(x, np.ndarray) else x for k, x in way.diagnostics(part.answers).items()
     }
+    variables = of_answers(network, tables, list(network.labels), phases, predictors)
     return Pass(variables, part.log_likelihoods, diagnostics=diagnostics)
 
 
@@ -78,9 +137,7 @@ def _require_room(steps: int, floats: int) -> None:
 
 
 def _asking_all(model: NetworkModel, observations: Observations, method: Method) -> Problem:
-    network = model._network
-    continuous = [name for name in network.nodes if name not in network.labels]
-    return model._problem(observations, method, list(network.labels), continuous)
+    return model._problem(observations, method, list(model._network.labels), continuous_nodes(model._network))
 
 
 def _continued(
@@ -138,11 +195,3 @@ def _with_known_nodes(beliefs: Floats, past: Problem, future: Template) -> Float
     full[np.arange(index.count), states] = beliefs
     order = [1 + (seen + hidden).index(variable) for variable in future.interface]
     return full.reshape(index.count, *future.shape(seen + hidden)).transpose(0, *order).reshape(index.count, -1)
-
-
-def _mixture(network: Network, name: str, weights: list[Floats], phases: Ints) -> Continuous:
-    """A continuous node, from the chances of its parents' states in each phase from the earliest on."""
-    first = int(phases.min())
-    keys = [next(each.key for each in families if each.node == name) for families in network.structure.slices[first:]]
-    mixture = Predictive([network.laws[key] for key in keys], weights, phases - first)
-    return Continuous(*mixture.moments(), names=network.nodes[name].columns, mixture=mixture)

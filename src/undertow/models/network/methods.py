@@ -53,11 +53,15 @@ class Method:
     def diagnostics(self, answers: Answers) -> dict[str, Any]:
         return {}
 
+    def repeating(self, template: Template) -> "Method":
+        """This method, held to the choices that it made for a template, so that beliefs pass between their plans."""
+        return self
+
 
 @dataclass(frozen=True)
 class Unrolled(Method):
     whole_interface: ClassVar = False
-    lacks: ClassVar = ("cost", "stream", "fit")
+    lacks: ClassVar = ("cost", "stream", "fit", "per_row")
 
     def plan(self, factors: Factors) -> tuple[Factors, Plan]:
         """The real plans wait for the lengths of the sequences."""
@@ -71,7 +75,7 @@ class Unrolled(Method):
 
 @dataclass(frozen=True)
 class BoyenKoller(Method):
-    clusters: Any  # None, the most states in one, "factored", or tuples of names
+    clusters: Any  # None, the most states in one, "factored", tuples of names, or a template that has them
     approximate: ClassVar = True
     whole_interface: ClassVar = False
     lacks: ClassVar = ("decode", "sample")
@@ -89,7 +93,12 @@ class BoyenKoller(Method):
         evidence = tuple(tuple(tuple(map(renamed, terms)) for terms in row) for row in factors.evidence)
         return replace(factors, template=template, constants=constants, evidence=evidence), cluster_plan(template)
 
+    def repeating(self, template: Template) -> Method:
+        return replace(self, clusters=template)
+
     def _template(self, template: Template) -> Clustered:
+        if isinstance(self.clusters, Clustered):
+            return fully_factored(template) if self.clusters.copies else clustered(template, self.clusters.clusters)
         if isinstance(self.clusters, int):
             return clustered(template, grown(template, self.clusters))
         if isinstance(self.clusters, tuple):
@@ -111,7 +120,7 @@ class BoyenKoller(Method):
         template, index = problem.plan.template, problem.observations.index
         tables = dict(zip(template.queries, results, strict=False))
         for safer in (semiring, LOG):
-            terms, sound = run(problem, goal, results, safer).log_likelihoods, np.ones(len(index), bool)
+            terms, sound = run(problem, goal, results, safer, **options).log_likelihoods, np.ones(len(index), bool)
             for phase, part in enumerate(template.slices if goal == "smooth" else ()):
                 elsewhere = index.ages().clip(max=template.lags) != phase
                 for scope in part.queries:
@@ -158,7 +167,7 @@ class Particles(Method):
         beliefs = np.zeros((index.count, problem.plan.template.belief_size))
         beliefs[:, 0] = self.rng.integers(2**52, size=index.count)  # each sequence's random counter
         try:
-            return run(problem, goal, results, LOG, start=Start(beliefs, 0)).log_likelihoods
+            return run(problem, goal, results, LOG, start=Start(beliefs, 0), **options).log_likelihoods
         except ImpossibleEvidence as error:
             raise ImpossibleEvidence(
                 f"Either {self.count:,} particles were too few to keep a state that the data need, and more "

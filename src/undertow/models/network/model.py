@@ -1,6 +1,6 @@
 """What `HMM` and `DBN` share: a `Network` of nodes, and the plans that have been made for it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from undertow import checks
@@ -24,13 +24,24 @@ class NetworkModel(SequentialModel):
         return Graph(parents, frozenset(self._network.labels), structure.static)
 
     @cached_property
-    def _prepared(self) -> dict[tuple[Pattern, Method], tuple[Tables, Plan]]:
+    def _networks(self) -> dict[object, Network]:
         return {}
 
-    def _prepare(self, pattern: Pattern, method: Method) -> tuple[Tables, Plan]:
+    def _derived(self, derive: Callable[[Network], Network]) -> Network:
+        """A network that is made from this one, once."""
+        if derive not in self._networks:
+            self._networks[derive] = derive(self._network)
+        return self._networks[derive]
+
+    @cached_property
+    def _prepared(self) -> dict[tuple[Network, Pattern, Method], tuple[Tables, Plan]]:
+        return {}
+
+    def _prepare(self, pattern: Pattern, method: Method, network: Network | None = None) -> tuple[Tables, Plan]:
         """The plan and its tables, made once for each set of observed columns."""
-        if (prepared := self._prepared.get((pattern, method))) is None:
-            factors = factorise(self._network.structure, pattern)
+        network = network or self._network
+        if (prepared := self._prepared.get((network, pattern, method))) is None:
+            factors = factorise(network.structure, pattern)
             if method.whole_interface:
                 states = factors.template.belief_size
                 checks.fits_in_memory("Exact inference in this network", 8 * states, method.remedy)
@@ -38,11 +49,11 @@ class NetworkModel(SequentialModel):
             checks.fits_in_memory(f"The {chosen.cost.method} method", chosen.cost.memory // 8, method.remedy)
             if len(self._prepared) >= 16:
                 self._prepared.clear()
-            prepared = self._prepared[pattern, method] = Tables(factors, self._network.laws), chosen
+            prepared = self._prepared[network, pattern, method] = Tables(factors, network.laws), chosen
         return prepared
 
     def _problem(
-        self, observations: Observations, method: Method, marginals: Sequence[str] = (), families: Sequence[str] = ()
+        self, observations: Observations, method: Method, marginals: Sequence[str] = (), families: Sequence[str] = (), network: Network | None = None
     ) -> Problem:
-        pattern = observations.pattern(self._network.structure, marginals, families)
-        return Problem(*self._prepare(pattern, method), observations)
+        pattern = observations.pattern((network or self._network).structure, marginals, families)
+        return Problem(*self._prepare(pattern, method, network), observations)

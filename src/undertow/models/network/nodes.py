@@ -101,7 +101,9 @@ class Node(Frozen):
 def add_emission(nodes: dict[str, Node], key: Any, law: Distribution, parents: Any) -> None:
     """The key is a column's name, or a tuple of them for a vector."""
     node = Node(law, parents, columns=None if isinstance(key, str) else checks.names("emission", key))
-    if (name := ",".join(node.columns or [key])) in nodes:
+    if (name := ",".join(node.columns or [key])) == "state":  # which results keep for the hidden one
+        name, node = "state_", node.replace(columns=name)
+    if name in nodes:
         raise UndertowError(f"The name {name!r} is taken. Rename that column.")
     nodes[name] = node
 
@@ -127,11 +129,11 @@ class Network:
         sizes = tuple((name, len(labels)) for name, labels in self.labels.items())
         self.structure = Structure(sizes, static, slices, varying)
 
-    def roles(self, names: Iterable[str], optional: bool = False) -> list[Role]:
-        """What some nodes read from the data, and then the columns that are only inputs."""
+    def roles(self, names: Iterable[str], optional: bool = False, lone: str | None = None) -> list[Role]:
+        """What some nodes read from the data, and then the columns that are only inputs, as `lone` is not."""
         nodes = {name: self.nodes[name] for name in names}
         roles = [Role(name, node.distribution.dims or 1, node.columns, False, optional) for name, node in nodes.items()]
-        read = {column for role in roles for column in role.columns or [role.name]}
+        read = {column for role in roles for column in role.columns or [role.name]} | {lone}
         inputs = [parse_parent(text)[0] for node in self.nodes.values() for text in node.distribution.inputs]
         if columns := tuple(dict.fromkeys(name for name in inputs if name not in read)):
             roles.append(Role(INPUT, len(columns), columns))

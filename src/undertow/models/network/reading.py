@@ -19,8 +19,7 @@ from undertow.models.network.interventions import force, forcing_columns, spread
 from undertow.models.network.nodes import Network, parse_parent
 
 
-def observe(network: Network, bound: Bound, earlier: Sequences | None = None) -> Observations:
-    """Lagged inputs reach back into the `earlier` rows of the same sequences, if there are any."""
+def observe(network: Network, bound: Bound) -> Observations:
     data, found = bound.data, Observations(index := bound.data.index)
     forced = []
     for name, keys in bound.columns.items():
@@ -40,7 +39,7 @@ def observe(network: Network, bound: Bound, earlier: Sequences | None = None) ->
             found.codes[name] = spread(name, codes, index) if name in network.structure.static else codes
     for name in network.structure.varying:
         moves = np.where(bound.ages() > 0, 0.0, np.nan)[:, None]  # no move leads into a first row
-        table = with_predictors(moves, data, network.nodes[name].distribution.inputs, 0, True, earlier)
+        table = with_predictors(moves, data, network.nodes[name].distribution.inputs, 0, always=True)
         found.values[predictors_of(name)] = table if bound.intervals is None else np.c_[table, bound.intervals]
     for column, name in forcing_columns(network, data).items() if forced else ():
         force(network, found, name, data.codes(column, network.labels[name]))
@@ -55,7 +54,6 @@ def with_predictors(
     inputs: Sequence[str],
     lags: int,
     always: bool = False,
-    earlier: Sequences | None = None,
 ) -> Floats:
     """Each row's value, then its own lags, then the inputs. A row that cannot be scored is wholly missing.
 
@@ -63,6 +61,19 @@ def with_predictors(
     """
     if not inputs and not lags:
         return values
+    table = predictor_table(values, data, inputs, lags)
+    for at, text in enumerate(inputs, 1 + lags):
+        if (always or not parse_parent(text)[1]) and (gaps := np.isnan(table[:, at]) > np.isnan(table[:, 0])).any():
+            raise UndertowError(
+                f"At {data.index.where(int(gaps.argmax()))}, the input {text!r} is missing, but the model needs it "
+                "there. Fill it in, or start a new sequence after the gap."
+            )
+    table[np.isnan(table).any(axis=1)] = np.nan
+    return table
+
+
+def predictor_table(values: Floats, data: Sequences, inputs: Sequence[str], lags: int) -> Floats:
+    """Each row's value, then its own lags, then the inputs, each NaN where it is missing."""
     index = data.index
     if values.shape[1] > 1:
         raise UndertowError(f"A regression explains one column, not {values.shape[1]}. Give each its own.")
@@ -76,17 +87,6 @@ def with_predictors(
             raise UndertowError(f"The input {name!r} has {source.shape[1]} values a row, but must have one.")
         table[lag:, at] = source[: max(len(index) - lag, 0), 0]
         table[ages < lag, at] = np.nan
-        if earlier is not None and name is not None and lag:
-            rows = np.flatnonzero(ages < lag)
-            sequences, back = np.searchsorted(index.offsets, rows, "right") - 1, lag - ages[rows]
-            known = back <= earlier.index.lengths[sequences]
-            table[rows[known], at] = earlier.numbers([name])[(earlier.index.offsets[sequences + 1] - back)[known], 0]
-        if (always or not lag) and (gaps := np.isnan(table[:, at]) > np.isnan(table[:, 0])).any():
-            raise UndertowError(
-                f"At {index.where(int(gaps.argmax()))}, the input {text!r} is missing, but the model needs it "
-                "there. Fill it in, or start a new sequence after the gap."
-            )
-    table[np.isnan(table).any(axis=1)] = np.nan
     return table
 
 
@@ -94,7 +94,7 @@ def _check_sensors(network: Network, bound: Bound) -> None:
     """A continuous node without a column is ignored. Beside a column of measurements, it was probably renamed."""
     data = bound.data
     absent = [name for name in network.nodes if name not in network.labels and name not in bound.columns]
-    if not absent or data.index.ahead:
+    if not absent:
         return
     taken = {data.find(str(key)) for keys in bound.columns.values() for key in keys}
     if unused := [name for name in data.names or () if name not in taken and _measures(data, name)]:

@@ -1,4 +1,4 @@
-"""Simulation of a network, parents first."""
+"""Simulation of a network, parents first, each node on all rows at once."""
 
 from typing import Any
 
@@ -8,42 +8,39 @@ from undertow import checks
 from undertow.algorithms.discrete.kernels.simulate import add_lags, simulate
 from undertow.arrays import Floats, Ints
 from undertow.data import Index
-from undertow.errors import UndertowError
+from undertow.models.network.futures import overflow_of
 from undertow.models.network.nodes import Network
+from undertow.models.network.regressors import Regressors
 
 _CHUNK = 2**18
 
 
 def check(network: Network, rows: int) -> None:
-    for name, node in network.nodes.items():
-        if node.distribution.inputs and name not in network.labels:
-            raise UndertowError(
-                f"{name!r} depends on the inputs {', '.join(node.distribution.inputs)}, so it cannot be simulated. "
-                "sample(given=data) draws the states behind data that have those columns."
-            )
     width = sum((node.distribution.dims or 1) + node.distribution.lags for node in network.nodes.values())
     checks.fits_in_memory(f"Simulating {rows:,} rows", rows * (width + 4), "Simulate fewer.")
 
 
-def with_continuous_nodes(
-    network: Network, codes: dict[str, Ints], index: Index, rng: np.random.Generator
-) -> dict[str, Any]:
-    """Every node's values, by the name of its column, given the states of the discrete ones."""
+def continuous_nodes(
+    network: Network, codes: dict[str, Ints], regressors: Regressors, index: Index, rng: np.random.Generator
+) -> dict[str, Floats]:
+    """Their values, given the states of the discrete nodes. Each may read inputs and its own past."""
     values: dict[str, Any] = {}
     for name, node in network.nodes.items():
         if name in codes:
-            values[name] = codes[name]
             continue
         parts = list(network.laws_by_row(name, codes, index, np.ones(len(index), bool)))
         drawn = np.concatenate([law.sample(states, rng) for law, states, _ in parts])
         values[name] = np.empty_like(drawn)
         values[name][np.concatenate([rows for *_, rows in parts])] = drawn
+        if node.distribution.inputs:
+            inputs = regressors.table(name)[:, node.distribution.lags :]
+            for law, states, rows in parts:
+                slopes = law.coefficients.reshape(law.states, -1)[states, law.lags :]
+                values[name][rows] += np.vecdot(slopes, inputs[rows % len(inputs)])
         if node.distribution.lags:
             _autoregress(parts, len(index) // index.count, values[name])
         if not np.isfinite(values[name]).all():
-            raise UndertowError(f"A draw of {name!r} overflows: its tails are too heavy, or it grows without bound.")
-        if node.columns is not None:
-            values |= zip(node.columns, values.pop(name).reshape(len(index), -1).T, strict=True)
+            raise overflow_of(name)
     return values
 
 
@@ -51,7 +48,7 @@ def _autoregress(parts: list[tuple[Any, Ints, Ints]], steps: int, values: Floats
     """Each sequence starts from its first states' long-run level, or from zero if they have none."""
     coefficients, levels = np.empty((len(values), parts[0][0].lags)), np.empty(len(values))
     for law, states, rows in parts:
-        slopes = law.coefficients.reshape(law.states, -1)
+        slopes = law.coefficients.reshape(law.states, -1)[:, : law.lags]
         left = 1 - slopes.sum(axis=1)
         coefficients[rows] = slopes[states]
         levels[rows] = (law.intercept.ravel() / np.where(left > 0, left, np.inf))[states]

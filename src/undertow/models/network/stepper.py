@@ -14,7 +14,7 @@ from undertow.algorithms.discrete.kernels.layout import LENGTH, OWN_TO, UNDERFLO
 from undertow.algorithms.discrete.kernels.semiring import LOG, SUM
 from undertow.algorithms.discrete.lanes import Arrangement, LaneBatch
 from undertow.algorithms.discrete.observations import Observations
-from undertow.algorithms.discrete.run import impossible_at
+from undertow.algorithms.discrete.run import impossible_at, run
 from undertow.algorithms.discrete.structure import predictors_of
 from undertow.core.columns import Bound
 from undertow.core.engine import Stepper, Variables
@@ -24,6 +24,7 @@ from undertow.errors import UndertowError
 from undertow.models.network.methods import Method
 from undertow.models.network.model import NetworkModel
 from undertow.models.network.nodes import parse_parent
+from undertow.models.network.prediction import chances_in, continuous_nodes, of_answers, predictors_on
 from undertow.models.network.reading import observe
 from undertow.results import Discrete
 
@@ -62,7 +63,7 @@ class NetworkStepper(Stepper):
         method: Method,
     ) -> None:
         network, length = model._network, lag + 1
-        self._network, self._lag, self._rows = network, lag, 0
+        self._model, self._network, self._lag, self._rows = model, network, lag, 0
         laws = {name: network.nodes[name].distribution for name in inputs}
         widths = {name: (law.dims or 1) + law.predictors for name, law in laws.items()}
         varying = {predictors_of(name): network.nodes[name].distribution for name in network.structure.varying}
@@ -88,6 +89,7 @@ class NetworkStepper(Stepper):
 
         problem = model._problem(window, method, nodes)
         answers, template = Answers(problem), problem.plan.template
+        self._nodes, self._method = nodes, method.repeating(template)
         self._answers = [(name, answers.marginal(name), network.labels[name]) for name in nodes]
         self._belief, self._next = np.zeros((2, 1, template.belief_size))
         self._settled, self._lags = (0.0, template.lags)  # the belief and the log-likelihood are before the window
@@ -160,11 +162,13 @@ class NetworkStepper(Stepper):
         return row.keys() <= self._names and all(read(row.get(name), at) for name, read in self._readers.items())
 
     def put(self, rows: Bound) -> None:
+        self._write(rows, self._window, min(self._rows, self._lag))
+
+    def _write(self, rows: Bound, window: Observations, at: int) -> None:
         # The rows before the last are here only to be looked back on, so they are read as a sequence's first.
-        at, found = min(self._rows, self._lag), observe(self._network, replace(rows, before=0) if self.memory else rows)
+        found = observe(self._network, replace(rows, before=0) if self.memory else rows)
         if found.switches:
             raise UndertowError("A stream cannot force a node. Use filter for data with a do(...) column.")
-        window = self._window
         for cells, given, blank in (
             (window.codes, found.codes, -1),
             (window.values, found.values, np.nan),
@@ -174,6 +178,21 @@ class NetworkStepper(Stepper):
                 raise UndertowError(f"To give a stream soft evidence, open it with soft={sorted(unplanned)}.")
             for name in cells:
                 cells[name][at : at + 1] = given[name][-1:] if name in given else blank
+
+    def predict(self, rows: Bound) -> Variables:
+        network, alone, belief = self._network, Index.of_lengths([1]), self._belief
+        if waiting := min(self._rows, self._lag):
+            self._smooth.run(waiting, min(self._rows - waiting, self._lags))
+            belief = self._next
+        row, blank = (self._window.padded(alone, np.array([-1])) for _ in range(2))
+        self._write(rows, row, 0)
+        blank.values |= {name: row.values[name] for name in map(predictors_of, network.structure.varying)}
+        continuous, age = continuous_nodes(network), min(self._rows, self._lags)
+        answers = Answers(problem := self._model._problem(blank, self._method, self._nodes, continuous))
+        run(problem, "filter", answers.tables.values(), start=Start(belief, age))
+        tables = {name: predictors_on(self._model, rows, name) for name in continuous}
+        predictors = {name: table[-1:] for name, table in tables.items() if table is not None}
+        return of_answers(network, chances_in(answers, network, self._nodes, age), self._nodes, np.array([age]), predictors)
 
     def state(self) -> tuple[Any, ...]:
         return self._rows, self._settled, self._belief, self._columns

@@ -1,0 +1,77 @@
+"""What a Markov chain does in the long run. Chains in steps and in continuous time are both read as generators."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from undertow import checks
+from undertow.arrays import Floats
+from undertow.data import Data, as_sequences
+from undertow.data.names import listing
+from undertow.distributions.transition import Transition
+from undertow.errors import UndertowError
+from undertow.models.network.nodes import parse_parent
+
+Covariates = Data | Mapping[str, ArrayLike] | None
+
+
+def generators(transition: Floats | Transition, inputs: Covariates) -> Floats:
+    """The (..., K, K) rates of each move, with a diagonal that makes each row sum to 0."""
+    names = transition.inputs if isinstance(transition, Transition) else ()
+    if (inputs is None) == bool(names):
+        raise UndertowError(
+            f"The moves depend on {listing(names)}. Give inputs= with the values at which to hold them."
+            if names
+            else "The moves depend on no covariate. Leave out inputs=."
+        )
+    moves = transition.steady(_values(names, inputs)) if isinstance(transition, Transition) else transition
+    stays = np.eye(moves.shape[-1], dtype=bool)
+    moves = np.where(stays, 0, moves)  # 1 minus the chance of staying would lose the digits of a rare move
+    return moves - stays * moves.sum(axis=-1, keepdims=True)
+
+
+def _values(names: tuple[str, ...], inputs: Covariates) -> Floats:
+    """The covariates on a last axis."""
+    columns = [parse_parent(name)[0] for name in names]
+    if isinstance(inputs, Mapping):
+        if inputs.keys() != set(columns):
+            raise UndertowError(f"inputs must have the keys {listing(columns)}, not {listing(inputs)}.")
+        given = [checks.numbers(f"inputs[{name!r}]", inputs[name]) for name in columns]
+        if len({each.shape for each in given} - {()}) > 1:
+            raise UndertowError("Each of inputs must be one number, or a list as long as the others.")
+        return np.stack(np.broadcast_arrays(*given), axis=-1)
+    if hasattr(inputs, "columns") or hasattr(inputs, "to_sequences"):
+        return checks.numbers("inputs", as_sequences(inputs).numbers(columns))  # type: ignore[arg-type]
+    values = checks.numbers("inputs", inputs if names else ())
+    values = values[..., None] if len(names) == 1 and values.ndim < 2 else values
+    if values.shape[-1:] != (len(names),):
+        raise UndertowError(f"inputs must have a last axis over {listing(names)}, not the shape {values.shape}.")
+    return values
+
+
+def dwell_times(generator: Floats) -> Floats:
+    """Infinite for a state that is never left."""
+    with np.errstate(divide="ignore"):
+        return 1 / np.abs(generator.diagonal(axis1=-2, axis2=-1))
+
+
+def stationary(generator: Floats) -> Floats:
+    """By the elimination of Grassmann, Taksar and Heyman, which never subtracts, so that rare states keep their digits."""
+    size = generator.shape[-1]
+    reached = (generator.reshape(-1, size, size) > 0).all(axis=0) | np.eye(size, dtype=bool)
+    for _ in range(size.bit_length()):
+        reached = reached.astype(float) @ reached > 0
+    if not len(lasting := np.flatnonzero(reached.all(axis=0))):
+        raise UndertowError("The chain has parts that never meet, so it has no single stationary distribution.")
+    rates = generator[..., lasting[:, None], lasting]
+    for k in range(len(lasting) - 1, 0, -1):  # take out the last state, and reroute the moves that went through it
+        rates[..., :k, k] /= rates[..., k, :k].sum(axis=-1, keepdims=True)
+        rates[..., :k, :k] += rates[..., :k, k, None] * rates[..., None, k, :k]
+    shares = np.ones(rates.shape[:-1])
+    for k in range(1, len(lasting)):
+        shares[..., k] = np.vecdot(shares[..., :k], rates[..., :k, k])
+        shares[..., : k + 1] /= shares[..., : k + 1].sum(axis=-1, keepdims=True)
+    found = np.zeros(generator.shape[:-1])
+    found[..., lasting] = shares
+    return found

@@ -1,0 +1,118 @@
+"""Simulation one row at a time, of many paths at once. It can follow data, and lets any node read what was drawn."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from undertow import checks
+from undertow.algorithms.discrete.observations import Observations
+from undertow.algorithms.discrete.run import run
+from undertow.arrays import Floats, Ints, Rows
+from undertow.distributions.base import Distribution
+from undertow.distributions.categorical import Categorical
+from undertow.distributions.linear import Regression
+from undertow.distributions.transition import Transition
+from undertow.errors import UndertowError
+from undertow.models.network.methods import Method
+from undertow.models.network.model import NetworkModel
+from undertow.models.network.regressors import Regressors
+
+
+class Paths:
+    """`draws` paths for each sequence of the `regressors`, which it takes over. Arrays are (rows, paths).
+
+    `codes` begin with the rows of the past that the new ones depend on. `normals` holds the mean and the sd from
+    which each regression was drawn.
+    """
+
+    def __init__(self, model: NetworkModel, regressors: Regressors, draws: int, rng: np.random.Generator) -> None:
+        network, steps, count = model._network, regressors.steps, regressors.count * draws
+        width = sum(3 if name in regressors.terms else x.distribution.dims or 1 for name, x in network.nodes.items())
+        rows = steps + regressors.memory + network.structure.lags
+        floats = rows * count * (2 * width + len(regressors.columns))
+        checks.fits_in_memory(f"Simulating {count:,} paths", floats, "Ask for fewer steps, sequences or draws.")
+        regressors.repeat(draws)
+        self.model, self.regressors, self.draws, self.rng = model, regressors, draws, rng
+        self.lags, self.ages = network.structure.lags, np.zeros(count, np.int64)
+        self.codes = {name: np.zeros((self.lags + steps, count), np.int64) for name in network.labels}
+        continuous = [name for name in network.nodes if name not in network.labels]
+        self.values: dict[str, Floats] = {
+            name: np.empty((steps, count, network.nodes[name].distribution.dims or 1))
+            for name in regressors.order(list(network.labels), continuous)
+        }
+        self.normals = {name: np.empty((2, steps, count)) for name in self.values if name in regressors.terms}
+
+    def follow(self, past: Observations, method: Method) -> None:
+        """Draw where each path stands at the end of its sequence."""
+        structure, index = self.model._network.structure, past.index
+        remembered = [name for name in structure.counts if structure.max_child_lag.get(name) or name in structure.static]
+        problem = self.model._problem(past, method, remembered)
+        template, beliefs = problem.plan.template, np.exp(run(problem, "score", last=True).last)
+        sequences = np.arange(index.count).repeat(self.draws)
+        joint = Categorical(beliefs / beliefs.sum(axis=1, keepdims=True)).sample(sequences, self.rng)
+        for name, lag in reversed(template.interface):
+            joint, self.codes[name][self.lags - 1 - lag] = np.divmod(joint, template.counts[name])
+        rows = np.maximum(index.offsets[1:] + np.arange(-self.lags, 0)[:, None], 0)[:, sequences]
+        for name in problem.tables.factors.pattern.known:
+            self.codes[name][: self.lags] = past.codes[name][rows]
+        self.ages = index.lengths[sequences]
+
+    def advance(self, forced: Mapping[str, Ints]) -> None:
+        """Draw every new row. `forced` gives some nodes a state, or -1, on each."""
+        network, youngest = self.model._network, int(self.ages.min())
+        for step in range(self.regressors.steps):
+            for name in network.structure.static:
+                self.codes[name][self.lags + step] = self.codes[name][self.lags + step - 1]
+            groups: list[tuple[int, Rows]] = [(self.lags, slice(None))]
+            if youngest + step < self.lags:
+                phases = np.minimum(self.ages + step, self.lags)
+                groups = [(phase, np.flatnonzero(phases == phase)) for phase in np.unique(phases).tolist()]
+            for phase, paths in groups:
+                families = {family.node: family for family in network.structure.slices[phase]}
+                for name in (*(name for name in families if name in self.codes), *self.values):
+                    key, parents = families[name]
+                    states = np.zeros_like(self.ages[paths])
+                    for parent, lag in parents:
+                        states = states * len(network.labels[parent]) + self.codes[parent][self.lags + step - lag, paths]
+                    drawn = self._draw(name, network.laws[key], states, step, paths)
+                    if name in forced and forced[name][step] >= 0:
+                        drawn[:] = forced[name][step]
+                    self._keep(name, drawn, step, paths)
+        for name, values in self.values.items():
+            if not np.isfinite(values).all():
+                raise overflow_of(name)
+
+    @np.errstate(all="ignore")
+    def _draw(self, name: str, law: Distribution, states: Ints, step: int, paths: Rows) -> Any:
+        each = np.arange(len(states))
+        if isinstance(law, Transition):
+            chances = np.exp(law.log_matrices(self.regressors.at(name, step)[:, paths])[states, :, each]).cumsum(axis=1)
+            return (chances <= self.rng.random((len(states), 1)) * chances[:, -1:]).sum(axis=1)
+        if isinstance(law, Regression):
+            means = law.linear_predictors(self.regressors.at(name, step)[:, paths])[states, each]
+            self.normals[name][0, step, paths], self.normals[name][1, step, paths] = means, law.sd.ravel()[states]
+            return means + law.sd.ravel()[states] * self.rng.standard_normal(len(states))
+        return law.sample(states, self.rng)
+
+    def _keep(self, name: str, drawn: Any, step: int, paths: Rows) -> None:
+        if name in self.codes:
+            self.codes[name][self.lags + step, paths] = drawn
+        else:
+            self.values[name][step, paths] = drawn.reshape(len(drawn), -1)
+        for source, column in self.regressors.columns.items():
+            if source.node == name:
+                cells = np.array(self.model._network.labels[name], float)[drawn] if name in self.codes else drawn
+                column[self.regressors.memory + step, paths] = cells.reshape(len(drawn), -1)[:, source.entry]
+
+    def by_row(self) -> dict[str, Any]:
+        """Every node on the new rows, with the paths end to end."""
+        found = {name: codes[self.lags :].T.ravel() for name, codes in self.codes.items()}
+        for name, values in self.values.items():
+            table = values.transpose(1, 0, 2).reshape(-1, values.shape[2])
+            found[name] = table if self.model._network.nodes[name].distribution.dims else table[:, 0]
+        return found
+
+
+def overflow_of(name: str) -> UndertowError:
+    return UndertowError(f"A draw of {name!r} overflows: its tails are too heavy, or it grows without bound.")

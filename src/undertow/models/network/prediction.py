@@ -1,0 +1,182 @@
+"""Each row given the rows before it.
+
+Every node gets a *twin*, which is that node one row later: its lagged parents are one row nearer, and its other
+parents are their twins. Twins are never observed, so filtering the doubled network predicts each next row, by any method.
+"""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from undertow import checks
+from undertow.algorithms.discrete.answers import Answers
+from undertow.algorithms.discrete.factors import family_axes, switch_of
+from undertow.algorithms.discrete.observations import Observations
+from undertow.algorithms.discrete.planning.template import Scope
+from undertow.algorithms.discrete.structure import Family, Structure, predictors_of
+from undertow.arrays import Floats, Ints
+from undertow.core.columns import Bound
+from undertow.core.engine import Pass
+from undertow.data import Index
+from undertow.distributions.base import Distribution
+from undertow.distributions.linear import Regression
+from undertow.distributions.predictive import NormalMixture, Predictive
+from undertow.errors import UndertowError
+from undertow.models.network.methods import Method
+from undertow.models.network.model import NetworkModel
+from undertow.models.network.nodes import Network
+from undertow.models.network.reading import predictor_table
+from undertow.results import Discrete, Mixed
+
+
+def twin(name: str) -> str:
+    return f"{name}[t+1][t]"  # no node can have this name
+
+
+def _with_twins(network: Network) -> Network:
+    old, doubled = network.structure, copy.copy(network)
+
+    def later(family: Family) -> Family:
+        parents = tuple(
+            (name, 0) if name in old.static else (name, lag - 1) if lag else (twin(name), 0)
+            for name, lag in family.parents
+        )
+        return Family((twin(family.node), family.key[1]), parents)
+
+    slices = tuple((*own, *map(later, old.slices[min(t + 1, old.lags)])) for t, own in enumerate(old.slices))
+    sizes = (*old.sizes, *((twin(name), size) for name, size in old.sizes if name not in old.static))
+    doubled.structure = Structure(sizes, old.static, slices, old.varying | set(map(twin, old.varying)))
+    doubled.laws = network.laws | {(twin(name), part): law for (name, part), law in network.laws.items()}
+    return doubled
+
+
+def _first_row_alone(network: Network) -> Network:
+    """With no later row to hand a belief to, it costs little even if the interface is large."""
+    opening = copy.copy(network)
+    opening.structure = Structure(network.structure.sizes, frozenset(), network.structure.slices[:1] * 2)
+    return opening
+
+
+def _forced(data: Observations, index: Index, rows: Ints) -> Observations:
+    """Some rows with nothing observed, but with what is forced on them."""
+    blank = Observations(index)
+    for name, codes in data.codes.items():
+        if (switch := data.switches.get(switch_of(name))) is not None:
+            blank.switches[switch_of(name)] = switch[rows]
+            blank.codes[name] = np.where(switch[rows] < 0, codes[rows], -1)
+    return blank
+
+
+def _with_next_rows(network: Network, data: Observations) -> Observations:
+    """The data, and for the twins what is given of each next row."""
+    doubled, following = data.take(data.index, slice(None)), np.roll(np.arange(len(data.index)), -1)
+    forced = _forced(data, data.index, following)
+    for name in forced.codes.keys() - network.structure.static:
+        doubled.codes[twin(name)] = forced.codes[name]
+        doubled.switches[switch_of(twin(name))] = forced.switches[switch_of(name)]
+    for name in network.structure.varying:
+        doubled.values[predictors_of(twin(name))] = np.nan_to_num(data.values[predictors_of(name)][following])
+    return doubled
+
+
+def predict(model: NetworkModel, rows: Bound, data: Observations, nodes: Sequence[str], method: Method) -> Pass:
+    """The discrete `nodes`, and every continuous one."""
+    network, index, structure = model._network, data.index, model._network.structure
+    continuous, firsts = continuous_nodes(network), index.offsets[:-1]
+    doubled = model._derived(_with_twins)
+    ahead = {name: name if name in structure.static else twin(name) for name in (*nodes, *continuous)}
+    asked = [ahead[name] for name in nodes], [ahead[name] for name in continuous]
+    problem = model._problem(_with_next_rows(network, data), method, *asked, network=doubled)
+    floats = len(index) * (structure.lags + 2) * sum(problem.plan.template.queries.values())
+    checks.fits_in_memory(f"Predictions for {len(index):,} rows", floats, "Ask for fewer nodes or rows.")
+    later = Answers(problem)
+    terms = method.run(problem, "filter", tuple(later.tables.values()))
+
+    blank = _forced(data, Index.of_lengths(np.ones(index.count, int)), firsts)
+    problem = model._problem(blank, method, nodes, continuous, network=model._derived(_first_row_alone))
+    opening = Answers(problem)
+    method.run(problem, "filter", tuple(opening.tables.values()))
+
+    phases = np.minimum(index.ages(), structure.lags)
+    variables: dict[str, Discrete | Mixed] = {}
+    shifted: dict[Scope, Floats] = {}  # nodes with the same parents share a table
+
+    def chances(axes: Scope) -> Floats:
+        if axes not in shifted:
+            shifted[axes] = np.roll(later.joint(axes).reshape(len(index), -1), 1, axis=0)
+        return shifted[axes]
+
+    for name in (name for name in network.nodes if name in ahead):
+        if name in network.labels:
+            variables[name] = Discrete(probs := chances(((ahead[name], 0),)), network.labels[name])
+            probs[firsts] = opening.marginal(name)
+            continue
+        first = opening.joint(family_axes(structure, 0, name)).reshape(index.count, -1)
+        weights = [np.empty((len(index), first.shape[1]))]
+        weights[0][firsts] = first
+        weights += [chances(family_axes(doubled.structure, t, twin(name))) for t in range(structure.lags)]
+        variables[name] = mixture(network, name, weights, phases, predictors_on(model, rows, name))
+    return Pass(variables, terms, diagnostics=method.diagnostics(later))
+
+
+def predictors_on(model: NetworkModel, rows: Bound, name: str) -> Floats | None:
+    """A continuous node's (rows, predictors) table, if it has any."""
+    if not (law := model._network.nodes[name].distribution).predictors:
+        return None
+    own = rows.numbers(next(role for role in model._roles(None) if role.name == name))
+    return predictor_table(own, rows.data, law.inputs, law.lags)[:, 1:]
+
+
+def continuous_nodes(network: Network) -> list[str]:
+    return [name for name in network.nodes if name not in network.labels]
+
+
+def chances_in(answers: Answers, network: Network, nodes: Sequence[str], first: int) -> dict[str | Scope, Floats]:
+    """The chances of some discrete nodes by name, and of the continuous nodes' parents from the `first` phase on."""
+    scopes = {scope for name in continuous_nodes(network) for scope in parent_scopes(network, name, first)}
+    tables: dict[str | Scope, Floats] = {scope: answers.joint(scope).reshape(answers.rows, -1) for scope in scopes}
+    return tables | {name: answers.marginal(name) for name in nodes}
+
+
+def of_answers(
+    network: Network, tables: Mapping[Any, Floats], nodes: Sequence[str], phases: Ints, predictors: Mapping[str, Any]
+) -> dict[str, Discrete | Mixed]:
+    """The discrete `nodes` and every continuous one, from `tables` such as `chances_in` gives."""
+    variables: dict[str, Discrete | Mixed] = {}
+    for name in network.nodes:
+        if name in nodes:
+            variables[name] = Discrete(tables[name], network.labels[name])
+        elif name not in network.labels:
+            weights = [tables[scope] for scope in parent_scopes(network, name, int(phases.min()))]
+            variables[name] = mixture(network, name, weights, phases, predictors.get(name))
+    return variables
+
+
+def parent_scopes(network: Network, name: str, first: int) -> list[Scope]:
+    """A continuous node's parents in each phase from the `first` on."""
+    return [family_axes(network.structure, phase, name) for phase in range(first, network.structure.lags + 1)]
+
+
+def mixture(network: Network, name: str, weights: list[Floats], phases: Ints, predictors: Floats | None) -> Mixed:
+    """A continuous node, from the chances of its parents' states in each of the last few phases."""
+    first = network.structure.lags + 1 - len(weights)
+    keys = [next(each.key for each in families if each.node == name) for families in network.structure.slices[first:]]
+    laws, columns = [network.laws[key] for key in keys], network.nodes[name].columns
+    if predictors is None:
+        return Mixed(Predictive(laws, weights, phases - first), columns)
+    return Mixed(_regression(name, laws, weights, phases - first, predictors), columns)
+
+
+def _regression(
+    name: str, laws: list[Distribution], weights: list[Floats], choices: Ints, predictors: Floats
+) -> NormalMixture:
+    parts = np.zeros((3, len(choices), max(law.states for law in laws)))
+    for number, (law, shares) in enumerate(zip(laws, weights, strict=True)):
+        if not isinstance(law, Regression):
+            raise UndertowError(f"{name!r} has predictors but is no Regression, so it cannot be predicted.")
+        rows, states = np.flatnonzero(choices == number), np.arange(parts.shape[2]) % law.states
+        parts[0, rows, : law.states] = shares[rows]
+        parts[1, rows], parts[2, rows] = law.linear_predictors(predictors[rows].T)[states].T, law.sd.ravel()[states]
+    return NormalMixture(*parts)
