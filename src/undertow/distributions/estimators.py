@@ -1,13 +1,13 @@
 """How each kind of law is fitted: its `Parameter`s, and their update and gradient from its statistics."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from undertow import checks
 from undertow.arrays import Bools, Floats
-from undertow.distributions.base import Distribution, Values
+from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.linear import Linear, Logit
 from undertow.distributions.mixture import Mixture
@@ -15,8 +15,7 @@ from undertow.distributions.von_mises import wrapped
 from undertow.errors import UndertowError
 from undertow.frozen import argument_names
 from undertow.learning.constraints import Constraints, Path
-from undertow.learning.parameters import DOMAINS, Covariance, Parameter
-from undertow.learning.simplex import Simplex, TiedSimplex
+from undertow.learning.parameters import DOMAINS, Covariance, Parameter, Simplex, TiedSimplex
 
 _NO_ROWS = 1e-6  # an expected number of rows that stands for none
 
@@ -37,7 +36,7 @@ def estimator(
     return Estimator(law, path, values, constraints, least)
 
 
-def changed(law: Any, values: Values) -> Any:
+def changed(law: Any, values: Mapping[str, Any]) -> Any:
     """A copy with other values. Undertow's own laws skip validation, which would cost more than a small E-step."""
     if not type(law).__module__.startswith("undertow."):
         return law.replace(**values)
@@ -62,14 +61,11 @@ class Estimator:
         self._named = {name: self._parameter(law, (*path, name), scales, constraints) for name in law.domains}
         self.parameters: list[Parameter] = list(self._named.values())
         # Whether `update` alone reaches the maximum under these constraints.
-        self.complete = (
-            law.closed_form
-            and all(each.ties is None for each in self.parameters)
-            and all(
-                (each.low is not None or not each.tied)
-                and (each.all_free or not each.size or each.domain == "covariance")
-                for each in self.parameters
-            )
+        self.complete = law.closed_form and all(
+            each.ties is None
+            and (each.low is not None or not each.tied)
+            and (each.all_free or not each.size or each.domain == "covariance")
+            for each in self.parameters
         )
 
     def _scales(self, law: Distribution, values: Floats) -> dict[str, Any]:
@@ -159,13 +155,11 @@ class LinearEstimator(Estimator):
 
     def enter(self, law: Any) -> Any:
         law = super().enter(law)
-        return changed(
-            law, {"intercept": law.intercept + law.coefficients @ self._centre, "centre": self._centre[:, None]}
-        )
+        centred = law.intercept + law.coefficients @ self._centre
+        return changed(law, {"intercept": centred, "centre": self._centre[:, None]})
 
     def leave(self, law: Any) -> Any:
-        centred: Any = {"intercept": law.intercept - law.coefficients @ self._centre, "centre": 0.0}
-        return changed(law, centred)
+        return changed(law, {"intercept": law.intercept - law.coefficients @ self._centre, "centre": 0.0})
 
 
 class TableEstimator(Estimator):

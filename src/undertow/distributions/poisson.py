@@ -13,7 +13,7 @@ from undertow.compiled import simd
 from undertow.compiled.jit import kernel
 from undertow.distributions.base import CompiledDistribution, Kernels, Settle, Values, same_shape
 from undertow.distributions.gamma import gamma_cdf
-from undertow.distributions.normal_kernels import weighted_sums
+from undertow.distributions.gaussian import weighted_sums
 from undertow.distributions.support import COUNTS
 
 _LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(2048)])

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -10,11 +9,10 @@ import numpy as np
 
 from undertow.errors import UndertowError
 from undertow.files import check_writable, local_path, naming, read_bytes, replacing
-from undertow.learning.optimise import NOWHERE, Point, Surface
+from undertow.learning.optimise import NOWHERE, Run, Surface
 
 SECONDS_BETWEEN = 5.0
 _MAX_BYTES = 10**9
-Runs = Sequence[tuple[Point, list[float]]]
 
 
 class Tally(msgspec.Struct, frozen=True):
@@ -42,14 +40,14 @@ class Checkpoint:
         """At once, and then every few seconds."""
         return time.monotonic() >= self._next
 
-    def write(self, passes: int, runs: Runs, tally: Tally) -> None:
+    def write(self, passes: int, runs: list[Run], tally: Tally) -> None:
         pack = self._surface.learner.pack
-        content = _File(1, passes, [(pack(point.parameters).tolist(), history) for point, history in runs], tally)
+        content = _File(1, passes, [(pack(run.point.parameters).tolist(), run.history) for run in runs], tally)
         with replacing(self.path) as draft:
             draft.write_bytes(msgspec.json.encode(content))
         self._next = time.monotonic() + SECONDS_BETWEEN
 
-    def read(self, like: Any) -> tuple[int, Runs, Tally]:
+    def read(self, like: Any, tol: float) -> tuple[int, list[Run], Tally]:
         """The saved runs. Each must score as it did, which shows that the model and data are the same."""
         with naming(self.path):
             try:
@@ -63,5 +61,5 @@ class Checkpoint:
                 point = self._surface.trial(np.array(vector), like) if len(vector) == size else NOWHERE
                 if not history or not math.isclose(point.objective, history[-1], rel_tol=1e-9, abs_tol=1e-6):
                     raise UndertowError("It is the checkpoint of another model or other data. Delete it.")
-                runs.append((point, history))
+                runs.append(Run(self._surface, point, tol, history))
         return content.passes, runs, content.tally

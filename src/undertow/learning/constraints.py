@@ -78,7 +78,8 @@ class Constraints:
     def free(self, path: Path, shape: tuple[int, ...]) -> Bools:
         free = np.ones(shape, bool)
         for name, mask in self._matching("fixed", path):
-            held = _spread(what := f"fixed[{name!r}]", mask, path, shape)
+            what = f"fixed[{name!r}]"
+            held = _spread(what, checks.numbers(what, mask), path, shape)
             checks.require(what, held, (held == 0) | (held == 1), "True or False")
             free &= held == 0
         return free
@@ -102,9 +103,9 @@ class Constraints:
     def ties(self, path: Path, sizes: Floats, free: Bools, whole: bool = True) -> Ties | None:
         """Those among the parts of a parameter that start at these `sizes`."""
         groups = self.groups(path, sizes.shape, whole=whole)
-        return (
-            None if groups is None else ties_of(path, groups, np.ones(sizes.shape) if self._from_data else sizes, free)
-        )
+        if groups is None:
+            return None
+        return ties_of(path, groups, np.ones(sizes.shape) if self._from_data else sizes, free)
 
     def pseudocounts(self, path: Path, shape: tuple[int, ...]) -> Floats | None:
         name, value = [("", self._everywhere), *self._matching("pseudocounts", path)][-1]
@@ -143,11 +144,9 @@ def _each(what: str, names: Any) -> dict[str, bool]:
     return dict.fromkeys(checks.names(what, listed), True)
 
 
-def _spread(what: str, value: ArrayLike, path: Path, shape: tuple[int, ...]) -> Floats:
+def _spread(what: str, value: Floats, path: Path, shape: tuple[int, ...]) -> Floats:
     try:
-        return np.broadcast_to(checks.numbers(what, value), shape)
-    except UndertowError:
-        raise
+        return np.broadcast_to(value, shape)
     except ValueError:
         raise _wrong_shape(what, path, shape) from None
 

@@ -1,13 +1,12 @@
 """The arrays of a model during a fit: which entries are free, their bounds, and their place in one vector."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from undertow.arrays import Bools, Floats, Ints
+from undertow.arrays import Bools, Floats
 from undertow.errors import UndertowError
 from undertow.learning.constraints import Ties
 
@@ -82,7 +81,7 @@ class ParameterSet:
 
 
 def joined(parts: list[Floats]) -> Floats:
-    return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+    return np.concatenate(parts) if parts else np.empty(0)
 
 
 class Parameter:
@@ -105,7 +104,10 @@ class Parameter:
     ) -> None:
         self.domain, self.lead, self.tied, self.unit, self.ties = domain, lead, tied, unit, ties
         self.free = free if ties is None else free & ~ties.mask(ties.followers, free.shape)
+        self._states = tuple(range(lead))
         self.all_free = bool(self.free.all())
+        self._entries = np.flatnonzero(self.free[(0,) * lead] if tied else self.free)  # those that the vector holds
+        self.size = self.count = len(self._entries)  # its length in the vector, and its degrees of freedom
         self.low = self.high = None
         if domain == "concentration":
             self.high = np.maximum(np.maximum(floor, 1e-150) ** -2.0, start.max())
@@ -114,25 +116,6 @@ class Parameter:
 
     def _least(self, start: Floats) -> Any:
         return start.min(axis=self._states)
-
-    @property
-    def _states(self) -> tuple[int, ...]:
-        return tuple(range(self.lead))
-
-    @cached_property
-    def _entries(self) -> Ints:
-        """The flat positions that the vector holds."""
-        return np.flatnonzero(self.free[(0,) * self.lead] if self.tied else self.free)
-
-    @property
-    def size(self) -> int:
-        """Its length in the vector."""
-        return len(self._entries)
-
-    @property
-    def count(self) -> int:
-        """Its degrees of freedom."""
-        return self.size
 
     def settle(self, old: Floats, new: Floats, weight: Floats) -> Floats:
         """The allowed value nearest to `new`, given each state's `weight` of evidence for it."""
@@ -177,7 +160,7 @@ class Parameter:
         return self._allowed(value if self.all_free else np.where(self.free, value, like))
 
     def _spread_out(self, vector: Floats) -> Floats:
-        if self.all_free and not self.tied:
+        if len(vector) == self.free.size:
             return vector.reshape(self.free.shape)
         full = np.zeros(self.free.shape[self.lead * self.tied :])
         full.flat[self._entries] = vector
@@ -209,18 +192,13 @@ class Covariance(Parameter):
     ) -> None:
         if (free != free[..., :1, :1]).any():
             raise UndertowError("Single entries of a full cov cannot be fixed. Fix all of a state's, or none.")
-        super().__init__("covariance", start, lead, free & np.tri(len(unit), dtype=bool), tied, unit, floor, ties)
-        self._moves, self._eye = self.free[..., :1, :1], np.eye(len(unit), dtype=bool)
+        super().__init__("covariance", start, lead, free, tied, unit, floor, ties)
+        self._eye = np.eye(len(unit), dtype=bool)
+        self._entries = self._entries[np.broadcast_to(np.tri(len(unit), dtype=bool), free.shape).take(self._entries)]
+        self.size = self.count = len(self._entries)
 
     def _least(self, start: Floats) -> Any:
         return (1 / np.linalg.inv(start).diagonal(0, -2, -1)).min(axis=self._states)
-
-    def settle(self, old: Floats, new: Floats, weight: Floats) -> Floats:
-        weight = weight[..., None, None]
-        informed: Any = weight > _NEGLIGIBLE
-        if self.tied and informed.any():
-            new, informed = (np.where(informed, weight * new, 0).sum(axis=self._states) / weight.sum(), True)
-        return self._allowed(np.where(informed & self._moves, new, old), old)
 
     def _floors(self, value: Floats) -> Floats:
         """The least variance in each column. The second bound keeps the matrix invertible in floats."""
@@ -239,10 +217,10 @@ class Covariance(Parameter):
         except np.linalg.LinAlgError:
             variances, axes = self._spectrum(value)
             raised = value + (axes * np.maximum(1 - variances, 0)[..., None, :]) @ axes.swapaxes(-1, -2)
-            return np.where(self._moves, (raised + raised.swapaxes(-1, -2)) / 2, value)
+            return np.where(self.free, (raised + raised.swapaxes(-1, -2)) / 2, value)
 
     def _at_bound(self, value: Floats) -> Any:
-        return self._moves[..., 0] & (self._spectrum(value)[0] < 1.01)
+        return self.free[..., 0] & (self._spectrum(value)[0] < 1.01)
 
     def pack(self, value: Floats) -> Floats:
         root = np.linalg.cholesky(value) / self.unit[:, None]
@@ -251,7 +229,7 @@ class Covariance(Parameter):
     def unpack(self, vector: Floats, like: Floats) -> Floats:
         root = self._spread_out(vector)
         root = np.where(self._eye, np.exp(root), root) * self.unit[:, None]
-        return self._allowed(np.where(self._moves, root @ root.swapaxes(-1, -2), like))
+        return self._allowed(np.where(self.free, root @ root.swapaxes(-1, -2), like))
 
     def gradient(self, value: Floats, slope: Floats) -> Floats:
         root, slope = np.linalg.cholesky(value), slope if self.ties is None else self.ties.folded(slope)
@@ -259,3 +237,97 @@ class Covariance(Parameter):
 
     def curvature(self, weight: Floats) -> Floats:
         return 3 * super().curvature(weight)
+
+
+class Simplex(Parameter):
+    """Rows of probabilities, whose free entries share what the fixed ones leave. Zeros are fixed.
+
+    The vector holds square roots. `least_count` is a count too small to matter, which keeps a free entry from
+    reaching zero, where EM would trap it.
+    """
+
+    def __init__(self, start: Floats, free: Bools, pseudocounts: Any, least_count: float) -> None:
+        free = free & (start > 0)
+        free &= free.sum(axis=-1, keepdims=True) > 1
+        super().__init__("rate", start, start.ndim - 1, free)
+        self.pseudocounts = None if pseudocounts is None else pseudocounts * free
+        self._prior = 0.0 if self.pseudocounts is None else self.pseudocounts
+        self._least_count = least_count
+        self._left = None if self.all_free else (start * free).sum(axis=-1, keepdims=True)
+        self.count -= int(free.any(axis=-1).sum())  # each row has a given sum
+
+    def _shared(self, shares: Floats, like: Floats) -> Floats:
+        if self._left is None:
+            return np.asarray(shares / np.add.reduce(shares, axis=-1, keepdims=True))
+        shares = shares * self.free
+        return np.where(self.free, shares / shares.sum(axis=-1, keepdims=True) * self._left, like)
+
+    def counted(self, old: Floats, counts: Floats) -> Floats:
+        """The best rows for these counts. Without a `least_count`, a row that has no counts stays as it was."""
+        rows = self._shared(counts + (self._least_count + self._prior), old)
+        return rows if self._least_count else np.where(np.isnan(rows), old, rows)
+
+    def log_prior(self, value: Floats) -> float:
+        if self.pseudocounts is None:
+            return 0.0
+        return float(np.vdot(self.pseudocounts, np.log(np.where(self.pseudocounts > 0, value, 1))))
+
+    def pack(self, value: Floats) -> Floats:
+        return np.sqrt(value.take(self._entries))
+
+    def unpack(self, vector: Floats, like: Floats) -> Floats:
+        return self._shared(self._spread_out(vector * vector + 1e-30), like)
+
+    def gradient(self, value: Floats, slope: Floats) -> Floats:
+        """`slope` is the counts."""
+        counts = (slope + self._prior) * self.free
+        expected = value * counts.sum(axis=-1, keepdims=True) / (1 if self._left is None else self._left)
+        return self._collected(2 * (counts - expected) / np.sqrt(value + 1e-300))
+
+
+class TiedSimplex(Simplex):
+    """A table in which groups of entries keep their ratios, in one row or across rows.
+
+    Each group, or entry on its own, has one size θ, and A θ gives what the free entries of each row must add up to.
+    The best sizes for the counts C are C / Aᵀλ, with a Lagrange multiplier λ for each row.
+    """
+
+    def __init__(self, start: Floats, free: Bools, pseudocounts: Any, least_count: float, ties: Ties) -> None:
+        super().__init__(start, free, pseudocounts, least_count)
+        leaders, ratios = np.arange(start.size), np.ones(start.size)
+        leaders[ties.followers], ratios[ties.followers] = ties.leaders, ties.ratios
+        self._group = np.unique(leaders[self._entries], return_inverse=True)[1]
+        self._row = np.unique(self._entries // start.shape[-1], return_inverse=True)[1]
+        self._ratios, self._sums = ratios[self._entries], np.bincount(self._row, start.take(self._entries))
+        self._A = np.zeros((len(self._sums), self._group.max() + 1))
+        np.add.at(self._A, (self._row, self._group), self._ratios)
+        self.count = int(self._A.shape[1] - np.linalg.matrix_rank(self._A))
+
+    def _shared(self, shares: Floats, like: Floats) -> Floats:
+        A, shares = self._A, shares.take(self._entries) + 1e-12
+        counts, multipliers = np.bincount(self._group, shares), np.bincount(self._row, shares) / self._sums
+        for _ in range(200):  # Newton's method
+            prices = multipliers @ A
+            sizes = counts / prices
+            if np.abs(excess := A @ sizes - self._sums).max() < 1e-13:
+                table = like.copy()
+                table.flat[self._entries] = self._ratios * sizes[self._group]
+                return table
+            step = _solved(A, sizes / prices, excess)
+            multipliers = multipliers + step / max(1, 1.2 * (-(step @ A) / prices).max())  # prices stay positive
+        raise UndertowError("No table has rows that add up to 1 under these ties. Tie fewer of its entries.")
+
+    def gradient(self, value: Floats, slope: Floats) -> Floats:
+        A, probs = self._A, value.take(self._entries)
+        counts = (slope + self._prior).take(self._entries)
+        members = A.sum(axis=0)
+        sizes = np.bincount(self._group, probs) / members
+        pulls = np.bincount(self._group, counts) / sizes
+        multipliers = _solved(A, sizes / members, A @ (sizes / members * pulls))
+        return np.asarray(2 * np.sqrt(probs) * ((pulls - multipliers @ A) / members)[self._group])
+
+
+def _solved(A: Floats, weights: Floats, right: Floats) -> Floats:
+    """Solves A diag(weights) Aᵀ x = right, where rows that are tied throughout repeat each other."""
+    scales = np.sqrt(A**2 @ weights)
+    return np.asarray(np.linalg.lstsq((A * weights) @ A.T / np.outer(scales, scales), right / scales)[0] / scales)

@@ -22,10 +22,7 @@ class Progress:
             self._next = 0.0
         self._bar: Any = None
 
-    def __enter__(self) -> "Progress":
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         if self._bar is not None:
             self._bar.stop()
 

@@ -20,11 +20,10 @@ from undertow.learning import Fit, Options
 from undertow.learning.constraints import Constraints, Path
 from undertow.models.dbn.model import DBN
 from undertow.models.network.learning.choices import first_law, flat_table, labels_of, suitable
-from undertow.models.network.learning.counts import plain_counts
 from undertow.models.network.learning.learner import Laws, NetworkLearner
 from undertow.models.network.learning.search import from_data, from_model
 from undertow.models.network.methods import Method, choose
-from undertow.models.network.nodes import Node, parse_parent
+from undertow.models.network.nodes import Network, Node, parse_parent
 
 _MOST_LABELS = 200  # a parent with more distinct numbers than this is surely a measurement
 
@@ -38,7 +37,7 @@ class DBNLearner(NetworkLearner):
     def counts(self, shard: Observations) -> Any:
         network = self.template._network
         if (memo := ("counts", network.structure)) not in shard.memo:
-            shard.memo[memo] = plain_counts(network, shard)
+            shard.memo[memo] = _plain_counts(network, shard)
         return shard.memo[memo]
 
     def statistics(self, parameters: Laws, shard: Observations) -> tuple[float, dict[Key, Floats]]:
@@ -46,7 +45,7 @@ class DBNLearner(NetworkLearner):
             seen = np.concatenate([each.ravel() for each in counts.values()])
             probs = np.concatenate([parameters[key].probs.ravel() for key in counts])[seen > 0]
             if probs.min() > 0:  # otherwise the engine finds the row that is impossible
-                return float(seen[seen > 0] @ np.log(probs)), {key: each.copy() for key, each in counts.items()}
+                return float(seen[seen > 0] @ np.log(probs)), counts
         return super().statistics(parameters, shard)
 
     def rebuilt(self, laws: Laws) -> DBN:
@@ -56,6 +55,28 @@ class DBNLearner(NetworkLearner):
             initial = initials[0] if isinstance(node.initial, Distribution) else initials
             nodes[name] = node.replace(distribution=laws[name, MAIN], initial=initial)
         return DBN(nodes)
+
+
+def _plain_counts(network: Network, data: Observations) -> dict[Key, Floats] | None:
+    """The E-step if all laws are tables and every cell is there, unforced: counts that no parameter changes."""
+    structure, codes = network.structure, data.codes
+    if data.switches or any(type(law) is not Categorical for law in network.laws.values()):
+        return None
+    if any(name not in codes or codes[name].min() < 0 for name in network.nodes):
+        return None
+    phases = np.minimum(data.index.ages(), structure.lags)
+    counts: dict[Key, Floats] = {}
+    for phase, families in enumerate(structure.slices):
+        rows = np.flatnonzero(phases == phase)
+        for key, parents in families if len(rows) else ():
+            axes, cells = (*parents, (key[0], 0)), np.zeros(len(rows), np.int64)
+            shape = [structure.counts[name] for name, _ in axes]
+            for (name, lag), size in zip(axes, shape, strict=True):
+                cells *= size
+                cells += codes[name].take(rows - lag if lag else rows)
+            table = counts.setdefault(key, np.zeros(shape))
+            table += np.bincount(cells, minlength=table.size).reshape(shape)
+    return counts
 
 
 def fit(model: DBN, data: Any, constraints: Constraints, method: Method, options: Options) -> Fit:

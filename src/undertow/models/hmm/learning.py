@@ -117,22 +117,16 @@ def learn(
     # One choice of distributions serves every number of states, or their likelihoods could not be compared.
     recipes, bare = _emissions(data, emission, taken, len(_labels(data, verbs.counts_of(states)[-1], known)))
     column = next(iter(recipes)) if bare and data.names else None
+    logit = Recipe(Logit, {"inputs": covariates})
 
     def one(count: int, options: Options) -> Fit:
         chain = flat_table((len(labels := _labels(data, count, known)),), labels).probs
         laws = {key: first_law(recipe, data, columns, (len(labels),)) for key, (recipe, columns) in recipes.items()}
-        transition: Any = chain
-        if covariates:
-            transition = first_law(logit := Recipe(Logit, {"inputs": covariates}), data, (), chain.shape)
+        transition: Any = first_law(logit, data, (), chain.shape) if covariates else chain
         template = HMM(chain[0], transition, next(iter(laws.values())) if bare else laws, labels, column)
         by_node = dict(zip(template._emitted, (recipe for recipe, _ in recipes.values()), strict=True))
-        return from_data(
-            *_prepare(template, data, known, start, constraints),
-            by_node | ({STATE: logit} if covariates else {}),
-            starts,
-            rng,
-            options,
-        )
+        learner, observations = _prepare(template, data, known, start, constraints)
+        return from_data(learner, observations, by_node | {STATE: logit}, starts, rng, options)
 
     return verbs.learn_each(states, one, options)
 

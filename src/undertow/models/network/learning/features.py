@@ -23,9 +23,9 @@ class Features:
     ) -> None:
         self._learner, self._data, self._codes, self._rng = learner, data, codes, rng
         self._network, self._rows = learner.template._network, len(data.index)
-        measured = data.values.keys() & learner.template._network.nodes.keys()
-        self._seen = [name for name in (*data.codes, *data.values) if name in codes or name in measured]
-        self._parts = {name: self._describe(name) for name in self._seen}
+        measured = data.values.keys() & self._network.nodes.keys()
+        seen = [name for name in (*data.codes, *data.values) if name in codes or name in measured]
+        self._parts = {name: self._describe(name) for name in seen}
         self._found: dict[str, tuple[Floats, Floats]] = {}
 
     def _describe(self, name: str) -> Floats:
@@ -41,9 +41,9 @@ class Features:
         """The nearest observed descendants."""
         family = {node}
         for _ in self._network.nodes:
-            if not any(len(self._parts[name]) for name in self._seen if name in family):
+            if not any(len(self._parts[name]) for name in self._parts if name in family):
                 family |= {key[0] for key, axes in self._learner.parents.items() if family & dict(axes).keys()}
-        return [name for name in self._seen if name in family]
+        return [name for name in self._parts if name in family]
 
     def _levels_and_sums(self, node: str) -> tuple[Floats, Floats]:
         """The sums also cover each feature's size, so that windows can tell calm stretches from wild ones."""

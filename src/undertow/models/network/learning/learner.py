@@ -18,9 +18,8 @@ from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
 from undertow.learning import Learner
 from undertow.learning.constraints import Constraints, Path
-from undertow.learning.parameters import Covariance, ParameterSet, joined
+from undertow.learning.parameters import ParameterSet, Simplex, joined
 from undertow.learning.shards import whole_of
-from undertow.learning.simplex import Simplex
 from undertow.learning.stop_reason import StopReason
 from undertow.models.network.methods import EXACT, Method
 
@@ -61,12 +60,13 @@ class NetworkLearner(Learner[Laws]):
         constraints.check()
         self.symmetric = constraints.symmetric
         self._moving = {key: e for key, e in self.estimators.items() if any(p.size for p in e.parameters)}
-        self._parameters = [each for e in self._moving.values() for each in e.parameters]
-        self.parameters = ParameterSet(self._parameters)
-        self._priors = any(isinstance(p, Simplex) and p.pseudocounts is not None for p in self._parameters)
+        self.parameters = ParameterSet(each for e in self._moving.values() for each in e.parameters)
+        self._priors = any(isinstance(p, Simplex) and p.pseudocounts is not None for p in self.parameters.blocks)
         self.free_parameters = sum(map(self._count, self.estimators.values()))
         unscored = set(map(predictors_of, structure.varying))
         self.observations = whole_of(data).total(_rows_with_data, (unscored, structure.static))
+        if not self.observations:
+            raise UndertowError("Every cell that the model reads is missing, so there is nothing to learn from.")
         self.complete_update = all(each.complete for each in self._moving.values())
         self.em_steps = math.inf if self.complete_update else 20
         if self.approximate and not self.complete_update:
@@ -113,11 +113,14 @@ class NetworkLearner(Learner[Laws]):
                 laws[key] = each.update(laws[key], statistics[key])
         return self.completed(laws)
 
-    def values_of(self, parameters: Laws) -> list[Floats]:
+    def _values(self, parameters: Laws) -> list[Floats]:
         return [value for key, each in self._moving.items() for value in each.values(parameters[key])]
 
-    def with_values(self, like: Laws, values: Sequence[Floats]) -> Laws:
-        laws, remaining = like.copy(), iter(values)
+    def pack(self, parameters: Laws) -> Floats:
+        return self.parameters.pack(self._values(parameters))
+
+    def unpack(self, vector: Floats, like: Laws) -> Laws:
+        laws, remaining = like.copy(), iter(self.parameters.unpack(vector, self._values(like)))
         for key, each in self._moving.items():
             laws[key] = each.build(like[key], [next(remaining) for _ in each.parameters])
         return self.completed(laws)
@@ -133,16 +136,17 @@ class NetworkLearner(Learner[Laws]):
         return found
 
     def gradient(self, parameters: Laws, statistics: Totals) -> Floats:
-        return self.parameters.gradient(self.values_of(parameters), self._from_totals("slopes", parameters, statistics))
+        return self.parameters.gradient(self._values(parameters), self._from_totals("slopes", parameters, statistics))
 
     def curvature(self, parameters: Laws, statistics: Totals) -> Floats:
         weights = self._from_totals("weights", parameters, statistics)
-        return joined([p.curvature(weight) for p, weight in zip(self._parameters, weights, strict=True)])
+        blocks: Any = self.parameters.blocks
+        return joined([p.curvature(weight) for p, weight in zip(blocks, weights, strict=True)])
 
     def log_prior(self, parameters: Laws) -> float:
         if not self._priors:
             return 0.0
-        pairs = zip(self._parameters, self.values_of(parameters), strict=True)
+        pairs = zip(self.parameters.blocks, self._values(parameters), strict=True)
         return sum(each.log_prior(value) for each, value in pairs if isinstance(each, Simplex))
 
     def _collapsed(self, laws: Laws) -> Iterator[Path]:
@@ -207,10 +211,7 @@ class NetworkLearner(Learner[Laws]):
             if key in statistics:
                 empty = each.unreached(law, statistics[key])
             for path, parameter, states in zip(each.paths, each.parameters, empty, strict=True):
-                free = parameter.free
-                if isinstance(parameter, Covariance):  # only its lower triangle is marked as free
-                    free = free | free.swapaxes(-1, -2)
-                if (entries := (free.T & states.T).T).any():
+                if (entries := (parameter.free.T & states.T).T).any():
                     found[_name(path)] = entries
         return found
 

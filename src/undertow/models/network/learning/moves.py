@@ -35,11 +35,10 @@ class Moves:
         for number in itertools.islice(self._turns[bold], count):
             turn, at = divmod(number, len(self._nodes))
             node = self._nodes[at]
-            yield (
-                self._for_groups(first, second, node, turn)
-                if node in starts.static
-                else self._for_chain(first, second, node, turn, bold)
-            )
+            if node in starts.static:
+                yield self._for_groups(first, second, node, turn)
+            else:
+                yield self._for_chain(first, second, node, turn, bold)
 
     def restarted(self, laws: Laws, count: int) -> Iterator[Laws]:
         """One sequence makes its first state certain, and each choice of that state has an optimum of its own."""
@@ -116,17 +115,14 @@ class _Move:
 
     def episode(self) -> None:
         """One stretch of time goes over to one state."""
-        length = self._few()
-        first = self.rng.integers(len(self.states) - length + 1)
-        self.states[first : first + length] = self.rng.integers(self.size)
+        rows = self._stretch()
+        self.states[rows] = self.rng.integers(self.size)
 
     def sow(self) -> None:
         """The freed state takes a few rows at random, or one stretch of time."""
-        freed, length = self._merge(2)[0], self._few()
-        first = self.rng.integers(len(self.states) - length + 1)
-        rows = (
-            np.arange(first, first + length) if self.rng.random() < 0.5 else self.rng.choice(len(self.states), length)
-        )
+        freed, rows = self._merge(2)[0], self._stretch()
+        if self.rng.random() >= 0.5:
+            rows = self.rng.choice(len(self.states), len(rows))
         self.states[rows] = freed
 
     def thin(self) -> None:
@@ -181,6 +177,10 @@ class _Move:
         """A number of rows, from a handful up to a state's fair share, evenly in its logarithm."""
         most = max(len(self.states) / self.size, 1)
         return round(math.exp(self.rng.uniform(math.log(min(_SMALLEST_STATE, most)), math.log(most))))
+
+    def _stretch(self) -> Ints:
+        length = self._few()
+        return self.rng.integers(len(self.states) - length + 1) + np.arange(length)
 
     def _pick(self, weights: Floats) -> int:
         sums = weights.cumsum()

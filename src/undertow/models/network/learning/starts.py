@@ -123,10 +123,8 @@ class Starts:
 
     def drawn(self, model: Any) -> Guesses:
         """The hidden states, drawn from their posterior under a model."""
-        paths, firsts = (
-            NetworkEngine(model, self.hidden).paths(self.data, self.hidden, self.rng)[0],
-            self.data.index.offsets[:-1],
-        )
+        paths = NetworkEngine(model, self.hidden).paths(self.data, self.hidden, self.rng)[0]
+        firsts = self.data.index.offsets[:-1]
         return {name: paths[name][firsts] if name in self.static else paths[name] for name in self.hidden}
 
     def groups(self, guesses: Guesses, node: str) -> list[Bools]:
