@@ -1,7 +1,7 @@
 """Validation of arguments, and of the memory that a job will need, before anything reaches a kernel."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -15,7 +15,7 @@ from undertow.arrays import Bools, Floats, Ints
 from undertow.errors import TooLarge, UndertowError
 
 Seed = int | np.random.Generator | None  # what an `rng=` argument takes
-Names = str | Iterable[str]  # one name, or several
+Names = str | Sequence[str]  # one name, or several; not a set, since their order may be that of a table's axes
 
 # Tables typed by hand or exported by other tools are rounded; anything further off is a mistake.
 SUM_TOLERANCE = 1e-6
@@ -94,7 +94,7 @@ def flag(name: str, value: object) -> bool:
 def names(what: str, value: Any) -> tuple[str, ...]:
     """One name, or a list of them."""
     listed = [value] if isinstance(value, str) else value.tolist() if hasattr(value, "tolist") else value
-    if not isinstance(listed, list | tuple) or not all(isinstance(name, str) for name in listed):
+    if not isinstance(listed, Sequence) or not all(isinstance(name, str) for name in listed):
         raise UndertowError(f"{what} must be a list of names, not {value!r}.")
     return tuple(listed)
 

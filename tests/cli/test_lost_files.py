@@ -167,13 +167,13 @@ def test_a_terminated_command_leaves_no_database_or_partition():
     source = """
         import undertow as ut
         from undertow.cli import main
-        from undertow.partitions import batches
+        from undertow.tables import read
 
         def terminate(*arguments, **options):
             assert len(os.listdir("temporary")) >= 2
             os.kill(os.getpid(), signal.SIGTERM)
 
-        batches.MAX_BYTES, ut.HMM.smooth = 1, terminate
+        read.MAX_BYTES, ut.HMM.smooth = 1, terminate
         main("smooth model.json panel.csv --by id -o old.csv".split())
     """
     assert python(source) == -signal.SIGTERM

@@ -16,7 +16,7 @@ HMM = ut.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], {"y": ut.Gaussian([0, 2], 1)}
 def stream(tmp_path, monkeypatch, capsys):
     def run(model, text, *options):
         model.save(tmp_path / "model.json")
-        monkeypatch.setattr(sys, "stdin", io.StringIO(text))
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
         status = main(["stream", str(tmp_path / "model.json"), *options])
         out, error = capsys.readouterr()
         return pd.read_csv(io.StringIO(out)) if status == 0 else error

@@ -154,7 +154,7 @@ def test_several_columns_tell_sequences_apart(tmp_path, monkeypatch, capsys):
     model = ut.HMM([1], [[1]], ut.Gaussian([0], 1))
     model.save("model.json")
     for large in (False, True):
-        monkeypatch.setattr("undertow.partitions.batches.is_large", lambda path, large=large: large)
+        monkeypatch.setattr("undertow.tables.read.is_large", lambda path, large=large: large)
         assert main(["score", "model.json", "in.csv", "--by", "site", "depth", "--time", "t"]) == 0
         scores = pd.read_csv(io.StringIO(capsys.readouterr().out))
         assert list(scores) == ["site", "depth", "log_likelihood"]

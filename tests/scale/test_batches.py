@@ -7,8 +7,7 @@ import pytest
 import undertow as ut
 from undertow.cli import inputs, main
 from undertow.cli.commands import states
-from undertow.partitions import batches
-from undertow.tables import export
+from undertow.tables import export, read
 
 RNG = np.random.default_rng(0)
 
@@ -45,9 +44,9 @@ def shrink(monkeypatch, tmp_path):
 
     def shrink():
         for module, name, value in [
-            (batches, "_GROWTH", 1e15),
-            (batches, "_BLOCK_BYTES", 1000),
-            (batches, "_BATCH_CELLS", 400),
+            (read, "_GROWTH", 1e15),
+            (read, "_BLOCK_BYTES", 1000),
+            (read, "_BATCH_CELLS", 400),
             (export, "_HELD_BYTES", 2000),
             (inputs, "PART_ROWS", 33),
             (states, "PART_ROWS", 33),

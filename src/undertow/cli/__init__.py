@@ -4,15 +4,17 @@ A command is a function in a module of `commands`, listed in `COMMANDS`. It take
 and hands its result to `output`. Help imports every command, so each imports heavy modules only when it runs.
 """
 
+import io
+import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from importlib import import_module
 from itertools import takewhile
+from typing import IO, Any, TextIO, cast
 
 from undertow import scratch
-from undertow.cli.streams import OutputFailed, standard_streams
 from undertow.errors import UndertowError
 
 # Each command, in the order of the help, and its module.
@@ -52,7 +54,7 @@ ARGUMENT = re.compile(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0, or 1 for bad input, 2 for bad usage, or 128 plus the signal that ended it."""
     try:
-        with standard_streams(), scratch.guarding():
+        with _standard_streams(), scratch.guarding():
             return _run(sys.argv[1:] if arguments is None else arguments)
     except UndertowError as error:
         return _fail(_reworded(str(error)), 1)
@@ -125,3 +127,52 @@ def tell(message: str) -> None:
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that a label cannot drive the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+class OutputFailed(Exception):
+    """Neither an `OSError` nor an `UndertowError`, so no handler on the way up takes it for a fault of its file."""
+
+
+class Output:
+    """A stream whose failures are `OutputFailed`, wherever they happen: in a table, a summary or the help."""
+
+    def __init__(self, stream: IO[Any], name: str = "Standard output") -> None:
+        self._stream, self._name = stream, name
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._stream, name)
+
+    @property
+    def buffer(self) -> "Output":
+        return Output(cast(TextIO, self._stream).buffer, self._name)
+
+    def write(self, content: str | bytes) -> int:
+        return int(self._attempt(self._stream.write, content))
+
+    def flush(self) -> None:
+        self._attempt(self._stream.flush)
+
+    def _attempt(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return method(*arguments)
+        except OSError as error:
+            with suppress(OSError), open(os.devnull, "wb") as nowhere:  # Python flushes again as it exits
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+            raise OutputFailed(f"{self._name}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def _standard_streams() -> Iterator[None]:
+    """Run a command, and flush what it wrote while a failure can still be reported."""
+    with ExitStack() as stack:
+        # Python has None for a stream that the shell closed. These stand-ins read nothing, and refuse to write.
+        if sys.stdin is None:
+            sys.stdin = stack.enter_context(open(os.devnull))
+        stream = sys.stdout or stack.enter_context(open(os.open(os.devnull, os.O_RDONLY), "w"))
+        if isinstance(stream, io.TextIOWrapper) and stream.errors in ("strict", "surrogateescape"):
+            stream.reconfigure(errors="backslashreplace")  # a label that the locale lacks must not end a summary
+        with redirect_stdout(cast(TextIO, Output(stream))):
+            try:
+                yield
+            finally:
+                sys.stdout.flush()

@@ -107,9 +107,8 @@ class Reading:
     def read(self, data: Path, model: "GraphicalModel | None" = None, *, batches: bool = False) -> Any:
         """The data in a file or on standard input, as `Sequences`; or, if allowed, a large panel in `Batches`."""
         from undertow.data import as_sequences
-        from undertow.partitions.batches import is_large, read_batches
         from undertow.partitions.partitions import Batches
-        from undertow.tables.read import find_column
+        from undertow.tables.read import find_column, is_large, read_batches
 
         options = self.options(model)
         source = sys.stdin.buffer if str(data) == "-" else data

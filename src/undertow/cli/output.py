@@ -10,7 +10,7 @@ from typing import Annotated, Any, BinaryIO, cast
 
 from cyclopts import Parameter
 
-from undertow.cli.streams import Output
+from undertow.cli import Output
 from undertow.errors import UndertowError
 from undertow.files import check_writable, destination, local_path, naming, replacing
 

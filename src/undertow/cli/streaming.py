@@ -15,14 +15,12 @@ from undertow.cli import tell
 from undertow.cli.inputs import Reading, words_of
 from undertow.core.model import GraphicalModel
 from undertow.core.stream import Stream
-from undertow.data.pace import Pace
 from undertow.data.tables import find
 from undertow.data.times import show
 from undertow.errors import BadCell, UndertowError
 from undertow.results import Posterior
 from undertow.tables.export import as_text
-from undertow.tables.live import Line, LiveTable
-from undertow.tables.live_cells import Cells, Times, undecoded
+from undertow.tables.live import Cells, Line, LiveTable, Pace, Times, undecoded
 from undertow.tables.options import Options
 from undertow.tables.read import find_column
 
@@ -58,12 +56,9 @@ def _on(line: Line, message: str) -> str:
 
 def _standard_input() -> Iterator[str]:
     """The text that has come so far, each time that there is more. It is UTF-8, whatever the locale."""
-    source: Any = sys.stdin
-    if not hasattr(source, "buffer"):  # a console that holds only text
-        yield from source
-        return
+    source: Any = sys.stdin.buffer
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")("surrogateescape"), True)
-    yield from map(decoder.decode, iter(partial(source.buffer.read1, _BLOCK_BYTES), b""))
+    yield from map(decoder.decode, iter(partial(source.read1, _BLOCK_BYTES), b""))
     yield decoder.decode(b"", final=True)
 
 

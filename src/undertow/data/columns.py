@@ -31,6 +31,9 @@ class Coded:
     def __getitem__(self, at: Any) -> "Coded":
         return Coded(self.codes[at], self.values)
 
+    def reshape(self, shape: tuple[int, ...]) -> "Coded":
+        return Coded(self.codes.reshape(shape), self.values)
+
     def counts(self) -> dict[Any, int]:
         """How often each value that occurs does so."""
         counts = np.bincount(self.codes.ravel() + 1)[1:].tolist()
@@ -54,7 +57,7 @@ def from_array(array: Array) -> Column:
         return factorise(array.astype(str, copy=False))
     cells = from_list(array.ravel().tolist())
     holds_rows = array.ndim == 1 and len(cells.shape) > 1
-    return reshape(cells, (*array.shape, -1) if holds_rows else array.shape)
+    return cells.reshape((*array.shape, -1) if holds_rows else array.shape)
 
 
 def from_list(cells: Sequence[Any]) -> Column:
@@ -65,7 +68,7 @@ def from_list(cells: Sequence[Any]) -> Column:
         if not all(isinstance(row, NESTED) and len(row) == len(first) for row in rows):
             raise UndertowError(f"Every row of a sequence must hold {len(first)} values, as its first does.")
         flat = from_list(list(chain.from_iterable(rows)))
-        return reshape(flat, (len(rows), len(first), *flat.shape[1:]))
+        return flat.reshape((len(rows), len(first), *flat.shape[1:]))
     if not isinstance(first, str):
         kinds = set(map(type, cells))
         if all(issubclass(kind, int | float | np.integer | np.floating | None) for kind in kinds):
@@ -145,13 +148,6 @@ def decode(column: Column) -> Array:
     if kinds <= {int, float} or kinds in ({str}, {bool}, {np.datetime64}, {np.timedelta64}):
         return np.array(values).take(column.codes)
     return np.fromiter(values, object, len(values)).take(column.codes)
-
-
-def reshape(column: Column, shape: tuple[int, ...]) -> Column:
-    """The same cells in another shape."""
-    if isinstance(column, Coded):
-        return Coded(column.codes.reshape(shape), column.values)
-    return column.reshape(shape)
 
 
 def blank(column: Column, where: Any) -> Column:

@@ -1,6 +1,6 @@
 """Which row is which: the sequences, their ids and their times."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from typing import Any, Literal
@@ -109,6 +109,14 @@ class Index:
         parts = zip(self.by, zip(*self.ids, strict=True), strict=True)
         return {name: decode(from_list(part)) for name, part in parts}
 
+    def with_keys(self, keys: dict[str, Column]) -> "Index":
+        """This index with the ids in these columns, which have a row for each sequence."""
+        names, columns = tuple(keys), [decode(column) for column in keys.values()]
+        if len(names) == 1:
+            return replace(self, ids=columns[0], by=names[0])
+        ids = zip(*(map(plain, column) for column in columns), strict=True)
+        return replace(self, ids=np.fromiter(ids, object, self.count), by=names)
+
     def select(self, positions: ArrayLike) -> tuple["Index", Ints]:
         """The index of some sequences, and the rows that they hold."""
         at = np.asarray(positions)
@@ -144,12 +152,9 @@ class Index:
         if n == 1:
             return self
         index, _ = self.select(np.repeat(np.arange(self.count), n))
-        draws = np.tile(np.arange(n), self.count)
-        if index.ids is None:
-            return replace(index, ids=draws, by="draw", row_labels=None)
-        keys = index.keys()
-        keys[unused_name("draw", keys)] = draws
-        return replace(index, ids=as_ids(list(keys.values())), by=tuple(keys), row_labels=None)
+        index.row_labels = None
+        keys = {} if index.ids is None else index.keys()
+        return index.with_keys({**keys, unused_name("draw", keys): np.tile(np.arange(n), self.count)})
 
     def future(self, steps: int) -> "Index":
         """The index of `steps` rows after each sequence. It has times if their step is known."""
@@ -285,13 +290,6 @@ def _spread(ids: Array, sequence: Any) -> Column:
         return ids[sequence]  # type: ignore[no-any-return]
     values = ids.tolist()
     return Coded(sequence, values) if len(set(values)) == len(values) else from_list(values)[sequence]
-
-
-def as_ids(keys: Sequence[Array]) -> Array:
-    """One id a sequence from its value in each key column."""
-    if len(keys) == 1:
-        return keys[0]
-    return np.fromiter(zip(*(map(plain, key) for key in keys), strict=True), object, len(keys[0]))
 
 
 def unused_name(name: str, taken: Any) -> str:

@@ -1,6 +1,7 @@
-"""Long and wide panels: grouping rows into sequences and putting them in time order."""
+"""Long and wide panels: grouping rows into sequences, finding their times, and putting them in time order."""
 
-from collections.abc import Mapping, Set
+import re
+from collections.abc import Collection, Mapping, Set
 from dataclasses import replace
 from datetime import tzinfo
 from typing import Any
@@ -8,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from undertow import checks
-from undertow.arrays import Ints
-from undertow.data.columns import NESTED, Array, Coded, Column, concatenate, decode, factorise, reshape, take
-from undertow.data.index import Index, as_ids
+from undertow.arrays import Floats, Ints
+from undertow.data.columns import NESTED, Array, Coded, Column, concatenate, factorise, take
+from undertow.data.index import Index
 from undertow.data.names import listing
-from undertow.data.tables import ColumnSource, find, read, read_column
+from undertow.data.tables import ROW_LABELS, ColumnSource, attempt, find, read, read_column
 from undertow.data.times import Step, as_times, dates_in_digits, parse_step
 from undertow.errors import UndertowError
+
+_DATE_OR_CLOCK = re.compile(r"\d[-/:]\d|\d\.\d+\.\d|\d\W[A-Za-z]{3}|[A-Za-z]{3}\W+\d+\W+\d")
 
 
 def with_rows(table: ColumnSource, index: Index, rows: Ints | None) -> ColumnSource:
@@ -91,7 +94,7 @@ def _given_times(time: Any, index: Index) -> tuple[Array, tzinfo | None]:
     if len({part.shape[1:] for part, _ in parts}) > 1:
         raise UndertowError("The arrays in time have different widths. Give a flat array for each sequence.")
     column = concatenate([part for part, _ in parts])
-    times, zone = as_times(reshape(column, (-1,)) if column.shape[1:] == (1,) else column)
+    times, zone = as_times(column.reshape((-1,)) if column.shape[1:] == (1,) else column)
     lengths = np.array([part.shape[0] for part, _ in parts])
     if len(parts) == 1 and len(times) == len(index):
         return times, zone or parts[0][1]
@@ -134,12 +137,7 @@ def _runs(index: Index, keys: dict[str, Column]) -> Index:
         cells = key.codes if isinstance(key, Coded) else key
         starts[1:-1] |= cells[1:] != cells[:-1]
     offsets = np.flatnonzero(starts)
-    return _identified(replace(index, offsets=offsets), {name: key[offsets[:-1]] for name, key in keys.items()})
-
-
-def _identified(index: Index, keys: dict[str, Column]) -> Index:
-    by = tuple(keys) if len(keys) > 1 else next(iter(keys))
-    return replace(index, ids=as_ids([decode(key) for key in keys.values()]), by=by)
+    return replace(index, offsets=offsets).with_keys({name: key[offsets[:-1]] for name, key in keys.items()})
 
 
 def sort_key(value: Any) -> tuple[str, Any]:
@@ -162,7 +160,7 @@ def from_wide(data: Any, columns: Any, name: str, by: Any, static: Any) -> Colum
     if table.names is None:
         block = table.load(None)
         if table.rows.count > 1 and len(block.shape) == 1 and len(set(table.rows.lengths)) == 1:
-            block = reshape(block, (table.rows.count, -1))
+            block = block.reshape((table.rows.count, -1))
         if len(block.shape) != 2:
             raise UndertowError("A wide table needs a row for each sequence and a column for each step.")
         names = tuple(map(str, range(block.shape[1])))
@@ -181,7 +179,7 @@ def from_wide(data: Any, columns: Any, name: str, by: Any, static: Any) -> Colum
     count, steps = len(table.rows), counts.pop()
     index = Index(np.arange(count + 1) * steps, backend=table.rows.backend)
     if keys:
-        index = _identified(index, {key: table.load(key) for key in keys})
+        index = index.with_keys({key: table.load(key) for key in keys})
 
     def load(variable: str) -> Column:
         if variable in fixed:
@@ -204,3 +202,59 @@ def _step_columns(table: ColumnSource, rest: list[str], steps: Any) -> list[str]
         for key, end in ((steps.start, 0), (steps.stop, len(rest)))
     )
     return rest[first : last + 1 : steps.step]
+
+
+def find_clock(table: ColumnSource, measured: Collection[str | None] | None) -> str | None:
+    """The column, or level of a pandas index, that holds the times. None if nothing could.
+
+    `measured` names the columns that the model reads; None stands for every column of numbers.
+    """
+    certain: list[str] = []
+    possible: list[str] = []
+    for name in dict.fromkeys((*(table.names or ()), *table.levels)):
+        if measured is not None and name in measured:
+            continue
+        if name == ROW_LABELS and name in table.levels and getattr(table.rows.row_labels, "step", None) == 1:
+            continue  # pandas' default row labels need not be loaded
+        if isinstance(column := attempt(table.load, name), UndertowError):
+            continue
+        if len(column.shape) > 1 or not table.rows.varies(column.codes if isinstance(column, Coded) else column):
+            continue
+        if isinstance(column, Coded):
+            if _DATE_OR_CLOCK.search(str(column.values[column.codes.max()])):
+                (certain if _reads_as_times(column) else possible).append(name)
+        elif column.dtype.kind in "Mm":
+            certain.append(name)
+        elif column.dtype.kind in "iuf" and (measured is not None or name in table.levels):
+            gaps = np.diff(column.astype(np.float64))[table.rows.inside()]
+            # pandas leaves unnamed integers behind when rows are dropped or sorted.
+            left_over = re.fullmatch(rf"{ROW_LABELS}|level_\d+", name) and column.dtype.kind != "f"
+            if name in table.levels and not left_over:
+                (certain if (gaps > 0).all() or len(table.levels) == 1 else possible).append(name)
+            elif _one_way(gaps) and (gaps != 1).any():  # a counter says the same as the rows do
+                possible.append(name)
+    if len(certain) == 1:
+        return certain[0]
+    if names := certain or possible:
+        raise UndertowError(
+            f"The model runs in continuous time, and {listing(names)} could hold the times. Give Sequences "
+            f'time="{names[0]}" to use them, or step="row" to count each row as one unit of time.'
+        )
+    return None
+
+
+def _one_way(gaps: Floats) -> bool:
+    """Whether the steps go forward, or back, too often for a measurement.
+
+    A time may repeat, and a panel's clock starts again for each id.
+    """
+    forward, back = int((gaps > 0).sum()), int((gaps < 0).sum())
+    moves, lead = forward + back, abs(forward - back)
+    return 2 * moves >= len(gaps) and (lead >= 0.8 * moves or lead >= max(0.3 * moves, 5 * moves**0.5))
+
+
+def _reads_as_times(column: Coded) -> bool:
+    try:
+        return as_times(column)[0].dtype.kind in "Mm"
+    except UndertowError:
+        return False

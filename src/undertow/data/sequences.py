@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from undertow.arrays import Bools, Floats, Ints
 from undertow.data import panels
-from undertow.data.clocks import find_clock
 from undertow.data.columns import Coded, Column, factorise, plain
 from undertow.data.index import Index
 from undertow.data.names import MISSING, UNKNOWN, as_number, close_match, label_positions, listing, without_slips
@@ -114,9 +113,7 @@ class Sequences:
     @property
     def width(self) -> int:
         """The number of scalar columns."""
-        if not self.names:
-            return int((*self._load(None).shape, 1)[1])
-        return sum((*self._load(name).shape, 1)[1] for name in self.names)
+        return sum((*self._load(name).shape, 1)[1] for name in self.names or [None])
 
     @property
     def used(self) -> list[str]:
@@ -224,7 +221,7 @@ class Sequences:
         """
         if self.index.times is not None or self.index.step is not None:
             return self
-        clock = find_clock(self.table, None if measured is None else set(map(self.find, measured)))
+        clock = panels.find_clock(self.table, None if measured is None else set(map(self.find, measured)))
         if clock is None:
             return self
         timed = Sequences(self.table, time=clock)

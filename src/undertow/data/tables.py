@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from undertow.data.columns import NESTED, Array, Coded, Column, concatenate, from_array, from_list, reshape
+from undertow.data.columns import NESTED, Array, Coded, Column, concatenate, from_array, from_list
 from undertow.data.index import Index, offsets_of
 from undertow.data.names import fold, listing
 from undertow.data.times import as_times
@@ -95,7 +95,7 @@ def _from_block(block: Column, index: Index | None = None) -> ColumnSource:
         raise UndertowError(EMPTY)
     if len(shape) == 3 and index is None:
         index = Index(np.arange(shape[0] + 1) * shape[1])
-        block = reshape(block, (-1, shape[2]))
+        block = block.reshape((-1, shape[2]))
     elif not 0 < len(shape) < 3:
         raise UndertowError(f"Data of shape {shape} must be (T,), (T, D) or (sequences, T, D).")
     return ColumnSource(Index(np.array((0, shape[0]))) if index is None else index, None, lambda _: block)
@@ -262,7 +262,7 @@ def _join(tables: list[ColumnSource]) -> ColumnSource:
         for at, width in enumerate(widths):
             if width != widths[0]:
                 raise UndertowError(f"Sequence {at} has {width[0]} values a row, but sequence 0 has {widths[0][0]}.")
-        return concatenate([reshape(part, (-1, *parts[0].shape[1:])) for part in parts])
+        return concatenate([part.reshape((-1, *parts[0].shape[1:])) for part in parts])
 
     levels = tuple(name for name in tables[0].levels if all(name in table.levels for table in tables))
     return ColumnSource(index, names, load, tables[0].zone, levels)

@@ -27,7 +27,7 @@ class Local:
     """A handle is a function that makes or loads its value, so each thread holds one partition at a time."""
 
     def submit(self, function: Function, *handles: Any) -> Any:
-        return partial(_called, function, *handles)
+        return lambda: function(*(handle() for handle in handles))
 
     def put(self, value: Any) -> Any:
         return partial(same, value)
@@ -49,7 +49,15 @@ class Local:
 
     def evaluate(self, function: Any, parameters: Any, handles: Sequence[Any]) -> list[Any]:
         """`function(parameters, value)` of each value, given a handle to the function. This is a pass of a fit."""
-        return self.gather([self.submit(partial(_once, parameters), function, each) for each in handles])
+
+        def once(value: Any) -> Any:
+            try:
+                with np.errstate(all="ignore"):  # the driver's setting does not reach other threads
+                    return function()(parameters, value)
+            finally:  # a shard's memo refers back to it, and would keep it in memory until a garbage collection
+                getattr(value, "memo", {}).clear()
+
+        return self.gather([self.submit(once, handle) for handle in handles])
 
 
 def same(value: Any) -> Any:
@@ -62,22 +70,6 @@ def _holder(delayed: Any) -> Any:
     if any(future.cancelled() for future in futures):
         raise UndertowError("The frame was persisted on a cluster that has since closed or dropped it. Build it again.")
     return futures[0].client if futures else None
-
-
-def _called(function: Function, *handles: Any) -> Any:
-    return function(*(handle() for handle in handles))
-
-
-def _quietly(parameters: Any, function: Function, value: Any) -> Any:
-    with np.errstate(all="ignore"):  # the driver's setting does not reach other threads
-        return function(parameters, value)
-
-
-def _once(parameters: Any, function: Function, value: Any) -> Any:
-    try:
-        return _quietly(parameters, function, value)
-    finally:  # a shard's memo refers back to it, and would keep it in memory until a garbage collection
-        getattr(value, "memo", {}).clear()
 
 
 class _Spilled:
@@ -167,6 +159,7 @@ class _Pass:
 
     def __call__(self, function: _Held, shard: _Held) -> Any:
         try:
-            return _quietly(pickle.loads(self.parameters), function.value, shard.value)
+            with np.errstate(all="ignore"):
+                return function.value(pickle.loads(self.parameters), shard.value)
         except (ValueError, ArithmeticError) as error:  # a trial step may fail, which is no news for a log
             return error

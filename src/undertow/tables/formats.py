@@ -1,10 +1,11 @@
-"""Reading a column of text as numbers or dates. A spelling is taken only if it fits every cell."""
+"""Reading a column of text as numbers, dates or labels. A spelling is taken only if it fits every cell."""
 
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -14,6 +15,7 @@ from undertow.data.names import UNIT
 from undertow.data.times import as_times
 from undertow.errors import BadCell, UndertowError
 from undertow.tables.database import Database, first, literal, one_of
+from undertow.tables.options import Options
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null")
 # Among words these may well be labels, so they are missing only among numbers and dates.
@@ -34,6 +36,14 @@ TOTAL = r"(?i) *((grand )?totals?|sum):? *"
 _DAY, _MONTH, _YEAR = r"(0[1-9]|[12]\d|3[01])", "(0[1-9]|1[0-2])", r"(19|20)\d\d"
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%b %Y", "%B %Y")
+
+# Columns as programs write them. Their type needs no weighing, only one pass to confirm it.
+CLEAN = {
+    "BIGINT": WHOLE,
+    "DOUBLE": r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?",
+    "TIMESTAMP": r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:[\d.]+)?",
+    "VARCHAR": r"[A-Za-z]\w*",
+}
 
 
 class Column(NamedTuple):
@@ -74,12 +84,102 @@ class Column(NamedTuple):
         return self if self.fits(r"\PM*") else self._replace(sql=f"nfc_normalize({self.sql})")
 
 
+@dataclass
+class Source:
+    """The file that the table `cells` came from."""
+
+    names: list[str]
+    kind: Literal["text", "sheet", "json", "parquet"]
+    point_is_decimal: bool = True  # false where 1.234 could be a thousand and more
+    zones: dict[str, tzinfo] = field(default_factory=dict)  # of the columns of times that have one
+
+    @property
+    def by_hand(self) -> bool:
+        """Whether there may be rows that are no observations: spacers, totals and repeated headers."""
+        return self.kind in ("text", "sheet")
+
+
+def interpret(db: Database, source: Source, cells: dict[str, str], options: Options) -> dict[str, str]:
+    """SQL for the values of each column, given the SQL for its cells. Time zones are noted in `source`."""
+    time, missing = options.time, options.missing
+    types = dict(zip(db.table("cells").columns, db.table("cells").types, strict=True))
+    texts = {name: cell for name, cell in cells.items() if types[cell].id == "varchar"}
+    if source.kind == "parquet" and missing is None:
+        texts = {name: cell for name, cell in texts.items() if name == time}
+    clean = _clean_columns(db, texts, options) if source.kind != "parquet" and source.point_is_decimal else {}
+    values = cells | clean
+    marks: set[str] = set()  # the decimal marks of the columns that can be read only one way
+    doubtful = []
+    for name in (name for name in texts if name not in clean):
+        text = Column(db, name, cells[name]).trimmed().without(MISSING if missing is None else missing)
+        plain = text.without(NO_NUMBER if missing is None else (), any_case=True)
+        values[name] = text.sql
+        if (example := plain.misfit("false")) is None:
+            if text.misfit("false") is None:
+                values[name] = "NULL::DOUBLE"
+        elif name in options.by:  # 1.1 and 1.10 are different ids
+            values[name] = f"{text.sql}::BIGINT" if text.fits(WHOLE) else text.composed().sql
+        elif name == time and (timestamps := read_dates(plain, options.dates, is_time=True)):
+            values[name] = timestamps
+        elif source.kind == "parquet":
+            continue
+        elif readings := _number_readings(plain.without_unit(example), options.decimal):
+            values[name] = next(iter(readings.values()))
+            if len(readings) == 1:
+                marks |= readings.keys() - {""}
+            else:
+                doubtful.append((plain, readings))
+        elif timestamps := read_dates(plain, options.dates, is_time=False):
+            values[name] = timestamps
+        else:
+            values[name] = text.composed().sql
+        if zone := local_zone(plain, values[name]):
+            source.zones[name] = zone
+    if "," in marks and source.kind == "text" and source.point_is_decimal:  # the first lines did not show it
+        return interpret(db, replace(source, point_is_decimal=False), cells, options)
+    if doubtful and any(
+        _number_readings(Column(db, name, cells[name]).without(MISSING), None).keys() == {"."} for name in clean
+    ):
+        marks.add(".")
+    for column, readings in doubtful:  # values like 1,234
+        if source.point_is_decimal and column.fits("[^,]*"):
+            values[column.name] = readings["."]
+        elif len(marks) == 1:
+            values[column.name] = readings[next(iter(marks))]
+        else:
+            raise doubtful_mark(column.name, column.misfit(f"NOT regexp_matches({column.sql}, '[.,]')"))
+    return values
+
+
+def _clean_columns(db: Database, cells: dict[str, str], options: Options) -> dict[str, str]:
+    """SQL for the columns whose first rows suggest a clean type that all rows then bear out."""
+    if not cells or options.decimal == "," or options.dates or options.missing is not None:
+        return {}
+    head = db.execute(f"SELECT {', '.join(cells.values())} FROM cells LIMIT 100").fetchall()
+    allowed = {name: ["BIGINT", "VARCHAR"] for name in options.by} | {options.time: ["TIMESTAMP"]}
+    values, tests = {}, []
+    for (name, cell), column in zip(cells.items(), zip(*head, strict=True), strict=False):
+        sample = {word for word in column if word and word.lower() not in (*NO_NUMBER, "inf", "infinity")}
+        for kind in allowed.get(name, CLEAN) if sample else ():
+            if all(re.fullmatch(CLEAN[kind], word) for word in sample):
+                values[name] = f"try_cast({cell} AS {kind})"  # NULL or NaN for each missing word
+                test = f"regexp_full_match({cell}, '{CLEAN[kind]}|{'|'.join(MISSING)}')"
+                if kind == "VARCHAR":
+                    values[name] = f"if({one_of(cell, MISSING)}, NULL, {cell})"
+                elif kind == "TIMESTAMP":
+                    test += f" AND ({cell} IS NULL OR {values[name]} IS NOT NULL)"
+                tests.append(f"bool_and({test})")
+                break
+    passed = db.execute(f"SELECT {', '.join(tests)} FROM cells").fetchall()[0] if tests else ()
+    return {name: sql for (name, sql), holds in zip(values.items(), passed, strict=True) if holds}
+
+
 def bare(cell: str) -> str:
     """One cell, as `Column.trimmed` and `Column.composed` leave it."""
     return normalize("NFC", re.sub(GUARDED, r"\1", cell) if cell[:1] == "'" else cell).strip(SPACES)
 
 
-def number_readings(column: Column, decimal: str | None) -> dict[str, str]:
+def _number_readings(column: Column, decimal: str | None) -> dict[str, str]:
     """SQL for the column's numbers under each decimal mark that fits; under "" if no mark matters."""
     if column.fits(WHOLE):
         return {"": f"{column.sql}::BIGINT"}
@@ -100,20 +200,11 @@ def number_readings(column: Column, decimal: str | None) -> dict[str, str]:
 
 
 def numbers_in(cell: str, decimal: str | None) -> dict[str, float]:
-    """One cell's number under each decimal mark that fits, as `number_readings` gives a column's."""
+    """One cell's number under each decimal mark that fits, as `_number_readings` gives a column's."""
     cell = UNIT.sub("", cell, count=1).strip()
     marks = [mark for mark in decimal or ".," if re.fullmatch(NUMBERS[mark], cell, re.ASCII)]
     signed = cell.replace("−", "-")
     return {mark: float(re.sub(_NO_DIGIT.format(mark=mark), "", signed).replace(",", ".")) for mark in marks}
-
-
-def choose_mark(column: Column, seen: set[str], point_is_decimal: bool) -> str:
-    """Settle a column of values like 1,234 by the marks `seen` in columns that can be read only one way."""
-    if point_is_decimal and column.fits("[^,]*"):
-        return "."
-    if len(seen) == 1:
-        return next(iter(seen))
-    raise doubtful_mark(column.name, column.misfit(f"NOT regexp_matches({column.sql}, '[.,]')"))
 
 
 def doubtful_mark(name: str, example: str | None) -> UndertowError:

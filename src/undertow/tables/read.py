@@ -1,12 +1,14 @@
-"""`read_table`: a file as people save it, as NumPy columns."""
+"""A file as people save it, as NumPy columns: whole, by `read_table`, or in batches."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from undertow import checks
 from undertow.arrays import Bools
 from undertow.data.columns import Array
 from undertow.data.names import listing
@@ -14,15 +16,17 @@ from undertow.data.sequences import Sequences
 from undertow.data.tables import Columns, find
 from undertow.data.times import StepLike
 from undertow.errors import UndertowError
-from undertow.files import FilePath, naming, read_bytes
-from undertow.tables.column_types import interpret
+from undertow.files import FilePath, local_path, naming, read_bytes
 from undertow.tables.database import Database, first, literal, scratch_database
-from undertow.tables.formats import TOTAL
-from undertow.tables.headers import kind_of
+from undertow.tables.formats import TOTAL, Source, interpret
+from undertow.tables.layout import kind_of
 from undertow.tables.options import Options
-from undertow.tables.sources import MAX_BYTES, Source, load_cells
+from undertow.tables.sources import MAX_BYTES, load_cells
 
 _TOTAL_ROW = "Its last row is a total, not an observation. Remove that row."
+
+_BLOCK_BYTES, _BATCH_CELLS = 2**22, 2**21
+_GROWTH = 50  # at worst, from the bytes of a compressed file to those that `read_table` needs
 
 
 def read_table(
@@ -79,7 +83,7 @@ def read_table(
     with naming(getattr(path, "name", "The table") if hasattr(path, "read") else path):
         with scratch_database() as (db, file):
             source = load_cells(db, file, read_bytes(path, MAX_BYTES), None, options)
-            table = fetch(db, column_values(db, source, options))
+            table = fetch(db, _column_values(db, source, options))
             if source.by_hand and (kept := _rows_to_keep(db, len(source.names), table, options)) is not None:
                 table = Columns({name: column[kept] for name, column in table.items()})
         if not any(map(len, table.values())):
@@ -90,7 +94,42 @@ def read_table(
         return table if by is time is step is None else Sequences(table, by, time, step)
 
 
-def column_values(db: Database, source: Source, options: Options) -> dict[str, str]:
+def is_large(path: FilePath) -> bool:
+    """Whether `read_table` might not have room for this file."""
+    with naming(path):
+        size = local_path(path).stat().st_size
+    return size > min(MAX_BYTES, checks.memory_limit() / _GROWTH)
+
+
+def read_batches(path: FilePath, **keywords: Any) -> Iterator[Sequences]:
+    """As `read_table`, for a panel too large for memory: DuckDB sorts it on disk into batches of whole sequences.
+
+    The type of each column is settled on the whole file, so that all batches agree.
+    """
+    options = Options(**keywords)
+    with naming(path), local_path(path).open("rb") as stream, scratch_database(spill=True) as (db, file):
+        blocks = iter(lambda: stream.read(_BLOCK_BYTES) + stream.readline(_BLOCK_BYTES), b"")  # of whole lines
+        source = load_cells(db, file, next(blocks, b""), blocks, options)
+        expressions = _column_values(db, source, options)
+        values = {name: f"v{i}" for i, name in enumerate(expressions)}
+        selection = ", ".join(f"{expressions[name]} AS {v}" for name, v in values.items())
+        key = ", ".join(values[find_column(name, values)] for name in options.by)
+        empty = _empty_row(len(source.names)) if source.by_hand and options.empty_rows != "missing" else "false"
+        db.execute(f"CREATE OR REPLACE TABLE cells AS SELECT {selection} FROM cells WHERE NOT ({empty})")
+        runs = f"SELECT min(rowid) AS first, max(rowid) AS last, count(*) AS n FROM cells GROUP BY {key}"
+        if db.execute(f"FROM ({runs}) WHERE last - first >= n LIMIT 1").fetchone():
+            db.execute(f"CREATE OR REPLACE TABLE cells AS FROM cells ORDER BY {key}, rowid")
+        batch = _BATCH_CELLS // len(values)
+        firsts = db.execute(f"SELECT min(first) FROM ({runs}) GROUP BY first // {batch} ORDER BY 1").fetchall()
+        if not firsts:
+            raise UndertowError("It has no rows of data.")
+        for (low,), (high,) in pairwise([*firsts, (len(db.table("cells")),)]):
+            table = fetch(db, values, f"rowid >= {low} AND rowid < {high}")
+            table.zones = source.zones
+            yield Sequences(table, options.by, options.time, options.step)
+
+
+def _column_values(db: Database, source: Source, options: Options) -> dict[str, str]:
     """SQL for the values of each column that is wanted. One with neither name nor values is left out."""
     named = [
         (name.strip() or f"column{i + 1}", f"c{i}")
@@ -190,7 +229,7 @@ def _unmasked(column: Any) -> Array:
     return np.asarray(values)
 
 
-def empty_row(width: int) -> str:
+def _empty_row(width: int) -> str:
     """SQL that tells a row of text with nothing in it."""
     blank = ", ".join(f"nullif(trim(c{i}), '')" for i in range(1, width))
     # Writers quote the lone empty cell of a one-column row to show that it is meant.
@@ -199,7 +238,7 @@ def empty_row(width: int) -> str:
 
 def _rows_to_keep(db: Database, width: int, table: Columns, options: Options) -> Bools | None:
     """None if all rows stay. Dropping an unobserved step would shift the series, and so would keeping a spacer."""
-    test = empty_row(width)
+    test = _empty_row(width)
     full = any(column.dtype.kind in "ifM" and not np.isnan(column).any() for column in table.values())
     if options.empty_rows == "missing" or full or not first(db, "1", test):
         return None

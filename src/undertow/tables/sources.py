@@ -3,12 +3,11 @@
 import csv
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from datetime import tzinfo
+from dataclasses import replace
 from io import BytesIO, StringIO
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import duckdb
 
@@ -16,27 +15,14 @@ from undertow.errors import TooLarge, UndertowError
 from undertow.files import decode
 from undertow.tables import parquet
 from undertow.tables.database import Database, first, literal
-from undertow.tables.headers import is_footnote
+from undertow.tables.formats import Source
+from undertow.tables.layout import find_layout, is_footnote
 from undertow.tables.options import Options
-from undertow.tables.sniff import find_layout
 
 MAX_BYTES = 2 * 10**9
 MAX_CELLS = 500 * 10**6
 MAX_COLUMNS = 5000
 _NOTES = re.compile(r"read ?me|about|cover|contents|metadata", re.IGNORECASE)  # sheets that describe the others
-
-
-@dataclass
-class Source:
-    names: list[str]
-    kind: Literal["text", "sheet", "json", "parquet"]
-    point_is_decimal: bool = True  # false where 1.234 could be a thousand and more
-    zones: dict[str, tzinfo] = field(default_factory=dict)  # of the columns of times that have one
-
-    @property
-    def by_hand(self) -> bool:
-        """Whether there may be rows that are no observations: spacers, totals and repeated headers."""
-        return self.kind in ("text", "sheet")
 
 
 def load_cells(db: Database, file: Path, content: bytes, more: Iterable[bytes] | None, options: Options) -> Source:

@@ -52,6 +52,7 @@ _PLAIN_NAME = r"(?a)(?!(?:net|node|potential|data|states|discrete|experience|cla
 class _Flat:
     """A network with its instances written out, by each node's full name."""
 
+    classes: Mapping[str, Block]
     states: dict[str, list[str]] = field(default_factory=dict)
     parents: dict[str, list[str]] = field(default_factory=dict)
     potentials: dict[str, Block] = field(default_factory=dict)
@@ -63,8 +64,8 @@ class _Flat:
 def read(content: bytes, fold: bool) -> tables.Network:
     document = text.parse(content, _GRAMMAR, "NET")
     classes = named(document, "class", "class")
-    flat = _Flat()
-    _add(flat, _outermost(classes) if classes else document, classes, path=(), inputs={}, outputs={})
+    flat = _Flat(classes)
+    _add(flat, _outermost(classes) if classes else document, path=(), inputs={}, outputs={})
     for name, expected in flat.bound:
         if len(flat.states.get(name, ())) != len(expected):
             raise UndertowError(f"An instance takes {name!r} as an input, so it must be a node with states {expected}.")
@@ -84,14 +85,7 @@ def _outermost(classes: Mapping[str, Block]) -> Block:
     return classes[unused[0]]
 
 
-def _add(
-    flat: _Flat,
-    body: Block,
-    classes: Mapping[str, Block],
-    path: tuple[str, ...],
-    inputs: Mapping[str, str],
-    outputs: Mapping[str, str],
-) -> None:
+def _add(flat: _Flat, body: Block, path: tuple[str, ...], inputs: dict[str, str], outputs: dict[str, str]) -> None:
     """Add the nodes of the instance at `path`. Its `inputs` are nodes outside it, and its `outputs` are named there."""
 
     def full(name: str) -> str:
@@ -123,11 +117,11 @@ def _add(
             flat.potentials[full(name)] = block
     for instance in blocks(body, "instance"):
         name, kind = words(instance)
-        if kind not in classes:
+        if kind not in flat.classes:
             raise UndertowError(f"The class {kind!r} of {name!r} is not in this file. Paste it in, above its use.")
         taken = {inner: full(outer) for inner, outer in map(words, blocks(instance, "input"))}
         given = {inner: full(outer) for outer, inner in map(words, blocks(instance, "output"))}
-        _add(flat, classes[kind], classes, (*path, name), taken, given)
+        _add(flat, flat.classes[kind], (*path, name), taken, given)
 
 
 def _values(block: Block, attribute: str) -> Iterator[str]:

@@ -11,8 +11,7 @@ from undertow.algorithms.discrete.planning.template import Variable
 from undertow.arrays import Ints
 from undertow.checks import Names
 from undertow.data import Data, Index, Sequences, as_sequences, close_match
-from undertow.data.calendar import calendar_columns
-from undertow.data.measurements import refuse_stray_words
+from undertow.data.measurements import calendar_columns, refuse_stray_words
 from undertow.distributions.categorical import Categorical
 from undertow.errors import TooLarge, UndertowError
 from undertow.models.dbn.structure.gains import MAX_STATES, Gains
