@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -143,6 +143,22 @@ class Stepper(ABC):
     def restore(self, state: tuple[Any, ...]) -> None: ...
 
 
+class Head(Mapping[str, Discrete | Continuous]):
+    """The first rows of some variables. One that is worked out on demand stays so."""
+
+    def __init__(self, variables: Variables, count: int) -> None:
+        self._variables, self._count = variables, count
+
+    def __getitem__(self, name: str) -> Discrete | Continuous:
+        return self._variables[name].take(slice(self._count))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._variables)
+
+    def __len__(self) -> int:
+        return len(self._variables)
+
+
 class WindowStepper(Stepper):
     """Filters each row, and smooths the last few from the belief that came before them."""
 
@@ -166,7 +182,7 @@ class WindowStepper(Stepper):
 
     def answer(self, waiting: int, count: int) -> Variables:
         found = self._engine.smooth(self._last(self._window, waiting), self._beliefs[-waiting - 1])
-        return {name: variable.take(slice(count)) for name, variable in found.variables.items()}
+        return Head(found.variables, count)
 
     def predict(self, rows: Bound) -> Variables:
         last = rows.block(Index.of_lengths([1]), slice(len(rows.index) - 1, len(rows.index)))

@@ -96,6 +96,15 @@ class Model(GraphicalModel, ABC):
         """The same model for a file, whose samples and forecasts name the columns that it was learned from."""
         return self
 
+    def _only_read(self, data: Sequences, reading: Mapping[str, object]) -> Sequences:
+        """The data without the columns that this model does not read."""
+        rows = verbs.bound(self._engine, data)
+        if rows.data.names is None:
+            return rows.data
+        read = [*(key for keys in rows.columns.values() for key in keys), reading.get("known")]
+        names = {rows.data.find(str(key)) for key in read if key is not None}
+        return Sequences.of_columns(rows.index, {x: rows.data._load(x) for x in rows.data.names if x in names})
+
     def _maximise(self, data: Any, constraints: Constraints, options: Options) -> Fit:
         """Climb from this model's numbers, on the arrays of its engine."""
         raise UndertowError(f"A {type(self).__name__} cannot be fitted.")

@@ -4,14 +4,20 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from undertow.arrays import Floats
-from undertow.learning.optimise import Run
+from undertow import checks
+from undertow.arrays import Floats, Ints
+from undertow.checks import Seed
+from undertow.data import Sequences
+from undertow.errors import UndertowError
+from undertow.results.marginals import checked_level
+from undertow.learning.optimise import Run, Surface
 from undertow.learning.stop_reason import StopReason
-from undertow.learning.uncertainty import standard_errors
+from undertow.learning.uncertainty import Uncertainty, flattened, free_entries
 from undertow.results.report import Report, Table
 
 if TYPE_CHECKING:
@@ -34,6 +40,9 @@ class Fit:
         The entries of `estimates` that no row informs, whose values are only placeholders.
     candidates : dict of Fit
         That for each number of states, if a range was tried.
+    data, reading : Sequences, dict
+        What it was fitted to, or of partitions a subsample; and the options, such as `known`, with which the model's
+        verbs read those rows. `data` is None once the fit is `detached`.
 
     Examples
     --------
@@ -44,7 +53,8 @@ class Fit:
 
     def __init__(self, best: Run, stop: StopReason | None, starts: int, agreeing_starts: int) -> None:
         surface, point, learner = best.surface, best.point, best.surface.learner
-        self._surface, self._parameters = surface, learner.canonical(point.parameters)
+        self._surface: Surface | None = surface
+        self._learner, self._parameters = learner, learner.canonical(point.parameters)
         self.model = learner.model(self._parameters)
         self.log_likelihood = float(point.log_likelihood)
         self.history: Floats = np.array(best.history)
@@ -58,6 +68,35 @@ class Fit:
             self.unreached = learner.unreached(self._parameters, surface.at(self._parameters).statistics)
         self.starts, self.agreeing_starts = starts, agreeing_starts
         self.candidates: Mapping[int, Fit] = {}
+        self.data: Sequences | None = None
+        self.reading: Mapping[str, object] = {}
+
+    def to(self, data: Sequences, **reading: object) -> Self:
+        """For a family's `fit`: note what this was fitted to."""
+        for fit in (self, *self.candidates.values()):
+            fit.data, fit.reading = data, reading
+        return self
+
+    def detached(self, uncertainty: bool = True) -> Self:
+        """A copy that holds no data, to keep or to pickle.
+
+        With `uncertainty`, what standard errors and intervals need is first worked out, so that they still work.
+        """
+        if checks.flag("uncertainty", uncertainty) and self._surface is not None:
+            self._uncertainty  # noqa: B018
+        light = copy(self)
+        light._surface = light.data = None
+        light.candidates = {count: fit.detached(False) for count, fit in self.candidates.items()}
+        return light
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, object]:
+        """Columns that the model does not read stay behind."""
+        return vars(self) | {"data": self.data and self.model._only_read(self.data, self.reading)}
 
     @staticmethod
     def best_of(counts: Sequence[int], learn: Callable[[int], "Fit"]) -> "Fit":
@@ -83,7 +122,7 @@ class Fit:
 
     @property
     def free_parameters(self) -> int:
-        return self._surface.learner.free_parameters
+        return self._learner.free_parameters
 
     @property
     def iterations(self) -> int:
@@ -100,7 +139,26 @@ class Fit:
     @property
     def estimates(self) -> Mapping[str, Floats]:
         """The model's parameters by name."""
-        return self._surface.learner.estimates(self._parameters)
+        return self._learner.estimates(self._parameters)
+
+    @cached_property
+    def _free(self) -> Ints:
+        with np.errstate(all="ignore"):
+            return free_entries(self._learner, self._parameters)
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The entries of `estimates` that were free to move, by name. Of several that are tied to be equal, the first."""
+        places = [(name, at) for name, values in self.estimates.items() for at in np.ndindex(np.shape(values))]
+        values = flattened(self._learner, self._parameters)
+        return {self._learner.entry(*places[at]): float(values[at]) for at in self._free.tolist()}
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        if self._surface is None:
+            raise UndertowError("This fit was detached from its data without its uncertainty. Fit its model again.")
+        with np.errstate(all="ignore"):
+            return Uncertainty(self._surface, self._parameters, self.log_likelihood)
 
     @cached_property
     def standard_errors(self) -> Mapping[str, Floats]:
@@ -108,8 +166,48 @@ class Fit:
 
         They take two passes over the data for each free parameter, on first use.
         """
-        with np.errstate(all="ignore"):
-            return standard_errors(self._surface, self._parameters, self.log_likelihood)
+        shapes = {name: np.shape(values) for name, values in self.estimates.items()}
+        parts = np.split(self._uncertainty.standard_errors(), np.cumsum([*map(math.prod, shapes.values())], dtype=int))
+        return {name: part.reshape(shape) for (name, shape), part in zip(shapes.items(), parts, strict=False)}
+
+    @property
+    def covariance(self) -> Floats:
+        """That of `parameters`, in their order. It is NaN wherever a standard error is."""
+        return self._uncertainty.covariance(self._free)
+
+    def interval(
+        self, function: Callable[[Any], ArrayLike], level: float = 0.95, *, draws: int = 1024, rng: Seed = 0
+    ) -> tuple[Floats, Floats, Floats]:
+        """The estimate of any function of the model, and the low and high ends of its confidence interval.
+
+        Parameters
+        ----------
+        function : callable
+            It takes a model, and returns a number or an array. The three results have the shape of that.
+        draws, rng : int, int or numpy.random.Generator
+            The interval holds the share `level` of the function's values on about this many models, which are drawn
+            from the fit's uncertainty. Its ends are NaN where the data do not decide the value.
+
+        Examples
+        --------
+        >>> counts = ut.HMM([1], [[1]], ut.Poisson([1])).fit([3, 5, 4, 2, 6, 4, 3, 5])
+        >>> np.round(counts.interval(lambda model: model.emission.rate[0]), 1)
+        array([4. , 2.7, 5.5])
+        """
+        if not callable(function):
+            raise UndertowError(f"interval takes a function of the model, such as lambda m: m.start, not {function!r:.60}.")
+
+        def numbers(model: Any) -> Floats:
+            value = function(model)
+            if np.asarray(value).dtype.kind not in "biuf":
+                raise UndertowError(f"The function must return a number or an array of them, not {value!r:.60}.")
+            return np.array(value, float)
+
+        level, draws, estimate = checked_level(level), checks.count("draws", draws, 2), numbers(self.model)
+        if min(level, 1 - level) * draws < 10:
+            raise UndertowError(f"level={level} needs draws={math.ceil(10 / min(level, 1 - level))} or more.")
+        low, high = self._uncertainty.interval(numbers, estimate, level, draws, checks.generator(rng))
+        return estimate[()], low[()], high[()]
 
     def summary(self, *, standard_errors: bool = True) -> Report:
         """The measures of fit, and a table of the parameters."""
@@ -117,7 +215,7 @@ class Fit:
         for name, values in self.estimates.items():
             for at, value in np.ndenumerate(values):
                 unreached = name in self.unreached and self.unreached[name][at]
-                rows.append([self._surface.learner.entry(name, at), "no data" if unreached else f"{value:.6g}"])
+                rows.append([self._learner.entry(name, at), "no data" if unreached else f"{value:.6g}"])
                 if unreached:
                     rows[-1] += [""] * standard_errors
                 elif standard_errors:

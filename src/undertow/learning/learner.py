@@ -80,7 +80,7 @@ class Learner(ABC, Generic[Parameters]):
 
     @abstractmethod
     def model(self, parameters: Parameters) -> Any:
-        """The public model. This is called once."""
+        """The public model."""
 
     @abstractmethod
     def estimates(self, parameters: Parameters) -> Mapping[str, Floats]:

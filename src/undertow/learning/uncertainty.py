@@ -1,53 +1,119 @@
-"""Standard errors from the observed information, which is the derivative of the exact gradient."""
+"""Standard errors and intervals from the observed information, which is the derivative of the exact gradient."""
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from undertow import checks
-from undertow.arrays import Floats
+from undertow.arrays import Bools, Floats, Ints
 from undertow.errors import UndertowError
 from undertow.learning.learner import Learner
-from undertow.learning.optimise import NOWHERE, Surface
+from undertow.learning.optimise import INVALID, NOWHERE, Surface
 
-_STEP = 1e-4
+_STEP, _NUDGE = 1e-4, 1e-3  # for differences of the gradient, and of a user's function
 _FLAT = 1e-3  # a curvature at which a standard error spans thirty units of the vector
 
 
-def standard_errors(surface: Surface, parameters: Any, log_likelihood: float) -> dict[str, Floats]:
-    """One for each entry of the estimates: 0 if it is fixed, NaN if it is on a bound or not identified."""
-    learner, centre = surface.learner, surface.at(parameters)
-    if not math.isclose(centre.log_likelihood, log_likelihood, rel_tol=1e-8, abs_tol=1e-6):
-        raise UndertowError("The data have been changed in place since the fit. Fit again.")
-    vector, estimates = learner.pack(parameters), learner.estimates(parameters)
-    sizes = [np.size(value) for value in estimates.values()]
-    size, remedy = len(vector), "Read .estimates instead."
-    checks.fits_in_memory("Finding standard errors", size * (4 * size + 3 * sum(sizes)), remedy)
-    rough = learner.curvature(parameters, centre.statistics)
-    # Each entry is measured in what one row would tell of it, so that one step size suits them all.
-    units = np.ones(size) if rough is None else np.minimum(1, np.sqrt(max(learner.observations, 1) / rough))
-    information, (slopes, bends) = np.zeros((size, size)), np.zeros((2, sum(sizes), size))
-    middle = _flat(learner, parameters)
-    for at in range(size):
-        ends = [vector + step * units * (np.arange(size) == at) for step in (-_STEP, _STEP)]
-        points = [surface.trial(end, parameters) for end in ends]
-        low, high = (None if point is NOWHERE else surface.gradient(point) for point in points)
-        if low is not None and high is not None and np.isfinite(low - high).all():
-            information[at] = (low - high) * units / (2 * _STEP)
-        below, above = (_flat(learner, learner.unpack(end, parameters)) - middle for end in ends)
-        slopes[:, at], bends[:, at] = (above - below) / (2 * _STEP), np.abs(above + below)
-    curvatures, axes = np.linalg.eigh((information + information.T) / 2)
-    curved, effects = curvatures > _FLAT, (slopes @ axes) ** 2
-    errors = np.sqrt(effects[:, curved] @ (1 / curvatures[curved]))
-    undecided = effects[:, ~curved].sum(axis=1) > 1e-3 * effects.sum(axis=1)
-    # On a bound the vector folds back, so that the estimate bends with it more than it slopes.
-    slightest = 0.05 * _STEP * np.abs(slopes).max(axis=1, initial=0) + 1e-14 * np.abs(middle)
-    folded = bends.max(axis=1, initial=0) > slightest
-    errors[undecided | folded] = np.nan
-    parts = np.split(errors, np.cumsum(sizes, dtype=int))[:-1]
-    return {name: part.reshape(np.shape(estimates[name])) for name, part in zip(estimates, parts, strict=True)}
+class Uncertainty:
+    """A normal approximation of the likelihood about its maximum, on the learner's vector. It holds no data.
+
+    The columns of `axes` are its independent directions. The data decide those that are `curved`, to within `errors`.
+    `effects` is what one such error does to each estimate.
+    """
+
+    def __init__(self, surface: Surface, parameters: Any, log_likelihood: float) -> None:
+        learner, centre = surface.learner, surface.at(parameters)
+        if not math.isclose(centre.log_likelihood, log_likelihood, rel_tol=1e-8, abs_tol=1e-6):
+            raise UndertowError("The data have been changed in place since the fit. Fit again.")
+        self.learner, self.parameters, self.vector = learner, parameters, learner.pack(parameters)
+        middle, size = flattened(learner, parameters), len(self.vector)
+        checks.fits_in_memory("Finding standard errors", size * (4 * size + 3 * len(middle)), "Read .estimates instead.")
+        rough = learner.curvature(parameters, centre.statistics)
+        # Each entry is measured in what one row would tell of it, so that one step size suits them all.
+        units = np.ones(size) if rough is None else np.minimum(1, np.sqrt(max(learner.observations, 1) / rough))
+        information, (slopes, bends) = np.zeros((size, size)), np.zeros((2, len(middle), size))
+        for at in range(size):
+            ends = [self.vector + step * units * (np.arange(size) == at) for step in (-_STEP, _STEP)]
+            points = [surface.trial(end, parameters) for end in ends]
+            low, high = (None if point is NOWHERE else surface.gradient(point) for point in points)
+            if low is not None and high is not None and np.isfinite(low - high).all():
+                information[at] = (low - high) * units / (2 * _STEP)
+            below, above = (flattened(learner, learner.unpack(end, parameters)) - middle for end in ends)
+            slopes[:, at], bends[:, at] = (above - below) / (2 * _STEP), np.abs(above + below)
+        curvatures, axes = np.linalg.eigh((information + information.T) / 2)
+        curved, effects = curvatures > _FLAT, slopes @ axes
+        self.axes, self.curved, self.errors = units[:, None] * axes, curved, 1 / np.sqrt(curvatures[curved])
+        self.effects = effects[:, curved] * self.errors
+        # On a bound the vector folds back, so that the estimate bends with it more than it slopes.
+        slightest = 0.05 * _STEP * np.abs(slopes).max(axis=1, initial=0) + 1e-14 * np.abs(middle)
+        self.unknown = self._undecided(effects) | (bends.max(axis=1, initial=0) > slightest)
+
+    def _undecided(self, effects: Floats) -> Bools:
+        """Whether a flat direction moves each of some values, from the `effects` of each axis on them."""
+        return np.asarray((effects[:, ~self.curved] ** 2).sum(axis=1) > 1e-3 * (effects**2).sum(axis=1))
+
+    def standard_errors(self) -> Floats:
+        """Those of the flattened estimates: 0 if one is fixed, NaN if it is on a bound or not identified."""
+        return np.where(self.unknown, np.nan, np.linalg.norm(self.effects, axis=1))
+
+    def covariance(self, entries: Ints) -> Floats:
+        checks.fits_in_memory("This covariance", 2 * len(entries) ** 2, "Read .standard_errors instead.")
+        effects = self.effects[entries]
+        return np.where(self.unknown[entries] | self.unknown[entries, None], np.nan, effects @ effects.T)
+
+    def interval(
+        self, function: Callable[[Any], Floats], estimate: Floats, level: float, draws: int, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """The quantiles of a function over models drawn from the approximation, so they stay in its range."""
+        from scipy.special import ndtri
+        from scipy.stats import qmc
+
+        checks.fits_in_memory("This interval", 2 * draws * (estimate.size + len(self.vector)), "Use fewer draws.")
+
+        def values_at(steps: Floats) -> Floats:
+            found = np.full((len(steps), estimate.size), np.nan)
+            for at, step in enumerate(steps):
+                model = None
+                with suppress(*INVALID), np.errstate(all="ignore"):
+                    model = self.learner.model(self.learner.unpack(self.vector + step, self.parameters))
+                if model is not None:
+                    found[at] = function(model).ravel()
+            return found
+
+        if not len(self.vector):
+            return estimate.copy(), estimate.copy()
+        # Evenly spread points give quantiles that are several times as exact as random ones would.
+        uniform = qmc.Sobol(max(len(self.errors), 1), rng=rng).random_base2((draws - 1).bit_length())
+        normal = ndtri(uniform.clip(1e-12, 1 - 1e-12))[:, : len(self.errors)]
+        values = values_at(normal * self.errors @ self.axes[:, self.curved].T)
+        values = values[~np.isnan(values).all(axis=1)]
+        if not len(values):
+            return np.full_like(estimate, np.nan), np.full_like(estimate, np.nan)
+        low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf")
+        # An estimate on a bound has every draw to one side of it.
+        low, high = np.minimum(low, estimate.ravel()), np.maximum(high, estimate.ravel())
+        if not self.curved.all():
+            with np.errstate(invalid="ignore"):
+                effects = values_at(_NUDGE * self.axes.T) - values_at(-_NUDGE * self.axes.T)
+                moved = np.abs(effects[~self.curved]).max(axis=0) > 1e-12 * np.abs(estimate.ravel())
+            undecided = self._undecided(effects.T) & moved
+            low[undecided] = high[undecided] = np.nan
+        return low.reshape(estimate.shape), high.reshape(estimate.shape)
 
 
-def _flat(learner: Learner[Any], parameters: Any) -> Floats:
+def free_entries(learner: Learner[Any], parameters: Any) -> Ints:
+    """The flattened estimates that the vector moves. Of several that are always equal, the first."""
+    vector, middle = learner.pack(parameters), flattened(learner, parameters)
+    steps = 0.01 * np.random.default_rng(0).standard_normal((2, len(vector)))
+    moved = np.transpose([flattened(learner, learner.unpack(vector + step, parameters)) for step in steps])
+    still = flattened(learner, learner.unpack(vector, parameters))
+    free = np.flatnonzero((np.abs(moved - still[:, None]) > 1e-13 * np.abs(middle)[:, None]).any(axis=1))
+    fractions, exponents = np.frexp(moved[free])
+    return free[np.sort(np.unique(np.hstack([fractions.round(12), exponents]), axis=0, return_index=True)[1])]
+
+
+def flattened(learner: Learner[Any], parameters: Any) -> Floats:
     return np.asarray(np.nan_to_num(np.concatenate([[], *map(np.ravel, learner.estimates(parameters).values())])))

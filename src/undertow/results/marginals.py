@@ -91,6 +91,11 @@ class Continuous:
         return self._cov
 
     @property
+    def has_cov(self) -> bool:
+        """Whether `cov` is at hand, and costs nothing to read."""
+        return isinstance(self._cov, np.ndarray)
+
+    @property
     def sd(self) -> Floats:
         """The standard deviation of each dimension on each row."""
         if callable(self._sd):

@@ -23,6 +23,7 @@ class Rows:
     inputs: Floats  # (rows, inputs)
     clock: Any = field(default_factory=lambda: NO_CLOCK)
     whole: Any = None  # in a fit to partitions, of which these rows are a subsample, all the shards
+    names: Any = None  # of the columns of values, if they have any
     memo: dict[Any, Any] = field(init=False, default_factory=dict)  # what depends on these gaps, but on no parameter
 
 
@@ -45,6 +46,7 @@ class System:
     correlated: bool = True  # False promises that every R is diagonal
     noiseless: bool = False  # whether any R is singular
     square_root: int = AS_NEEDED
+    shows_signal: bool = False  # whether the covariances that a pass writes are those of H x, and not of x
     block: int | None = None  # the most rows to ask `on` for at once
 
     @classmethod

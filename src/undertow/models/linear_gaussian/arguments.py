@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from types import MappingProxyType
 
 from undertow import checks
 from undertow.algorithms.kalman.assembly import AXES, COVARIANCES
-from undertow.arrays import Bools, Ints
+from undertow.arrays import Bools, Floats, Ints
 from undertow.checks import Names
 from undertow.errors import UndertowError
 from undertow.learning.constraints import Constraints
@@ -20,6 +22,22 @@ def read_names(name: str, value: Any, count: int) -> tuple[str, ...] | None:
     if not all(isinstance(each, str) for each in names) or not len(set(names)) == len(names) == count:
         raise UndertowError(f"{name} must be {count} different name(s), not {value!r:.80}.")
     return tuple(map(str, names))
+
+
+def read_components(value: Mapping[str, ArrayLike] | None, states: int) -> Mapping[str, Floats] | None:
+    if not isinstance(value, Mapping | None):
+        raise UndertowError(f'components must be a dict of weights by name, such as {{"level": [1, 0]}}, not {value!r:.60}.')
+    components = {}
+    for name, given in (value or {}).items():
+        if not isinstance(name, str) or name in ("", "state", "observation"):
+            raise UndertowError(f'A component\'s name must be text other than "state" and "observation", not {name!r}.')
+        weights = components[name] = checks.numbers(f"components[{name!r}]", given)
+        if weights.shape[-1:] != (states,) or weights.ndim > 2 or not weights.size:
+            raise UndertowError(
+                f"components[{name!r}] must have a weight for each of the {states} state(s), or rows of those, "
+                f"not the shape {weights.shape}."
+            )
+    return MappingProxyType(components) or None
 
 
 def read_covariances(name: str, value: Names | None) -> set[str]:

@@ -1,7 +1,7 @@
 """Ready-made models, which add together: `local_trend() + seasonal(12)`.
 
 Each knows which of its numbers are structure, so `fit` changes only the rest. Their `observation_cov` add up.
-Other keywords, such as `columns=`, go to `LinearGaussian`.
+Results hold each one's whole contribution by name. Other keywords, such as `columns=`, go to `LinearGaussian`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,6 +19,7 @@ from undertow.learning.constraints import Constraints
 from undertow.models.linear_gaussian.arguments import both_fixed, both_tied, read_constraints
 from undertow.models.linear_gaussian.model import LinearGaussian
 from undertow.models.linear_gaussian.processes import Process, as_processes
+from undertow.results.marginals import headings
 
 
 def _component(
@@ -27,6 +28,7 @@ def _component(
     H: ArrayLike,
     R: ArrayLike,
     labels: list[str],
+    parts: Mapping[str, ArrayLike],
     rest: Mapping[str, Any],
     free: ArrayLike = False,
     groups: ArrayLike | None = None,
@@ -34,12 +36,14 @@ def _component(
 ) -> LinearGaussian:
     """It learns its variances, tied in `groups`, and the entries of F that are `free`.
 
-    The user's `fixed` and `tied`, among the `rest` of the arguments, add to that structure.
+    The user's `fixed` and `tied`, among the `rest` of the arguments, add to that structure. Results show its
+    `parts`, unless the user has labelled the states.
     """
     held = ~np.eye(len(labels), dtype=bool) if learns_variances else True
     fixed = {"transition": ~np.asarray(free), "observation": True, "transition_cov": held}
     tied = None if groups is None else {"transition_cov": groups}
-    model = LinearGaussian(F, Q, H, R, **{"labels": labels, **rest, "fixed": fixed, "tied": tied})
+    parts = {} if "labels" in rest else parts
+    model = LinearGaussian(F, Q, H, R, **{"labels": labels, "components": parts, **rest, "fixed": fixed, "tied": tied})
     if not (asked := Constraints(rest.get("fixed"), rest.get("tied"))):
         return model
     masks, ties = read_constraints(asked, model._sizes)
@@ -57,7 +61,7 @@ def _size(name: str, value: int, least: int) -> int:
     return int(value)
 
 
-def local_level(variance: float = 1.0, observation_cov: float = 1.0, **rest: Any) -> LinearGaussian:
+def local_level(variance: float = 1.0, observation_cov: float = 1.0, *, name: str = "level", **rest: Any) -> LinearGaussian:
     """A level that takes a random step of this variance on each row.
 
     Examples
@@ -66,7 +70,7 @@ def local_level(variance: float = 1.0, observation_cov: float = 1.0, **rest: Any
     [[1.0], [2.0], [3.0]]
     """
     F = 0 if rest.get("continuous") else 1
-    return _component(F, _number("variance", variance), 1, observation_cov, ["level"], rest)
+    return _component(F, _number("variance", variance), 1, observation_cov, [name], {name: [1]}, rest)
 
 
 def local_trend(
@@ -81,16 +85,17 @@ def local_trend(
     """
     F = np.eye(2, k=1) + (0 if rest.get("continuous") else np.eye(2))
     Q = [_number("level_variance", level_variance), _number("slope_variance", slope_variance)]
-    return _component(F, Q, [1, 0], observation_cov, ["level", "slope"], rest)
+    return _component(F, Q, [1, 0], observation_cov, ["level", "slope"], {"level": [1, 0], "slope": [0, 1]}, rest)
 
 
 def seasonal(
-    period: float, variance: float = 1.0, observation_cov: float = 0.0, *, harmonics: int | None = None, **rest: Any
+    period: float, variance: float = 1.0, observation_cov: float = 0.0, *, harmonics: int | None = None, name: str = "season", **rest: Any
 ) -> LinearGaussian:
     """A pattern that repeats, and slowly changes.
 
     It has an effect for each row of the period, and those of any whole period sum to noise of this variance.
-    With `harmonics` it is that many sine waves instead, and the period need not be a whole number.
+    With `harmonics` it is that many sine waves instead, and the period need not be a whole number. Results
+    hold the whole pattern under `name`.
 
     Examples
     --------
@@ -103,7 +108,7 @@ def seasonal(
             raise UndertowError("Give harmonics=, such as 2, for a fractional period or for continuous time.")
         first = np.eye(_size("period", int(period), 2) - 1, 1)[:, 0]
         F = np.eye(len(first), k=-1) - first[:, None]
-        return _component(F, variance * first, first, observation_cov, _lags("season", len(first)), rest)
+        return _component(F, variance * first, first, observation_cov, _lags(name, len(first)), {name: first}, rest)
     waves = np.arange(1, _size("harmonics", harmonics, 1) + 1)
     if not period > (0 if rest.get("continuous") else 2 * harmonics):
         raise UndertowError(f"period must be above {0 if rest.get('continuous') else 2 * harmonics}, not {period}.")
@@ -112,8 +117,9 @@ def seasonal(
         F = np.kron(np.diag(angles), turn)
     else:
         F = np.kron(np.diag(np.cos(angles)), np.eye(2)) + np.kron(np.diag(np.sin(angles)), turn)
-    labels = [f"season_{wave}{part}" for wave in waves for part in ("", "_ahead")]
-    return _component(F, variance, [1, 0] * harmonics, observation_cov, labels, rest, groups=1)
+    labels = [f"{name}_{wave}{part}" for wave in waves for part in ("", "_ahead")]
+    H = [1, 0] * harmonics
+    return _component(F, variance, H, observation_cov, labels, {name: H}, rest, groups=1)
 
 
 def _lags(name: str, count: int) -> list[str]:
@@ -121,7 +127,7 @@ def _lags(name: str, count: int) -> list[str]:
 
 
 def autoregressive(
-    coefficients: ArrayLike, variance: float = 1.0, observation_cov: float = 0.0, **rest: Any
+    coefficients: ArrayLike, variance: float = 1.0, observation_cov: float = 0.0, *, name: str = "ar", **rest: Any
 ) -> LinearGaussian:
     """A value that is a weighted sum of its last few, the latest first, plus noise of this variance.
 
@@ -135,7 +141,7 @@ def autoregressive(
         raise UndertowError("An autoregression takes a list of coefficients, and runs in discrete time.")
     first = np.eye(_size("The number of coefficients", len(weights), 1), 1)
     F, Q = np.eye(len(first), k=-1) + first * weights, _number("variance", variance) * first[:, 0]
-    return _component(F, Q, first.T, observation_cov, _lags("ar", len(F)), rest, np.tile(first > 0, len(F)))
+    return _component(F, Q, first.T, observation_cov, _lags(name, len(F)), {name: first[:, 0]}, rest, np.tile(first > 0, len(F)))
 
 
 def constant_velocity(
@@ -153,7 +159,8 @@ def constant_velocity(
     F, Q = np.kron([[0, 1], [0, 0]], eye), np.repeat([0, _number("variance", variance)], dims)
     labels = [f"{name}_{at}" if dims > 1 else name for name in ("position", "velocity") for at in range(dims)]
     H, groups = np.eye(dims, 2 * dims), [0] * dims + [1] * dims
-    return _component(F, Q, H, observation_cov, labels, _continuous("constant_velocity", rest), groups=groups)
+    parts = {"position": H, "velocity": np.eye(dims, 2 * dims, dims)}
+    return _component(F, Q, H, observation_cov, labels, parts, _continuous("constant_velocity", rest), groups=groups)
 
 
 def _continuous(builder: str, rest: dict[str, Any]) -> dict[str, Any]:
@@ -203,7 +210,9 @@ def forced_oscillator(
     for at, (drift, _) in enumerate(forms):
         labels += ["force" + f"_{at}" * (len(forms) > 1) + f"_aux{k}" * (k > 0) for k in range(len(drift))]
     rest = _continuous("forced_oscillator", rest)
-    return _component(F, Q, np.eye(p, len(F)), observation_cov, labels, rest, free, learns_variances=False)
+    eye = np.eye(len(F))
+    parts = {"position": eye[x], "velocity": eye[p + x], "force": eye[forces]}
+    return _component(F, Q, eye[x], observation_cov, labels, parts, rest, free, learns_variances=False)
 
 
 def _diagonal(blocks: list[Floats]) -> Floats:
@@ -246,7 +255,20 @@ def add(left: LinearGaussian, right: LinearGaussian) -> LinearGaussian:
             for label in model.labels or [f"state_{len(labels) + at}" for at in range(model._sizes["n"])]:
                 labels.append(unused_name(label, labels))
     held = {name: True if mask.all() else mask for name, mask in fixed.items() if mask.any()}
+    merged["components"] = _joined_components(both, spans, labels or headings("state", sizes["n"]))
     return LinearGaussian(**merged, labels=labels or None, fixed=held, tied=_joined_ties(left, right, sizes))
+
+
+def _joined_components(
+    both: Sequence[LinearGaussian], spans: Sequence[slice], labels: Sequence[str]
+) -> dict[str, Floats]:
+    """Beside a model that has components, each state of one that has none is its own."""
+    joined: dict[str, Floats] = {}
+    for model, span in zip(both, spans, strict=True) if any(model.components for model in both) else ():
+        for name, weights in (model.components or dict(zip(labels[span], np.eye(model._sizes["n"]), strict=True))).items():
+            whole = joined[unused_name(name, {*joined, "state", "observation"})] = np.zeros((*weights.shape[:-1], len(labels)))
+            whole[..., span] = weights
+    return joined
 
 
 def _joined_ties(left: LinearGaussian, right: LinearGaussian, sizes: Mapping[str, int]) -> dict[str, Ints]:

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from undertow import checks
-from undertow.algorithms.kalman.kernels.layout import NEVER, SCORE_UNCHECKED, SMOOTH
+from undertow.algorithms.kalman.kernels.layout import NEVER, SCORE_UNCHECKED, SHOCKS, SMOOTH
 from undertow.algorithms.kalman.run import NOTHING, Run
 from undertow.algorithms.kalman.system import NO_CLOCK, Rows, System, observation_parts, transition_parts
-from undertow.arrays import Floats
+from undertow.arrays import Bools, Floats
 from undertow.results import Continuous
 
 EAGER_FLOATS = 2**25  # larger covariances are computed only when they are read
@@ -36,16 +36,46 @@ def estimate(
 
     def cov() -> Floats:
         checks.fits_in_memory(f"Covariances for {count:,} rows", count * n * (n + 2), "Read .sd instead.")
-        blank = Rows(rows.index, np.where(gaps, np.nan, 0.0), np.empty((count, 0)), rows.clock)
-        still = System.zeros(n, gaps.shape[1], 0, len(system.transitions) - 1, len(system.observation_models))
-        still = replace(system, transitions=still.transitions, observation_models=still.observation_models)
-        for name in ("initial", "initial_cov", "transition", "transition_cov", "observation", "observation_cov"):
-            still.view(name)[:] = system.view(name)
         out = np.empty((count, n, n))
-        Run(still, blank, goal, np.empty((count, n)), out.reshape(count, -1), beliefs.copy())
+        Run(*without_values(system, rows, gaps), goal, np.empty((count, n)), out.reshape(count, -1), beliefs.copy())
         return out
 
     return Continuous(means, cov, sd=np.sqrt(variances, out=variances), names=labels), terms
+
+
+def without_values(system: System, rows: Rows, gaps: Bools) -> tuple[System, Rows]:
+    """A system and rows of zeros that have the same covariances."""
+    n = system.transitions.shape[2]
+    still = System.zeros(n, gaps.shape[1], 0, len(system.transitions) - 1, len(system.observation_models))
+    still = replace(system, transitions=still.transitions, observation_models=still.observation_models)
+    for name in ("initial", "initial_cov", "transition", "transition_cov", "observation", "observation_cov"):
+        still.view(name)[:] = system.view(name)
+    return still, Rows(rows.index, np.where(gaps, np.nan, 0.0), np.empty((len(gaps), 0)), rows.clock)
+
+
+def shock_statistics(system: System, rows: Rows, directions: Floats) -> Floats:
+    """For each row, the t statistics of an outlier in each column, and then of a jump of the state in each direction.
+
+    Each shock is one more state that is always zero. Its score, over that score's sd, is the statistic (de Jong and
+    Penzer 1998).
+    """
+    system, rows = in_steps(system, rows)
+    (count, p), (k, n) = rows.values.shape, directions.shape
+    size, (F, Q, effects) = n + p + k, transition_parts(system.transitions)
+    checks.fits_in_memory("Auxiliary residuals", 3 * size * (count + size * len(F)), "Use fewer rows at a time.")
+    transitions = np.zeros((len(F), 2 * size + effects.shape[1], size))
+    big_F, big_Q, big_effects = transition_parts(transitions)
+    big_F[:, :n, :n], big_F[1:, :n, n + p :], big_Q[:, :n, :n], big_effects[..., :n] = F, F[1:] @ directions.T, Q, effects
+    H, R, rest = observation_parts(system.observation_models, n)
+    models = np.concatenate([H, np.broadcast_to(np.eye(p), R.shape), H @ directions.T, R, rest], axis=2)
+    prior = np.pad(system.prior, (0, (p + k) * bool(len(system.prior))), constant_values=1)
+    scores, variances = np.empty((2, count, size))
+    Run(replace(system, transitions=transitions, observation_models=models, prior=prior), rows, SHOCKS, scores, variances)
+    scores, variances = scores[:, n:], variances[:, n:]
+    variances[rows.index.offsets[:-1], p:] = 0  # no move leads into a first row
+    largest = np.maximum.reduceat(variances, rows.index.offsets[:-1]).repeat(rows.index.lengths, axis=0)
+    informed = variances > 1e-10 * largest  # less is rounding: a diffuse start would absorb the shock
+    return np.where(informed, scores, np.nan) / np.sqrt(np.where(informed, variances, 1))
 
 
 def in_steps(system: System, rows: Rows) -> tuple[System, Rows]:

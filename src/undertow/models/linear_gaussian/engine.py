@@ -7,10 +7,10 @@ import numpy as np
 
 from undertow import checks
 from undertow.algorithms.kalman.kernels.beliefs import is_plain
-from undertow.algorithms.kalman.kernels.layout import FILTER, NEVER, SCORE, SIGNAL, SMOOTH
+from undertow.algorithms.kalman.kernels.layout import FILTER, NEVER, PREDICT, SCORE, SCORE_ROWS, SMOOTH
 from undertow.algorithms.kalman.plan import plan_for
 from undertow.algorithms.kalman.run import NOTHING, Run
-from undertow.algorithms.kalman.system import NO_CLOCK, NO_PRIOR, Rows, System, observation_parts, root
+from undertow.algorithms.kalman.system import NO_CLOCK, NO_PRIOR, Rows, System, root
 from undertow.arrays import Floats
 from undertow.core.columns import OBSERVATION, Bound
 from undertow.core.engine import Pass, SequentialEngine, Stepper
@@ -18,6 +18,9 @@ from undertow.core.model import STATE
 from undertow.data import Index
 from undertow.errors import UndertowError
 from undertow.models.linear_gaussian import derived
+from undertow.data.index import unused_name
+from undertow.results.paths import by_column
+from undertow.models.linear_gaussian.outputs import Outputs, Rerun, signal
 from undertow.models.linear_gaussian.stepper import KalmanStepper
 from undertow.results import Continuous, Path, Sample
 
@@ -32,6 +35,7 @@ class KalmanEngine(SequentialEngine[Rows, Floats]):
 
     def __init__(self, model: "LinearGaussian", joint: bool = False) -> None:
         self.model, self.joint = model, joint
+        self.unlisted = (OBSERVATION, STATE) if model.components else (OBSERVATION,)
 
     def read(self, bound: Bound) -> Rows:
         index, (observed, *given) = bound.data.index, self.model._own_roles
@@ -40,31 +44,49 @@ class KalmanEngine(SequentialEngine[Rows, Floats]):
         if given and (missing := np.isnan(inputs)).any():
             row, column = np.argwhere(missing)[0].tolist()
             raise UndertowError(f"Input {column} is missing at {index.where(row)}. Inputs must be known: fill it in.")
-        if bound.intervals is not None:
-            return Rows(index, values, inputs, bound.intervals)
-        if not (limit := self.model._sizes["T"]):
-            return Rows(index, values, inputs, NO_CLOCK)
-        if (ages := bound.ages()).max() >= limit:
+        keys, clock = bound.columns.get(OBSERVATION, ()), NO_CLOCK if bound.intervals is None else bound.intervals
+        if (limit := self.model._sizes["T"]) and (clock := bound.ages()).max() >= limit:
             raise UndertowError(
-                f"The model's matrices are given for {limit} rows, but this needs {ages.max() + 1}. Extend them."
+                f"The model's matrices are given for {limit} rows, but this needs {clock.max() + 1}. Extend them."
             )
-        return Rows(index, values, inputs, ages)
+        named = bound.data.names and len(keys) == observed.width
+        return Rows(index, values, inputs, clock, names=self.model.columns or (keys if named else None))
 
     def block(self, data: Rows, index: Index, rows: slice) -> Rows:
-        return Rows(index, data.values[rows], data.inputs[rows], data.clock[rows])
+        return Rows(index, data.values[rows], data.inputs[rows], data.clock[rows], names=data.names)
 
     def score(self, data: Rows, per_sequence: bool) -> Floats:
         return Run(self.model._system, data, SCORE).terms
 
+    def score_rows(self, data: Rows) -> Floats:
+        scores, determinants = np.empty((2, len(data.index), 1))
+        Run(self.model._system, data, SCORE_ROWS, scores, determinants)
+        return scores[:, 0]
+
+    def _pass(self, system: System, data: Rows, goal: int, start: Floats | None, noisy: bool = False) -> Pass:
+        state, terms = derived.estimate(system, data, goal, self.model.labels, NOTHING if start is None else start)
+        return Pass(self._outputs(state, data, goal, start, noisy), terms)
+
+    def _outputs(self, state: Continuous, data: Rows, goal: int, start: Floats | None, noisy: bool = False) -> Outputs:
+        """They keep copies of what they need, so the caller is free to change the data before reading them."""
+        if start is None:
+            rerun = Rerun(goal, Rows(data.index, NOTHING, NOTHING, data.clock), NOTHING, np.isnan(data.values))
+        else:
+            rerun = Rerun(goal, data, start)
+        inputs = None if self.model.observation_input is None else data.inputs.copy()
+        return Outputs(self.model, state, data.names, inputs, data.clock, rerun, noisy)
+
+    def predict(self, rows: Bound, start: Floats | None = None) -> Pass:
+        return self._pass(self.model._system, self.read(rows), PREDICT, start, noisy=True)
+
     def filter(self, data: Rows, start: Floats | None = None, last: bool = False) -> Pass:
-        system, labels = self.model._system, self.model.labels
         if not last:
-            state, terms = derived.estimate(system, data, FILTER, labels, NOTHING if start is None else start)
-            return Pass({STATE: state}, terms)
+            return self._pass(self.model._system, data, FILTER, start)
         beliefs = self._opening(data.index) if start is None else start.copy()
         means, variances = np.empty((2, len(data.index), self.model._sizes["n"]))
-        terms = Run(system, data, FILTER, means, variances, beliefs).terms
-        return Pass({STATE: Continuous(means, sd=np.sqrt(variances), names=labels)}, terms, beliefs)
+        terms = Run(self.model._system, data, FILTER, means, variances, beliefs).terms
+        state = Continuous(means, sd=np.sqrt(variances), names=self.model.labels)
+        return Pass(self._outputs(state, data, FILTER, start), terms, beliefs)
 
     def _opening(self, index: Index) -> Floats:
         """The beliefs of sequences that have not begun."""
@@ -73,9 +95,21 @@ class KalmanEngine(SequentialEngine[Rows, Floats]):
         return np.zeros((index.count, size))
 
     def smooth(self, data: Rows, start: Floats | None = None) -> Pass:
-        system = self.model._system
-        state, terms = derived.estimate(system, data, SMOOTH, self.model.labels, NOTHING if start is None else start)
-        return Pass({STATE: state}, terms, None, {STATE: derived.pairs(system, data)} if self.joint else None)
+        found = self._pass(self.model._system, data, SMOOTH, start)
+        if self.joint:
+            found.joints = {STATE: derived.pairs(self.model._system, data)}
+        return found
+
+    def auxiliary_residuals(self, data: Rows) -> Sample:
+        model, p = self.model, data.values.shape[1]
+        parts = model.components or {STATE: np.eye(model._sizes["n"])}
+        found = derived.shock_statistics(model._system, data, np.vstack(list(parts.values())))
+        columns = by_column(OBSERVATION, data.names, found[:, :p])
+        for name, weights in parts.items():
+            block, p = found[:, p : p + len(np.atleast_2d(weights))], p + len(np.atleast_2d(weights))
+            for heading, values in by_column(name, model.labels if name == STATE else None, block).items():
+                columns[unused_name(heading, columns)] = values
+        return Sample(columns, data.index)
 
     def decode(self, data: Rows) -> Path:
         path = derived.smoothed_means(self.model._system, data)
@@ -87,22 +121,13 @@ class KalmanEngine(SequentialEngine[Rows, Floats]):
     def forecast(self, past: Bound, future: Bound) -> Pass:
         system, (n, p), count = self.model._system, (self.model._sizes[axis] for axis in "np"), len(future.index)
         checks.fits_in_memory(f"A forecast of {count:,} rows", 2 * count * (n + p + 1) ** 2, "Ask for fewer.")
-        rows, beliefs = self.read(future), self._opening(past.index)
-        terms = Run(system, self.read(past), SCORE, beliefs=beliefs).terms
-        if plain := is_plain(beliefs):
+        rows, data, beliefs = self.read(future), self.read(past), self._opening(past.index)
+        terms, rows.names = Run(system, data, SCORE, beliefs=beliefs).terms, data.names
+        if is_plain(beliefs):
             system = replace(system, square_root=NEVER)  # with no values to come, nothing can cancel
-        state = derived.estimate(system, rows, FILTER, self.model.labels, beliefs)[0]
-        mean, H, R = _observed(system, rows, state.mean)
-        if plain:
-            cov = _sandwiched(H, state.cov)
-        else:
-            cov = np.empty((count, p, p))
-            Run(system, rows, SIGNAL, covariances=cov.reshape(count, -1), beliefs=beliefs.copy())
-        variances = np.einsum("rii->ri", cov)
-        np.maximum(variances, 0, out=variances)  # rounding can take that of a certain value below zero
-        keys = past.columns[OBSERVATION]
-        names = self.model.columns or (tuple(map(str, keys)) if past.data.names and len(keys) == p else None)
-        return Pass({STATE: state, OBSERVATION: Continuous(mean, cov + R, names=names)}, terms)
+        found = self._pass(system, rows, FILTER, beliefs, noisy=True)
+        found.log_likelihoods = terms
+        return found
 
     def _with_noises(self, data: Rows, draws: int, rng: np.random.Generator) -> tuple[System, Rows]:
         """A draw is the mean of this system, whose noises have been drawn and made inputs."""
@@ -128,30 +153,36 @@ class KalmanEngine(SequentialEngine[Rows, Floats]):
         return Sample({STATE: derived.smoothed_means(system, rows)}, rows.index)
 
     def simulate(self, rows: Bound, draws: int, rng: np.random.Generator) -> Sample:
-        system, data = self._with_noises(self.read(rows), draws, rng)
+        return self._simulated(*self._with_noises(self.read(rows), draws, rng))
+
+    def futures(self, past: Bound, future: Bound, draws: int, rng: np.random.Generator) -> Sample:
+        """The first new row's state is drawn from its forecast, and stands in for that row's noise."""
+        (n, m), index = (self.model._sizes[axis] for axis in "nm"), future.index
+        rows, beliefs, firsts = self.read(future), self._opening(past.index), index.offsets[:-1]
+        Run(self.model._system, self.read(past), SCORE, beliefs=beliefs)
+        clock = rows.clock[firsts] if len(rows.clock) else rows.clock
+        first = Rows(Index(np.arange(index.count + 1)), rows.values[firsts], rows.inputs[firsts], clock)
+        state = derived.estimate(self.model._system, first, FILTER, None, beliefs)[0]
+        if not (known := np.isfinite(state.sd).all(axis=1)).all():
+            raise UndertowError(
+                f"The rows up to {past.index.where(past.index.offsets[1 + known.argmin()] - 1)} leave part of the "
+                "state wholly unknown, so its futures cannot be drawn. Give more rows, or give the model an initial_cov."
+            )
+        system, data = self._with_noises(rows, draws, rng)
+        noises = data.inputs[data.index.offsets[:-1], m : m + n].reshape(index.count, draws, n)
+        data.inputs[data.index.offsets[:-1], m : m + n] = (state.mean[:, None] + noises @ root(state.cov).mT).reshape(-1, n)
+        system.transitions[0] = 0
+        system.view("initial_input")[0, :, m : m + n] = np.eye(n)
+        return self._simulated(system, data)
+
+    def _simulated(self, system: System, data: Rows) -> Sample:
         system.view("initial_cov")[:] = system.view("transition_cov")[:] = 0
         states = derived.smoothed_means(replace(system, prior=NO_PRIOR, square_root=NEVER), data, FILTER)
         values = {STATE: states}
-        drawn = _observed(system, data, states)[0], data.inputs[:, : self.model._sizes["m"]]
+        drawn = signal(system, states, data.inputs, data.clock)[0], data.inputs[:, : self.model._sizes["m"]]
         for role, block in zip(self.model._own_roles, drawn, strict=False):
             values |= dict(zip(role.columns, block.T, strict=True)) if role.columns else {role.name: block}
         return Sample(values, data.index)
 
     def stepper(self, lag: int) -> Stepper:
         return KalmanStepper(self, lag)
-
-
-def _observed(system: System, rows: Rows, states: Floats) -> tuple[Floats, Floats, Floats]:
-    """The mean of the observations, and H and R with an axis that broadcasts over the rows."""
-    models = system.observation_models
-    H, R, effects = observation_parts(models[rows.clock] if len(models) > 1 else models, states.shape[1])
-    return _apply(H, states) + effects[..., 0] + _apply(effects[..., 1:], rows.inputs), H, R
-
-
-def _apply(matrices: Floats, vectors: Floats) -> Floats:
-    return vectors @ matrices[0].T if len(matrices) == 1 else (matrices @ vectors[..., None])[..., 0]
-
-
-def _sandwiched(H: Floats, cov: Floats) -> Floats:
-    """H cov Hᵀ on each row. Two large products are far quicker than many small ones."""
-    return H @ cov @ H.mT if len(H) > 1 else np.tensordot(np.tensordot(cov, H[0], (1, 1)), H[0], (1, 1))

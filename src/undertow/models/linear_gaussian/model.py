@@ -23,7 +23,7 @@ from undertow.learning.constraints import Constraints, Entries
 from undertow.models.linear_gaussian import arguments
 from undertow.models.linear_gaussian.engine import KalmanEngine
 from undertow.partitions.subsample import subsampled
-from undertow.results import Posterior
+from undertow.results import Posterior, Sample
 from undertow.results.report import Table
 
 if TYPE_CHECKING:
@@ -53,6 +53,8 @@ class LinearGaussian(SequentialModel):
         Whether the first line gives dx/dt, so that rows may lie at any times.
     labels, columns, inputs : names
         Those of the entries of x, y and u.
+    components : dict of arrays of shape (n,) or (k, n)
+        Named mixes of the states, which every posterior holds and tables show in place of the states.
     fixed, tied
         As for `fit`. They hold in every fit, and are saved with the model.
 
@@ -82,6 +84,7 @@ class LinearGaussian(SequentialModel):
         labels: Names | None = None,
         columns: Names | None = None,
         inputs: Names | None = None,
+        components: Mapping[str, ArrayLike] | None = None,
         fixed: Entries = None,
         tied: Entries = None,
     ) -> None:
@@ -100,6 +103,7 @@ class LinearGaussian(SequentialModel):
         self.labels = arguments.read_names("labels", labels, sizes["n"])
         self.columns = arguments.read_names("columns", columns, sizes["p"])
         self.inputs = arguments.read_names("inputs", inputs, sizes["m"])
+        self.components = arguments.read_components(components, sizes["n"])
         held, groups = arguments.read_constraints(Constraints(fixed, tied), sizes)
         self.fixed: Mapping[str, Bools] | None = MappingProxyType(held) or None
         self.tied: Mapping[str, Ints] | None = MappingProxyType(groups) or None
@@ -120,7 +124,8 @@ class LinearGaussian(SequentialModel):
         yield type(self).__name__
         along = {"n": self.labels, "p": self.columns, "m": self.inputs}
         names = {name: [along[axis] for axis in axes] for name, axes in assembly.AXES.items()}
-        yield from printing.argument_tables(self.arguments(), names | {"diffuse": [self.labels]})
+        shown = self.arguments() | {"components": tuple(self.components or ())}
+        yield from printing.argument_tables(shown, names | {"diffuse": [self.labels]})
 
     def _roles(self, data: Sequences | None) -> Sequence[Role]:
         return self._own_roles
@@ -132,6 +137,21 @@ class LinearGaussian(SequentialModel):
     def smooth(self, data: Data, *, joint: bool = False) -> Posterior:
         """The state on each row, given all rows. With `joint`, `.joint("state")` pairs it with the one before."""
         return verbs.smooth(KalmanEngine(self, True) if checks.flag("joint", joint) else self._engine, data)
+
+    @refusing_overflow
+    def auxiliary_residuals(self, data: Data) -> Sample:
+        """For each row, given all rows: the evidence of an outlier in each column, and of a jump in each component.
+
+        Each is standard normal under the model, so one beyond about 3.5 deserves a look. A jump is dated to the first
+        row that it affects. Where the data could not show a shock, the value is NaN.
+
+        Examples
+        --------
+        >>> shocks = ut.local_level(0.01, 1).auxiliary_residuals([0, 1, 0, 1, 9, 10, 9, 10])
+        >>> int(np.nanargmax(shocks["level"]))
+        4
+        """
+        return self._engine.auxiliary_residuals(self._engine.read(verbs.bound(self._engine, data)))
 
     @refusing_overflow
     def fit(
@@ -160,8 +180,8 @@ class LinearGaussian(SequentialModel):
         """
         from undertow.models.linear_gaussian.search import Forms, fit
 
-        rows = verbs.shards(self._engine, subsampled(data, client, stepped=not self.continuous))
-        return fit(self, rows, Constraints(fixed, tied), Forms(diagonal, scalar), checked(options))
+        rows = verbs.shards(self._engine, data := subsampled(data, client, stepped=not self.continuous))
+        return fit(self, rows, Constraints(fixed, tied), Forms(diagonal, scalar), checked(options)).to(data)
 
     @staticmethod
     @refusing_overflow
@@ -191,8 +211,8 @@ class LinearGaussian(SequentialModel):
         """
         from undertow.models.linear_gaussian.search import Forms, learn
 
-        forms = Forms(diagonal, scalar)
-        return learn(subsampled(data, client), states, columns, inputs, forms, starts, rng, checked(options))
+        data, forms = subsampled(data, client), Forms(diagonal, scalar)
+        return learn(data, states, columns, inputs, forms, starts, rng, checked(options)).to(data)
 
     def __add__(self, other: "LinearGaussian") -> "LinearGaussian":
         """The model of the sum of two independent series: both sets of states, and both noises."""

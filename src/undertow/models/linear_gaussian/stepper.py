@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,8 +12,11 @@ from undertow.algorithms.kalman.online import OnlineFilter
 from undertow.algorithms.kalman.run import impossible_at, overflow_at
 from undertow.algorithms.kalman.system import NO_CLOCK, Rows
 from undertow.core.columns import Bound
-from undertow.core.engine import Stepper, Variables
-from undertow.core.model import STATE
+from undertow.core.engine import Head, Stepper, Variables
+from undertow.arrays import Floats
+from undertow.models.linear_gaussian.outputs import Outputs, Rerun
+from undertow.algorithms.kalman.kernels.beliefs import IS_AUGMENTED, ROOT_ROWS
+from undertow.algorithms.kalman.kernels.layout import FILTER
 from undertow.data import Index
 from undertow.results import Continuous
 
@@ -67,14 +71,26 @@ class KalmanStepper(Stepper):
         return self._total
 
     def answer(self, waiting: int, count: int) -> Variables:
+        model, online, p = self._engine.model, self._filter, self._outputs
         if not self._lag:
-            return {STATE: Continuous(self._filter.mean.copy(), self._filter.cov.copy(), names=self._labels)}
+            rerun, inputs = None, None if model.observation_input is None else online.cells[None, p:].copy()
+            if online.belief.item(IS_AUGMENTED) or online.belief.item(ROOT_ROWS):  # then `cov` may not be enough
+                rerun = Rerun(FILTER, self._as_rows([online.cells], [self._clock]), self._before.copy())
+            state = Continuous(online.mean.copy(), online.cov.copy(), names=self._labels)
+            return Outputs(model, state, model.columns, inputs, self._clock, rerun)
         beliefs, cells, clocks = zip(*list(self._window)[-waiting:], strict=True)
-        table, p = np.array(cells), self._outputs
-        rows = Rows(Index(np.array([0, waiting])), table[:, :p].copy(), table[:, p:].copy(), np.concatenate(clocks))
-        rows.index.skipped = self._rows - waiting
-        state: Any = self._engine.smooth(rows, beliefs[0]).variables[STATE]
-        return {STATE: Continuous(state.mean[:count], state.cov[:count], names=self._labels)}
+        return Head(self._engine.smooth(self._as_rows(cells, clocks), beliefs[0]).variables, count)
+
+    def _as_rows(self, cells: Sequence[Floats], clocks: Sequence[Floats]) -> Rows:
+        """The last few."""
+        table, p, index = np.array(cells), self._outputs, Index(np.array([0, len(cells)]))
+        index.skipped = self._rows - len(cells)
+        return Rows(index, table[:, :p].copy(), table[:, p:].copy(), np.concatenate(clocks), None, self._engine.model.columns)
+
+    def predict(self, rows: Bound) -> Variables:
+        data = self._engine.read(rows)
+        data.values = np.full_like(data.values, np.nan)  # the row may be impossible, and its prediction will show that
+        return self._engine._pass(self._engine.model._system, data, FILTER, self._filter.belief.copy(), True).variables
 
     def state(self) -> tuple[Any, ...]:
         return self._total, self._rows, self._filter.belief.copy(), self._window.copy()

@@ -1,0 +1,151 @@
+"""A posterior in the user's terms: the signal and each component, which are linear in the state."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from undertow import checks
+from undertow.algorithms.kalman.run import Run
+from undertow.algorithms.kalman.system import Rows, System, observation_parts
+from undertow.arrays import Bools, Floats
+from undertow.core.columns import OBSERVATION
+from undertow.core.model import STATE
+from undertow.models.linear_gaussian import derived
+from undertow.results import Continuous
+
+if TYPE_CHECKING:
+    from undertow.models.linear_gaussian.model import LinearGaussian
+
+_CANCELLED = 1e-9  # a variance this far below its terms has lost too many digits
+
+
+class Rerun(NamedTuple):
+    """What it takes to make a pass again. With `gaps`, the values in `rows` may have changed since, and are not read."""
+
+    goal: int
+    rows: Rows
+    beliefs: Floats
+    gaps: Bools | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Outputs(Mapping[str, Continuous]):
+    """The state, the observation and the components. Each is worked out when it is first read."""
+
+    model: "LinearGaussian"
+    state: Continuous
+    columns: Sequence[str] | None  # of the observation
+    inputs: Floats | None  # if they act on the observation
+    clock: Floats | None  # if its matrices vary
+    rerun: Rerun | None  # None promises that the state's covariances are at hand, and are enough
+    noisy: bool = False  # whether the observation has its noise, or is the signal alone
+    _made: dict[str, Continuous] | None = None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter((STATE, *(self.model.components or ()), OBSERVATION))
+
+    def __len__(self) -> int:
+        return 2 + len(self.model.components or ())
+
+    def __contains__(self, name: object) -> bool:
+        return name in (STATE, OBSERVATION) or name in (self.model.components or ())
+
+    def __getitem__(self, name: str) -> Continuous:
+        if name == STATE:
+            return self.state
+        if self._made is None:
+            self._made = {}
+        if name not in self._made:
+            self._made[name] = self._observation() if name == OBSERVATION else self._component(name)
+        return self._made[name]
+
+    def _observation(self) -> Continuous:
+        mean, H, R = signal(self.model._system, self.state.mean, self.inputs, self.clock)
+        return self._mapped(mean, H, R * self.noisy, None, self.columns)
+
+    def _component(self, name: str) -> Continuous:
+        weights, state = np.atleast_2d((self.model.components or {})[name]), self.state
+        picked = weights.argmax(axis=1)
+        if not np.array_equal(weights, np.eye(weights.shape[1])[picked]):
+            return self._mapped(state.mean @ weights.T, weights[None], np.zeros((1, 1, 1)), weights, None)
+        if state.has_cov:
+            return Continuous(state.mean[:, picked], state.cov[:, picked[:, None], picked])
+        cov = partial(self._covariances, weights[None], weights) if len(picked) > 1 else None
+        return Continuous(state.mean[:, picked], cov, sd=state.sd[:, picked])
+
+    def _mapped(
+        self, mean: Floats, H: Floats, noise: Floats, extra: Floats | None, names: Sequence[str] | None
+    ) -> Continuous:
+        def cov() -> Floats:
+            return self._covariances(H, extra) + noise
+
+        def sd() -> Floats:
+            variances = self._variances(H)
+            if variances is None:
+                variances = self._covariances(H, extra).diagonal(axis1=1, axis2=2)
+            return np.sqrt(variances + noise.diagonal(axis1=1, axis2=2))
+
+        return Continuous(mean, cov, sd=sd, names=names)
+
+    @np.errstate(all="ignore")
+    def _variances(self, H: Floats) -> Floats | None:
+        """Those of H x from the state's covariances, unless some are infinite or their terms cancel."""
+        if not self.state.has_cov:
+            return None
+        V = self.state.cov
+        if len(H) == 1:
+            found = V.reshape(len(V), -1) @ (H[0, :, :, None] * H[0, :, None]).reshape(H.shape[1], -1).T
+        else:
+            found = np.vecdot(H @ V, H)
+        terms = _apply(H**2, V.diagonal(axis1=1, axis2=2))
+        is_sound = self.rerun is None or ((found >= _CANCELLED * terms) & (found < np.inf)).all()
+        return np.maximum(found, 0) if is_sound else None
+
+    def _covariances(self, H: Floats, extra: Floats | None) -> Floats:
+        """Those of H x, where H is the observation's or else `extra`."""
+        count, size = len(self.state.mean), H.shape[1] + (extra is not None) * self.model._sizes["p"]
+        checks.fits_in_memory(f"Covariances for {count:,} rows", 2 * count * size * size, "Use fewer rows at a time.")
+        if (variances := self._variances(H)) is not None:
+            cov = _sandwiched(H, self.state.cov)
+        else:
+            assert self.rerun is not None
+            system, (goal, rows, beliefs, gaps) = self.model._system, self.rerun
+            if gaps is not None:
+                system, rows = derived.without_values(system, rows, gaps)
+            if extra is not None:
+                system, rows = _with_blank_columns(system, rows, extra)
+            cov = np.empty((count, size, size))
+            Run(replace(system, shows_signal=True), rows, goal, covariances=cov.reshape(count, -1), beliefs=beliefs.copy())
+            cov = cov[:, -H.shape[1] :, -H.shape[1] :]
+            variances = np.maximum(cov.diagonal(axis1=1, axis2=2), 0)  # rounding can take a certain value's below zero
+        np.einsum("rii->ri", cov)[:] = variances
+        return cov
+
+
+def _with_blank_columns(system: System, rows: Rows, weights: Floats) -> tuple[System, Rows]:
+    """More columns that are never observed, whose signals are these mixes of the states."""
+    (k, n), p = weights.shape, rows.values.shape[1]
+    models = np.pad(np.insert(system.observation_models, [n + p] * k, 0, axis=2), ((0, 0), (0, k), (0, 0)))
+    models[:, p:, :n], models[:, p:, n + p : n + p + k] = weights, np.eye(k)
+    values = np.pad(rows.values, ((0, 0), (0, k)), constant_values=np.nan)
+    return replace(system, observation_models=models), replace(rows, values=values)
+
+
+def signal(system: System, states: Floats, inputs: Floats | None, clock: Floats | None) -> tuple[Floats, Floats, Floats]:
+    """The mean of the observations, and H and R with an axis that broadcasts over the rows."""
+    models = system.observation_models
+    H, R, effects = observation_parts(models[clock] if len(models) > 1 else models, states.shape[1])
+    mean = _apply(H, states) + effects[..., 0]
+    return mean if inputs is None else mean + _apply(effects[..., 1:], inputs), H, R
+
+
+def _apply(matrices: Floats, vectors: Floats) -> Floats:
+    return vectors @ matrices[0].T if len(matrices) == 1 else (matrices @ vectors[..., None])[..., 0]
+
+
+def _sandwiched(H: Floats, cov: Floats) -> Floats:
+    """H cov Hᵀ on each row. Two large products are far quicker than many small ones."""
+    return H @ cov @ H.mT if len(H) > 1 else np.tensordot(np.tensordot(cov, H[0], (1, 1)), H[0], (1, 1))
