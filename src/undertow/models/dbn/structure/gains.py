@@ -21,7 +21,6 @@ from undertow.compiled.simd import item
 from undertow.compiled.threads import parallel_map, thread_count
 
 Bytes = Annotated[NDArray[np.int8], Layout("int8", 1, True)]
-BytesOut = Annotated[NDArray[np.int8], Layout("int8", 1, False)]
 
 MAX_STATES = 127  # codes are bytes
 MAX_COUNTS = 2**22  # of one pass: a family whose table needs more takes no further parent
@@ -43,7 +42,8 @@ class Gains:
         self.starts = np.cumsum([0, *self.sizes])
         self.width = -(-int(self.starts[-1]) // _LANES) * _LANES
         self.codes = np.concatenate(codes, dtype=np.int8, casting="unsafe")
-        self.gappy = (self.codes.reshape(len(sizes), -1).min(axis=1) < 0).tolist() * (lags + 1)
+        by_node = self.codes.reshape(len(sizes), -1)
+        self.gappy = (by_node.min(axis=1) < 0).tolist() * (lags + 1)
         self._latest: tuple[list[int], Ints] = [], np.empty(0, np.int64)
         self.flags = np.zeros(self.rows * sum(sizes) + _LANES, np.int8)
         self.skipped = np.zeros(self.rows, np.int8)
@@ -51,8 +51,10 @@ class Gains:
             self.skipped[np.minimum(offsets[:-1] + row, offsets[1:] - 1)] = -1
         parts = -(-self.rows // _BLOCK)
         self.blocks = list(pairwise(self.rows * part // parts for part in range(parts + 1)))
-        starts = self.starts[: len(sizes) + 1]
-        parallel_map(lambda block: _raise_flags(self.codes, self.rows, starts, *block, self.flags), self.blocks)
+        states = np.concatenate([np.arange(size, dtype=np.int8) for size in sizes])
+        flags = self.flags[:-_LANES].reshape(self.rows, len(states))
+        for start, stop in self.blocks:
+            flags[start:stop] = (np.repeat(by_node[:, start:stop], sizes, axis=0) == states[:, None]).T
 
     def of(self, child: int, parents: Sequence[int]) -> Floats:
         """The gain of each variable as one more parent. It means nothing for the family's own members."""
@@ -85,16 +87,6 @@ def _entropies() -> Floats:
     counts = np.arange(4096.0)
     counts[1:] *= np.log(counts[1:])
     return counts
-
-
-@kernel
-def _raise_flags(codes: Bytes, rows: int, starts: IntsIn1, start: int, stop: int, flags: BytesOut) -> None:
-    nodes, stride = len(starts) - 1, starts[-1]
-    for row in range(start, stop):
-        for node in range(nodes):
-            code = item(codes, node * rows + row)
-            if code >= 0:
-                flags[np.uint64(row * stride + item(starts, node) + code)] = 1
 
 
 @kernel

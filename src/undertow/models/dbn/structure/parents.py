@@ -113,7 +113,7 @@ class _Nodes:
         """Spread each static node's one value over the rows of its sequence, and return the names of those nodes."""
         lengths, static = index.lengths, []
         for name, codes in self.codes.items():
-            if name in given if given is not None else self._may_be_static(codes):
+            if name in given if given is not None else index.count > 1:
                 spread = np.repeat(np.maximum.reduceat(codes, self.offsets[:-1]), lengths)
                 if not (changes := (codes >= 0) & (codes != spread)).any():
                     static.append(name)
@@ -122,10 +122,6 @@ class _Nodes:
                     where = index.where(int(changes.argmax()))
                     raise UndertowError(f"{name!r} is not static: {where} differs from another row of its sequence.")
         return static
-
-    def _may_be_static(self, codes: Ints) -> bool:
-        """A quick test on the first rows, which most other columns fail."""
-        return len(self.offsets) > 2 and len(set(codes[: min(self.offsets[1], 50)].tolist()) - {-1}) < 2
 
     def _by_child(self, arcs: Mapping[str, list[Variable]]) -> dict[str, set[Variable]]:
         """The parents listed for every node. A static parent has no lag."""
