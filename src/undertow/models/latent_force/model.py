@@ -19,11 +19,10 @@ from undertow.frozen import refusing_overflow
 from undertow.learning import Fit, Options, checked
 from undertow.learning.constraints import Constraints, Entries
 from undertow.learning.driver import checked_starts
-from undertow.models.latent_force.engine import ForceEngine
+from undertow.models.latent_force.engine import Columns, ForceEngine
 from undertow.models.latent_force.learning.evidence import Freedom
 from undertow.models.latent_force.learning.schedule import STARTS, FitSchedule
 from undertow.models.latent_force.ode.problem import MOST_ORDER, System
-from undertow.models.latent_force.rows import Columns
 from undertow.models.linear_gaussian.processes import RBF, Process, as_processes
 from undertow.results import Posterior, Sample
 
@@ -215,11 +214,8 @@ class LatentForce(Model):
         checks.choice("method", method, METHODS[:2])
         if order is not None and method != "successive":
             raise UndertowError('order= belongs to method="successive".')
-        freedom, problem = (
-            Freedom.of(self._system, Constraints(fixed, tied)),
-            verbs.shards(self._engine, data).problem(),
-        )
-        schedule = FitSchedule(problem, freedom, self._like, checked(options))
+        freedom = Freedom.of(self._system, Constraints(fixed, tied))
+        schedule = FitSchedule(verbs.shards(self._engine, data).problem(), freedom, self._like, checked(options))
         return schedule.fit(self._system, method == "successive", _order(order))
 
     @classmethod

@@ -17,8 +17,6 @@ from undertow.arrays import Bools, Floats
 from undertow.learning import Learner
 from undertow.models.latent_force.ode.problem import Problem, System
 
-_LOG_2PI = math.log(2 * math.pi)
-
 
 class Window(NamedTuple):
     nodes: slice
@@ -27,11 +25,8 @@ class Window(NamedTuple):
 
     @classmethod
     def over(cls, times: Floats, first: int, last: int, anchor: int) -> "Window":
-        halves = np.diff(times[first : last + 1]) / 2
-        pieces = np.zeros((len(halves) + 1, len(halves) + 1))
-        pieces[1:, :-1] = np.diag(halves)
-        pieces[1:, 1:] += np.diag(halves)
-        integral = pieces.cumsum(axis=0)
+        halves = np.diff(times[first : last + 1], prepend=times[first]) / 2
+        integral = (halves[:, None] * (np.eye(len(halves)) + np.eye(len(halves), k=-1))).cumsum(axis=0)
         return cls(slice(first, last + 1), anchor - first, integral - integral[anchor - first])
 
     def picard(self, field: Floats) -> Floats:
@@ -90,7 +85,7 @@ def smooth_layers(
         psi2 -= count * np.vdot(later, later)
         left = noise**2 * whiten.T @ surprise
         error += np.vdot(left, left) + count * noise**2 * (len(seen) - noise**2 * np.vdot(whiten, whiten))
-        log_likelihood -= count * (np.log(root.diagonal()).sum() + len(seen) * _LOG_2PI / 2)
+        log_likelihood -= count * (np.log(root.diagonal()).sum() + len(seen) * math.log(math.tau) / 2)
         log_likelihood -= np.vdot(surprise, surprise) / 2
     earlier, later = (part.swapaxes(1, 2).reshape(-1, size) for part in (means[:-1], means[1:]))
     psi0, psi1, psi2 = psi0 + earlier.T @ earlier, psi1 + later.T @ earlier, psi2 + np.vdot(later, later)

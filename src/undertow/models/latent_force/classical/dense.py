@@ -1,7 +1,7 @@
 """Gauss–Newton for the classical methods, which hold every value of the forces in one vector.
 
 The forces on the grid are `factor @ u` with u ~ N(0, I). Given them, both methods are linear least squares in
-a vector v for each sequence. So v is solved exactly and projected out, and the steps are taken in u alone.
+a vector v ~ N(0, I) for each sequence. So v is solved exactly and projected out, and the steps are in u alone.
 """
 
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ from scipy.linalg import block_diag, cho_solve, cholesky, solve_triangular
 from scipy.linalg.lapack import dpstrf
 
 from undertow import checks
-from undertow.arrays import Floats
+from undertow.arrays import Floats, Ints
 from undertow.errors import TooLarge
 from undertow.models.latent_force.laplace.layout import engine_for
 from undertow.models.latent_force.laplace.search import search
@@ -62,50 +62,62 @@ class Linear(NamedTuple):
 
 class Point(NamedTuple):
     u: Floats
-    v: list[Floats]
+    v: Floats  # a row for each sequence
     cost: float  # twice the negative log posterior
     gradient: Floats  # downhill
     curvature: Floats
 
 
 class LeastSquares(ABC):
-    """A method's residuals. `slack` is how loosely it holds the state to the ODE, relative to its size."""
+    """A method gives copies of the state on some nodes, which should meet the data, and then terms that should be 0.
+
+    `slack` is how loosely those terms hold the state to the ODE, relative to its size.
+    """
+
+    node: Ints  # of each copy
+    own: Ints  # for each node, the copy that is the answer
+    weights: Floats  # (copies, S): each copy's share of the observation on its node
 
     def __init__(self, problem: Problem, system: System, factor: Floats, rows: int, unknowns: int) -> None:
         self.problem, self.system, self.factor = problem, system, factor
-        self.sizes = problem.sizes(system)
         columns, sequences = unknowns + factor.shape[2], problem.values.shape[1]
         if rows * columns**2 > 2 * _MOST_WORK:
             raise TooLarge(f"This method would solve {rows:,} equations in {columns:,} unknowns. {REMEDY}")
         checks.fits_in_memory("This method", (8 * rows + sequences) * columns, REMEDY)
 
     @abstractmethod
-    def residuals(self, forces: Floats, slack: float) -> Iterator[tuple[Floats, Linear]]:
-        """For each sequence, targets and the values that should meet them, both over their deviations."""
+    def linearise(self, forces: Floats) -> Linear:
+        """The copies and then the terms, with two leading axes: one over those, and one over the coordinates."""
 
     @abstractmethod
-    def states(self, forces: Floats) -> Linear:
-        """A sequence's states on the grid, time by time."""
+    def tightness(self, slack: float) -> Floats:
+        """One over the deviation of each term, as (terms, S, K)."""
 
-    def _solved(self, u: Floats, slack: float) -> Iterator[tuple[Floats, Floats, Floats, Floats, Floats]]:
+    def _solved(self, linear: Linear, slack: float) -> Iterator[tuple[Floats, Floats, Floats, Floats, Floats]]:
         """For each sequence: v, the residual, its derivative in u, how v follows u, and v's Cholesky factor."""
-        for target, (design, slope) in self.residuals(self.factor @ u, slack):
-            root = cholesky(design.T @ design, lower=True, check_finite=False)
+        trust = self.problem.seen[self.node] * np.sqrt(self.weights)[..., None] / self.system.noise
+        tightness = self.tightness(slack)
+        for s, values in enumerate(self.problem.values[self.node].swapaxes(0, 1)):
+            scales = np.concatenate([trust[:, s], tightness[:, s]])
+            targets = scales * np.concatenate([values, np.zeros_like(tightness[:, s])])
+            used = scales.nonzero()
+            target, design = targets[used], scales[used][:, None] * linear.design[used]
+            root = cholesky(design.T @ design + np.eye(design.shape[1]), lower=True, check_finite=False)
             v = cho_solve((root, True), design.T @ target, check_finite=False)
-            moved = slope(v)
+            moved = scales[used][:, None] * linear.slope(v)[used]
             follows = -cho_solve((root, True), design.T @ moved, check_finite=False)
             yield v, target - design @ v, moved + design @ follows, follows, root
 
     def at(self, u: Floats, slack: float) -> Point:
         vs, cost, gradient, curvature = [], float(u @ u), -u, np.eye(len(u))
-        for v, residual, moved, _, _ in self._solved(u, slack):
+        for v, residual, moved, follows, _ in self._solved(self.linearise(self.factor @ u), slack):
             vs.append(v)
-            cost += float(residual @ residual)
-            gradient = gradient + moved.T @ residual
-            curvature += moved.T @ moved
-        return Point(u, vs, cost, gradient, curvature)
+            cost += float(residual @ residual + v @ v)
+            gradient = gradient + moved.T @ residual - follows.T @ v
+            curvature += moved.T @ moved + follows.T @ follows
+        return Point(u, np.array(vs), cost, gradient, curvature)
 
-    def minimise(self, u: Floats, slack: float, tolerance: float) -> tuple[Point, bool]:
+    def minimise(self, u: Floats, slack: float, tolerance: float = 1e-4) -> tuple[Point, bool]:
         """The nearest optimum, and whether a step would gain less than `tolerance` there."""
         point, length = self.at(u, slack), 1.0
         step = np.linalg.solve(point.curvature, point.gradient)
@@ -128,34 +140,27 @@ class LeastSquares(ABC):
         stages = max(1, int(np.ceil(np.log(loosest / tightest) / np.log(5))))
         for slack in np.geomspace(loosest, tightest, stages + 1)[:-1]:
             u = self.minimise(u, slack, 0.1)[0].u
-        return self.challenged(*self.minimise(u, tightest, 1e-4), tightest)
-
-    def challenged(self, point: Point, settled: bool, slack: float) -> tuple[Point, bool]:
-        """This optimum, unless it is a false one: the default method's cheap search then leads to a better."""
+        point, settled = self.minimise(u, tightest)
+        # If it is a false one all the same, the default method's cheap search leads to a better.
         forces = search(engine_for(self.problem, self.system)).path.forces.ravel()
         factor = self.factor.reshape(len(forces), -1)
-        u = np.linalg.solve(factor.T @ factor + 1e-8 * np.eye(factor.shape[1]), factor.T @ forces)
-        other = self.minimise(np.asarray(u), slack, 1e-4)
+        start = np.linalg.solve(factor.T @ factor + 1e-8 * np.eye(factor.shape[1]), factor.T @ forces)
+        other = self.minimise(np.asarray(start), tightest)
         return other if other[0].cost < point.cost - settled else (point, settled)
-
-    def trajectory(self, point: Point) -> Floats:
-        """The states, (N, S, K)."""
-        flat = np.array(point.v) @ self.states(self.factor @ point.u).design.T
-        return np.ascontiguousarray(flat.reshape(len(flat), len(self.factor), -1).swapaxes(0, 1))
 
     def moments(self, point: Point, slack: float) -> Moments:
         """The optimum with its Laplace covariances."""
-        nodes, root_u = len(self.factor), cholesky(point.curvature, lower=True, check_finite=False)
 
         def covariance(root: Floats, effects: Floats) -> Floats:
-            spread = solve_triangular(root, effects.T, lower=True, check_finite=False).T.reshape(nodes, -1, len(root))
-            return np.asarray(spread @ spread.swapaxes(1, 2))
+            flat = solve_triangular(root, effects.reshape(-1, len(root)).T, lower=True, check_finite=False)
+            spread = flat.T.reshape(effects.shape)
+            return np.asarray(spread @ spread.mT)
 
-        forces = self.factor @ point.u
-        design, slope = self.states(forces)
+        forces, root_u = self.factor @ point.u, cholesky(point.curvature, lower=True, check_finite=False)
+        linear = self.linearise(forces)
+        design = linear.design[self.own]
         state_cov = [
-            covariance(root_v, design) + covariance(root_u, slope(v) + design @ follows)
-            for v, _, _, follows, root_v in self._solved(point.u, slack)
+            covariance(root_v, design) + covariance(root_u, linear.slope(v)[self.own] + design @ follows)
+            for v, _, _, follows, root_v in self._solved(linear, slack)
         ]
-        force_cov = covariance(root_u, self.factor.reshape(-1, len(root_u)))
-        return Moments(self.trajectory(point), np.stack(state_cov, axis=1), forces, force_cov)
+        return Moments(point.v @ design.mT, np.stack(state_cov, axis=1), forces, covariance(root_u, self.factor))

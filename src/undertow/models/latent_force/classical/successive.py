@@ -60,12 +60,7 @@ def _middle(turned: Floats, first: int, last: int) -> int:
 
 
 def annealed_em(
-    problem: Problem,
-    system: System,
-    factor: Floats,
-    order: int | None,
-    free: Bools | None = None,
-    floor: float | None = None,
+    problem: Problem, system: System, factor: Floats, order: int | None, free: Bools | None, floor: float | None
 ) -> Guess:
     """EM on the chain of layers, with λ raised in stages, in windows that begin and end at observations."""
     turned = system.rate * (problem.times - problem.times[0])
@@ -103,7 +98,7 @@ def em_start(problem: Problem, system: System, order: int | None, free: Bools, f
 
 
 class Expansions(LeastSquares):
-    """The last layer in every window, as a function of the forces and of the anchors' states v.
+    """The last layer in every window, as a function of the forces and of v, the anchors' states over `spread`.
 
     Neighbours are tied where they meet. In a `soft` mixture each window reaches on to the next anchors, and
     `weights` shares each observation among the windows that cover it.
@@ -123,8 +118,9 @@ class Expansions(LeastSquares):
         if order * size**2 * factor.shape[1] * max(b - a for a, b, _ in spans) ** 3 > 2e10:
             raise TooLarge("These windows hold too many nodes. Ask for more windows, or leave windows= out.")
         self.windows = [Window.over(problem.times, *span) for span in spans]
-        self.order, self.anchors = order, np.array(anchors)
-        self.theta = float(np.abs(turned[self.node] - turned[self.anchors][self.window]).max())
+        self.order, self.sizes = order, problem.sizes(system)
+        self.spread = START_SPREAD * math.sqrt(len(spans)) * self.sizes
+        self.theta = float(np.abs(turned[self.node] - turned[anchors][self.window]).max())
         self.owner = np.searchsorted(cuts[1:-1], np.arange(nodes), "right")
         self.own = np.flatnonzero(self.window == self.owner[self.node])
         joints = np.array(cuts[1:-1], np.int64)
@@ -133,62 +129,45 @@ class Expansions(LeastSquares):
         self.weights = np.zeros((len(self.node), len(problem.spans)))
         self.weights[self.own] = 1
 
+    def tightness(self, slack: float) -> Floats:
+        return self.problem.alive[self.node[self.ties[0]], :, None] / (slack * self.sizes)
+
     def layers(self, forces: Floats) -> Iterator[tuple[Floats, Floats]]:
         """For each window: the layers' matrices, (M + 1, n, K, K), and the last one's derivative in u."""
         generators = self.system.generators
         field = generators[0] + np.tensordot(forces, generators[1:], 1)
-        identity = np.eye(field.shape[1])
+        start = np.diag(self.spread)
         for nodes, _, integral in self.windows:
             local, count, diagonal = field[nodes], len(integral), np.arange(len(integral))
-            layers = [np.broadcast_to(identity, local.shape)]
+            layers = [np.broadcast_to(start, local.shape)]
             slope = np.zeros((*local.shape, count, len(generators) - 1))
             for _ in range(self.order):
-                pushed = (local @ slope.reshape(count, len(identity), -1)).reshape(slope.shape)
+                pushed = (local @ slope.reshape(count, len(start), -1)).reshape(slope.shape)
                 pushed[diagonal, :, :, diagonal] += (generators[1:, None] @ layers[-1]).transpose(1, 2, 3, 0)
                 slope = (integral @ pushed.reshape(count, -1)).reshape(slope.shape)
-                layers.append(identity + (integral @ (local @ layers[-1]).reshape(count, -1)).reshape(local.shape))
+                layers.append(start + (integral @ (local @ layers[-1]).reshape(count, -1)).reshape(local.shape))
             yield np.array(layers), slope.reshape(*local.shape, -1)
 
-    def _copies(self, forces: Floats) -> Linear:
-        """The state in every copy, with shape (copies, K) before the last axis."""
+    def linearise(self, forces: Floats) -> Linear:
+        """The state in every copy, and the differences between neighbours."""
         layers, slopes = zip(*self.layers(forces), strict=True)
         size, count = len(self.sizes), len(self.windows)
         design = np.zeros((len(self.node), size, count, size))
         design[np.arange(len(self.node)), :, self.window] = np.concatenate([each[-1] for each in layers])
 
+        def with_ties(copies: Floats) -> Floats:
+            return np.concatenate([copies, copies[self.ties[0]] - copies[self.ties[1]]])
+
         def slope(v: Floats) -> Floats:
             parts = zip(self.windows, v.reshape(count, size), slopes, strict=True)
-            return np.concatenate(
-                [(mu @ local) @ self.factor[w.nodes].reshape(local.shape[-1], -1) for w, mu, local in parts]
-            )
+            moved = [(mu @ local) @ self.factor[w.nodes].reshape(local.shape[-1], -1) for w, mu, local in parts]
+            return with_ties(np.concatenate(moved))
 
-        return Linear(design.reshape(len(self.node), size, -1), slope)
-
-    def states(self, forces: Floats) -> Linear:
-        design, slope = self._copies(forces)
-        rows = len(self.own) * len(self.sizes)
-        return Linear(design[self.own].reshape(rows, -1), lambda v: slope(v)[self.own].reshape(rows, -1))
-
-    def residuals(self, forces: Floats, slack: float) -> Iterator[tuple[Floats, Linear]]:
-        (design, slope), problem, count = self._copies(forces), self.problem, len(self.windows)
-        prior = np.diag(1 / np.tile(START_SPREAD * math.sqrt(count) * self.sizes, count))
-        for s, weights in enumerate(self.weights.T):
-            used = np.nonzero(problem.seen[self.node, s] & (weights > 0)[:, None])
-            scale = np.sqrt(weights[used[0]]) / self.system.noise
-            left, right = (side[problem.alive[self.node[side], s]] for side in self.ties)
-
-            def stack(copies: Floats, last: Floats, at: Any = (used, scale, left, right)) -> Floats:
-                ties = (copies[at[2]] - copies[at[3]]) / (slack * self.sizes[:, None])
-                return np.vstack([copies[at[0]] * at[1][:, None], ties.reshape(-1, last.shape[1]), last])
-
-            rows, nothing = stack(design, prior), np.zeros((len(prior), self.factor.shape[2]))
-            target = np.zeros(len(rows))
-            target[: len(scale)] = problem.values[self.node, s][used] * scale
-            yield target, Linear(rows, lambda v, f=stack, last=nothing: f(slope(v), last))  # type: ignore[misc]
+        return Linear(with_ties(design.reshape(len(self.node), size, -1)), slope)
 
     def share(self, point: Point) -> None:
         """The mixture's E-step: weights ∝ π_j N(y_n; window j at t_n, σ² I), with π their average."""
-        means = (self._copies(self.factor @ point.u).design @ np.array(point.v).T).swapaxes(1, 2)
+        means = point.v @ self.linearise(self.factor @ point.u).design[: len(self.node)].mT
         squares = np.nansum((self.problem.values[self.node] - means) ** 2, axis=2) / self.system.noise**2
         used = self.problem.seen[self.node].any(axis=2)
         totals = np.bincount(self.window, (self.weights * used).sum(axis=1))
@@ -199,7 +178,7 @@ class Expansions(LeastSquares):
     def diagnostics(self, point: Point) -> dict[str, Any]:
         """The layers, (M + 1, N, S, K), and each node's window, with whatever else describes the expansion."""
         matrices = np.concatenate([each for each, _ in self.layers(self.factor @ point.u)], axis=1)[:, self.own]
-        anchored = np.array(point.v).reshape(len(point.v), len(self.windows), -1)[:, self.owner]
+        anchored = point.v.reshape(len(point.v), len(self.windows), -1)[:, self.owner]
         weights = np.zeros((len(self.owner), len(point.v), len(self.windows)))
         weights[self.node, :, self.window] = self.weights
         return {
@@ -230,21 +209,18 @@ def solve(problem: Problem, system: System, order: int | None, windows: int | No
         theta = float(np.diff(turned[cuts]).max()) * (1 if soft else 0.5)
         return Expansions(problem, system, factor, turned, cuts, order or _order_for(theta, tolerance / 4), soft)
 
-    def speeds(u: Floats) -> Floats:
-        field = system.balanced[0] + np.tensordot(factor @ u, system.balanced[1:], 1)
-        return np.asarray(np.linalg.norm(field, 2, axis=(1, 2)))
-
-    method = expansions(np.full(len(nodes), system.rate))
-    start = annealed_em(problem, system, factor, order).u
-    point, settled = method.anneal(start, 0.05, tightest)
+    method = expansions(np.full(len(nodes), system.rate))  # it refuses what is too large before EM runs
+    start = annealed_em(problem, system, factor, order, free=None, floor=None).u
+    point, _ = method.anneal(start, 0.05, tightest)
     # The forces are now known, so the bound can be too: cut the windows by it and settle again.
-    method = expansions(speeds(point.u))
-    point, settled = method.minimise(point.u, tightest, 1e-4)
+    field = system.balanced[0] + np.tensordot(factor @ point.u, system.balanced[1:], 1)
+    method = expansions(np.linalg.norm(field, 2, axis=(1, 2)))
+    point, settled = method.minimise(point.u, tightest)
     if soft:
         for _ in range(10):
             before = point.u
             method.share(point)
-            point, settled = method.minimise(before, tightest, 1e-4)
+            point, settled = method.minimise(before, tightest)
             if point.u is before:
                 break
     return problem, method.moments(point, tightest), {"converged": settled} | method.diagnostics(point)

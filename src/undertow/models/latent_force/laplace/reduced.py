@@ -66,7 +66,8 @@ class ReducedSmoother(LaplaceSmoother):
             gains[chosen] = -1
             chosen.append(int(gains.argmax()))
             known += told[:, chosen[-1]]
-        return JointSmoother(problem.only(chosen or [0]), self.system, self.sizes)
+        few = Problem(problem.times, problem.values.take(chosen or [0], axis=1), problem.spans[chosen or [0]])
+        return JointSmoother(few, self.system, self.sizes)
 
     def follow(self, found: Found) -> Found:
         path = found.path._replace(states=np.zeros_like(self.problem.values))
@@ -124,9 +125,8 @@ class _Flow:
 
     def __init__(self, smoother: ReducedSmoother, path: Path) -> None:
         nodes, _, size = path.states.shape
-        steps = exponentials(
-            smoother.system.generators, smoother.problem.gaps, path.integrals, np.diff(path.forces, axis=0)
-        )
+        changes = np.diff(path.forces, axis=0)
+        steps = exponentials(smoother.system.generators, smoother.problem.gaps, path.integrals, changes)
         self.matrices = np.zeros((nodes, size, size))  # Φᵀ
         self.matrices[0] = np.eye(size)
         recur(steps[:, 0], self.matrices)
@@ -172,10 +172,8 @@ class _Linearisation:
         self.project = axes.mT / np.where(roots > 0, roots, np.inf)[:, :, None]
         self.picks = np.einsum("nkji,kl->nkjil", loadings, np.eye(size)).reshape(len(rows), size**2, -1)
         self.system = linear.System.zeros(carriers.size, size**2, observations=nodes)
-        self.system.transitions, self.system.square_root = (
-            carriers.transitions(self.reference, slack, 0, nodes)[0],
-            NEVER,
-        )
+        self.system.transitions = carriers.transitions(self.reference, slack, 0, nodes)[0]
+        self.system.square_root = NEVER
         self.system.view("observation")[rows, :, : size**2] = self.picks
         self.system.view("observation_cov")[:] = np.eye(size**2)
         self.system.view("initial")[:] = 0  # the carriers start from known states
@@ -207,14 +205,12 @@ class _Linearisation:
         """The evidence, the means of carriers and forces, their covariances given the shifts, and the shifts."""
         smoother, before = self.smoother, self.reference.states
         merged = self.merge.T @ misses[smoother.rows].swapaxes(0, 1).reshape(len(self.mixes), -1)
-        surprises = (self.project @ merged.T.reshape(len(smoother.rows), -1, len(merged), 1)).reshape(
-            len(smoother.rows), -1
-        )
+        projected = self.project @ merged.T.reshape(len(smoother.rows), -1, len(merged), 1)
+        surprises = projected.reshape(len(smoother.rows), -1)
         expected = (self.picks @ before[smoother.rows].reshape(len(smoother.rows), -1, 1))[..., 0]
         evidence, means, covariances = self._smooth(self.system, (expected + surprises)[None], width)
-        pulls = self.flow.pulls(
-            misses - smoother.weights * (self.mixes @ (smoother.carriers.path(means).states - before))
-        )
+        explained = self.mixes @ (smoother.carriers.path(means).states - before)
+        pulls = self.flow.pulls(misses - smoother.weights * explained)
         along = pulls.ravel() @ self.directions
         moved = self.loosen @ along @ self.loosen
         shifts = pulls + (self.directions @ (moved - along)).reshape(pulls.shape)
@@ -232,9 +228,8 @@ class _Linearisation:
         split, flow = size**2, self.flow.matrices
         effects = np.tensordot(self.loosen, self.effects, 1).swapaxes(0, 1)
         covs = given + effects.mT @ effects
-        plain, loose = (
-            each.reshape(sequences, size, -1) for each in (self.directions, self.directions @ self.loosen.T)
-        )
+        plain = self.directions.reshape(sequences, size, -1)
+        loose = (self.directions @ self.loosen.T).reshape(plain.shape)
         own = whiten.mT @ (np.eye(size) - plain @ plain.mT + loose @ loose.mT) @ whiten
         loadings = -(whiten.mT @ loose).reshape(sequences * size, -1)  # times `effects`, a shift's covariance
         shifted = (loadings @ effects[..., :split]).reshape(nodes, sequences, size, size, size)

@@ -37,35 +37,27 @@ def _beats(new: Found, old: Found) -> bool:
 
 def first_guess(engine: LaplaceSmoother) -> Found:
     """The optimum nearest to the data with no force."""
-    return engine.follow(_nearest(engine.pilot()))
+    pilot = engine.pilot()
+    path = _joined(pilot, np.zeros((len(engine.problem.times), len(engine.system.kernels))))
+    # A little slack keeps the first errors of a long series from spreading along it.
+    if len(path.states) > 100:
+        for slack in (0.05, 0.02):
+            path = pilot.settle(path, slack=slack, passes=1).path
+    return engine.follow(pilot.settle(path))
 
 
 def search(engine: LaplaceSmoother) -> Found:
     """The best optimum that can be found."""
-    return engine.follow(_best(engine.pilot()))
-
-
-def _nearest(engine: LaplaceSmoother) -> Found:
-    path = _joined(engine, np.zeros((len(engine.problem.times), len(engine.system.kernels))))
-    # A little slack keeps the first errors of a long series from spreading along it.
-    if len(path.states) > 100:
-        for slack in (0.05, 0.02):
-            path = engine.settle(path, slack=slack, passes=1).path
-    return engine.settle(path)
-
-
-def _best(engine: LaplaceSmoother) -> Found:
-    problem, system = engine.problem, engine.system
-    best = _nearest(engine)
-    if not best.settled or problem.misfit(best.path.states, system.noise)[1]:
-        again = _anneal(engine, _joined(engine, np.zeros_like(best.path.forces)), 0.3)
+    best = first_guess(pilot := engine.pilot())
+    if not best.settled or pilot.problem.misfit(best.path.states, pilot.system.noise)[1]:
+        again = _anneal(pilot, _joined(pilot, np.zeros_like(best.path.forces)), 0.3)
         best = again if _beats(again, best) else best
     if not best.evidence > -math.inf:
-        return best
-    path, ambiguous = _mend(engine, best)
-    if path is not best.path and _beats(again := engine.settle(path), best):
+        return engine.follow(best)
+    path, ambiguous = _mend(pilot, best)
+    if path is not best.path and _beats(again := pilot.settle(path), best):
         best = again
-    return best._replace(ambiguous=tuple(sorted(ambiguous)))
+    return engine.follow(best._replace(ambiguous=tuple(sorted(ambiguous))))
 
 
 def _doubts(problem: Problem, system: System, found: Found) -> Floats:
@@ -111,7 +103,7 @@ def _mend(engine: LaplaceSmoother, whole: Found) -> tuple[Path, list[float]]:
             break
         low, high = max(gap - _CONTEXT, 0), min(gap + 1 + _CONTEXT, len(rows) - 1)
         nodes, steps = slice(rows[low], rows[high] + 1), slice(rows[low], rows[high])
-        piece = JointSmoother(problem.part(nodes), system, engine.sizes)
+        piece = JointSmoother(Problem(problem.times[nodes], problem.values[nodes], problem.spans), system, engine.sizes)
         best = before = piece.settle(Path(path.states[nodes], path.forces[nodes], path.integrals[steps]))
         optima = [before]
         for forces in _trials(before.path.forces, rows[low : high + 1] - rows[low], gap - low, rng):

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow import checks
 from undertow.arrays import Bools, Floats, Ints
 from undertow.models.linear_gaussian.processes import Process
 
@@ -127,19 +126,6 @@ class Problem:
     values: Floats  # (N, S, K), NaN where nothing was seen
     spans: Floats  # (S, 2): the first and last time at which each sequence's state is wanted
 
-    @classmethod
-    def merge(cls, times: Floats, values: Floats, offsets: Ints, extra: Floats | None = None) -> "Problem":
-        """From rows end to end. `extra` holds more times, at which all states are wanted."""
-        spans = np.stack([times[offsets[:-1]], times[offsets[1:] - 1]], axis=1)
-        if extra is not None and len(extra):
-            spans = np.stack([spans[:, 0].clip(max=extra.min()), spans[:, 1].clip(min=extra.max())], axis=1)
-        nodes = np.unique(times if extra is None else np.concatenate([times, extra]))
-        shape = len(nodes), len(spans), values.shape[1]
-        checks.fits_in_memory("Merging the sequences' times", math.prod(shape), "Use fewer sequences at once.")
-        merged = np.full(shape, np.nan)
-        merged[nodes.searchsorted(times), np.repeat(np.arange(len(spans)), np.diff(offsets))] = values
-        return cls(nodes, merged, spans)
-
     @cached_property
     def gaps(self) -> Floats:
         return np.diff(self.times)
@@ -219,12 +205,6 @@ class Problem:
     def path(self, states: Floats, forces: Floats) -> Path:
         """The path whose forces run straight between the nodes."""
         return Path(states, forces, self.gaps[:, None] * (forces[1:] + forces[:-1]) / 2)
-
-    def part(self, nodes: slice) -> "Problem":
-        return replace(self, times=self.times[nodes], values=self.values[nodes])
-
-    def only(self, sequences: list[int] | Ints) -> "Problem":
-        return replace(self, values=np.ascontiguousarray(self.values[:, sequences]), spans=self.spans[sequences])
 
     def residuals(self, states: Floats, noise: float) -> tuple[float, int, Floats]:
         """The sum of squared residuals over the noise's variance, their count, and their local excess.
