@@ -7,7 +7,7 @@ from scipy import stats
 import undertow as ut
 from tests.discrete.oracle import Enumeration, family, random_data, random_network, random_table, steps_that_fit
 from tests.discrete.textbook import path_log_probability, recursions
-from undertow.algorithms.discrete import jobs, lanes
+from undertow.algorithms.discrete import call, lanes
 from undertow.algorithms.discrete.e_step import Expectations
 from undertow.algorithms.discrete.run import Problem, run
 from undertow.core import verbs
@@ -47,11 +47,11 @@ def transition(rng, kind, states):
 @pytest.fixture(params=[False, True], ids=["kept", "recomputed"])
 def memory(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr(jobs, "KEPT_FLOATS", 2**12)
-        monkeypatch.setattr(jobs, "BLOCK_FLOATS", 2**8)
-    jobs.workspace.cache_clear()
+        monkeypatch.setattr(call, "KEPT_FLOATS", 2**12)
+        monkeypatch.setattr(call, "BLOCK_FLOATS", 2**8)
+    call.workspace.cache_clear()
     yield
-    jobs.workspace.cache_clear()
+    call.workspace.cache_clear()
 
 
 @pytest.mark.parametrize("kind", ["dense", "sticky", "banded", "periodic", "left to right"])

@@ -6,22 +6,20 @@ On all but large data, setting up a sweep costs more than running it. So a fit s
 only pours new numbers into the arrays that the sweep reads.
 """
 
-from collections.abc import Callable, Mapping
-from functools import partial, reduce
+from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from undertow.algorithms.discrete import run
-from undertow.algorithms.discrete.call import Call, Problem, Task
-from undertow.algorithms.discrete.factors import Term
-from undertow.algorithms.discrete.jobs import Setup
+from undertow.algorithms.discrete.call import Call, Problem, Setup, Task
+from undertow.algorithms.discrete.evidence import by_axes
 from undertow.algorithms.discrete.kernels.layout import NONE_IMPOSSIBLE, UNDERFLOW
 from undertow.algorithms.discrete.kernels.semiring import LOG, SUM
 from undertow.algorithms.discrete.lanes import LaneBatch
-from undertow.algorithms.discrete.planning.template import Scope
 from undertow.algorithms.discrete.structure import Key
-from undertow.algorithms.discrete.tables import Table, Tables, aligned, in_semiring
+from undertow.algorithms.discrete.tables import Table, Tables, in_semiring
 from undertow.arrays import Floats
 from undertow.compiled.threads import parallel_map
 from undertow.distributions.categorical import Categorical
@@ -35,32 +33,24 @@ class Expectations:
     """Passes over the data of a problem whose pattern asks for `statistics`, by one thread at a time."""
 
     def __init__(self, problem: Problem) -> None:
-        self._laws = dict(problem.tables.laws)
-        self._buffers: Totals = {}
-        for key, law in self._laws.items():
-            if isinstance(law, Categorical):
-                self._laws[key] = Table(law.probs.copy())  # which each pass overwrites
-                self._buffers[key] = self._laws[key].probs
+        self._laws = {  # each pass overwrites these copies of the tables
+            key: Table(law.probs.copy()) if isinstance(law, Categorical) else law
+            for key, law in problem.tables.laws.items()
+        }
         self._problem = problem._replace(tables=Tables(problem.tables.factors, self._laws))
-        self._pourers: dict[int, list[Callable[[], Any]]] = {}  # by the width of the lanes
         self._task: Any = None
-        self._counters: list[_Counter] = []
-        self._overlap = 0
 
     def __call__(self, laws: Mapping[Key, Any]) -> tuple[float, Totals]:
         """The log-likelihood and the statistics under `laws`."""
         for key, law in laws.items():
-            if key in self._buffers:
-                self._buffers[key][...] = law.probs
+            if isinstance(table := self._laws.get(key), Table):
+                table.probs[...] = law.probs
             else:
                 self._laws[key] = law
-        vars(self._problem.tables).pop("mixing", None)
+        self._problem.tables.refresh()
         if self._task is None:
             self._arrange(run.first_overlap(self._afresh(), SUM))
         while True:
-            for pourers in self._pourers.values():
-                for pour in pourers:
-                    pour()
             task = self._task
             done = parallel_map(self._count, range(len(task.arrangement.jobs)))
             if run.joined(task):
@@ -81,10 +71,8 @@ class Expectations:
 
     def _arrange(self, overlap: int) -> None:
         self._overlap, self._task = overlap, run.task_at(self._problem, "e_step", overlap)
-        jobs, tables = self._task.arrangement.jobs, self._problem.tables
-        for job in jobs:
-            if job.width not in self._pourers:
-                self._pourers[job.width] = _pourers(tables, Call(self._task, job, SUM).setup)
+        jobs, (tables, plan, _) = self._task.arrangement.jobs, self._problem
+        tables.once(Setup, plan, "e_step", SUM, jobs[-1].width)  # or every thread would make a copy of its own
         self._counters = [_Counter(self._task, job, SUM) for job in jobs if len(jobs) <= _KEPT_JOBS]
 
     def _count(self, number: int) -> tuple[int, Totals]:
@@ -93,47 +81,13 @@ class Expectations:
         return _Counter(task._replace(problem=self._afresh()), job, LOG)() if row == UNDERFLOW else (row, totals)
 
 
-def _pourers(tables: Tables, setup: Setup) -> list[Callable[[], Any]]:
-    """Steps that bring a setup's arrays up to date with the laws of `tables`."""
-    steps: list[Callable[[], Any]] = []
-    for (axes, phase, sources), slot in setup.program.constants:
-        target = tables.view(setup.constants, slot)
-        for at, factor in enumerate(tables.factors_of(phase, sources, axes)):
-            steps.append(partial(np.multiply, target, factor, target) if at else partial(np.copyto, target, factor))
-
-    def pour_table(target: Floats, table: Floats, semiring: int) -> None:
-        target[...] = in_semiring(table, semiring)
-
-    def pour_parameters(target: Floats, key: Key) -> None:
-        target[...] = tables.laws[key].kernels(key[0] in tables.factors.pattern.partial).parameters
-
-    for entry in {entry.record.table: entry for entry in setup.evidence.entries if entry.record.table}.values():
-        term, target = entry.term, entry.keeps[0]
-        if term.kind == "density":
-            steps.append(partial(pour_parameters, target, term.key))
-        elif term.kind == "table":
-            view, semiring = (
-                _by_axes(tables, target, term, entry.scope),
-                SUM if target[0, 0] else LOG,
-            )  # by a gap's entry
-            steps.append(partial(pour_table, view, tables.laws[term.key].probs, semiring))
-    return steps
-
-
-def _by_axes(tables: Tables, by_code: Floats, term: Term, scope: Scope) -> Floats:
-    """A view of an array laid out by `evidence.by_code`, with the axes of the term's own table."""
-    axes = scope + term.seen
-    view = aligned(by_code[:, 1:].reshape(tables.template.shape(axes)), axes, term.axes)
-    return view.reshape(tables.laws[term.key].probs.shape)  # without any switch
-
-
 class _Counter:
     """One job's call of the sweep, with views of where it leaves each law's statistics."""
 
     def __init__(self, task: Task, job: LaneBatch, semiring: int) -> None:
         self._call = call = Call(task, job, semiring)
         self._tables = tables = task.problem.tables
-        self._mixing = call.record["mixing"]
+        self._semiring, self._mixing = semiring, call.record["mixing"]
         self._constants, self._evidence = [], []
         for (axes, phase, sources), slot in call.setup.program.counts:
             parts = []
@@ -143,29 +97,25 @@ class _Counter:
                     kept = [axis for axis in axes if axis in term.axes]
                     parts.append((term.key, others, tuple(map(kept.index, term.axes))))
             factors = [in_semiring(factor, semiring) for factor in tables.factors_of(phase, sources, axes)]
-            self._constants.append((tables.view(call.python.work, slot), factors, parts))
-        for entry in {entry.record.totals: entry for entry in call.setup.evidence.entries}.values():
-            term, record = entry.term, entry.record
-            if record.totals >= 0 and record.totals_columns:
-                sums = call.totals[record.totals :][: record.states * record.totals_columns].reshape(record.states, -1)
-                self._evidence.append(
-                    (term.key, _by_axes(tables, sums, term, entry.scope) if term.kind == "table" else sums)
-                )
+            self._constants.append((tables.view(call.work, slot), factors, parts))
+        for term, scope, place in call.setup.evidence.learned:
+            sums = call.totals[place].reshape(tables.template.size(scope if term.kind == "table" else term.axes), -1)
+            if term.kind == "table":  # the last reshape drops any switch
+                sums = by_axes(tables.template, sums, term, scope).reshape(tables.laws[term.key].probs.shape)
+            self._evidence.append((term.key, sums))
 
     def __call__(self) -> tuple[int, Totals]:
         """What the sweep returns, and the statistics."""
-        call = self._call
+        call, linear = self._call, self._semiring == SUM
         call.totals.fill(0)
-        if call.semiring == SUM:
+        call.python_totals.clear()
+        if linear:
             self._mixing[0] = self._tables.mixing
-        totals: Totals = {}
-        call.python.statistics = totals
         if (row := call()) != NONE_IMPOSSIBLE:
             return row, {}
+        totals = call.python_totals.copy()
         for derivative, factors, parts in self._constants:  # a table times its derivative is its expected counts
-            joint = (
-                reduce(np.multiply, factors, derivative) if call.semiring == SUM else np.exp(sum(factors, derivative))
-            )
+            joint = reduce(np.multiply, factors, derivative) if linear else np.exp(sum(factors, derivative))
             for key, others, order in parts:
                 _add(totals, key, (joint.sum(axis=others) if others else joint).transpose(order))
         for key, sums in self._evidence:

@@ -109,9 +109,8 @@ def _jobs(lengths: Ints, plan: Plan) -> list[LaneBatch]:
     worth = step_nanoseconds(plan, 16) / step_nanoseconds(plan, 1)
     while alone < len(order) and ordered[alone : alone + 16].sum() < worth * ordered[alone]:
         alone += 1
-    wide = 32 if len(order) - alone >= 64 and plan.lane_entries <= 24 else 16
     jobs = []
-    for width, part in ((1, slice(alone)), (wide, slice(alone, None))):
+    for width, part in ((1, slice(alone)), (16, slice(alone, None))):
         steps = ordered[part][::width]
         if len(steps):
             size = float(steps.sum()) * step_nanoseconds(plan, width) / _JOB_NANOSECONDS

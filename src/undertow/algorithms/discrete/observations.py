@@ -25,6 +25,10 @@ class Observations:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"memo": {}}  # it can hold addresses
 
+    @property
+    def columns(self) -> tuple[dict[str, Any], ...]:
+        return self.codes, self.soft, self.values, self.switches
+
     def repeat(self, draws: int) -> "Observations":
         """Each sequence `draws` times over."""
         if draws == 1:
@@ -35,22 +39,15 @@ class Observations:
     def take(self, index: Index, rows: Ints) -> "Observations":
         """Some rows, as the sequences of `index`."""
         copies = Observations(index)
-        copies.codes = {name: codes[rows] for name, codes in self.codes.items()}
-        copies.soft = {name: soft[rows] for name, soft in self.soft.items()}
-        copies.values = {name: values[rows] for name, values in self.values.items()}
-        copies.switches = {name: switch[rows] for name, switch in self.switches.items()}
+        for taken, columns in zip(copies.columns, self.columns, strict=True):
+            taken.update((name, column[rows]) for name, column in columns.items())
         copies.partial = self.partial
         return copies
 
     def padded(self, index: Index, rows: Ints) -> "Observations":
         """As `take`, where -1 is a row with nothing observed or forced."""
         copies, blank = self.take(index, rows), rows < 0
-        for columns, nothing in (
-            (copies.codes, -1),
-            (copies.switches, 0),
-            (copies.soft, np.nan),
-            (copies.values, np.nan),
-        ):
+        for columns, nothing in zip(copies.columns, (-1, np.nan, np.nan, 0), strict=True):
             for column in columns.values():
                 column[blank] = nothing
         return copies
@@ -65,15 +62,8 @@ class Observations:
             and name not in self.soft
         )
         hidden = tuple(name for name in marginals if name not in known)
-        return Pattern(
-            known,
-            frozenset((*self.codes, *self.values)),
-            frozenset(self.soft),
-            hidden,
-            tuple(families),
-            self.partial,
-            switches=frozenset(self.switches),
-        )
+        given, switches = frozenset((*self.codes, *self.values)), frozenset(self.switches)
+        return Pattern(known, given, frozenset(self.soft), hidden, tuple(families), self.partial, switches=switches)
 
     def source(self, kind: str, key: Any) -> Any:
         """An array that a sweep reads: a node's "values" or "soft" evidence, or the "codes" of some variables."""

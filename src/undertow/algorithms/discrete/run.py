@@ -8,10 +8,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from undertow.algorithms.discrete import lanes
-from undertow.algorithms.discrete.call import NO_BELIEFS, NO_EDGES, Call, Task
+from undertow.algorithms.discrete.call import NO_BELIEFS, NO_EDGES, Call, Setup, Task
 from undertow.algorithms.discrete.call import Problem as Problem
 from undertow.algorithms.discrete.call import Start as Start
-from undertow.algorithms.discrete.jobs import set_up
 from undertow.algorithms.discrete.kernels.layout import NONE_IMPOSSIBLE, UNDERFLOW
 from undertow.algorithms.discrete.kernels.semiring import LOG, MAX, SUM
 from undertow.algorithms.discrete.lanes import UNCUT, Arrangement, LaneBatch
@@ -67,22 +66,17 @@ def run(
 
 def task_at(problem: Problem, goal: Goal, overlap: int, results: tuple[Any, ...] = ()) -> Task:
     """A task on the problem's sequences, cut into pieces with this overlap."""
-    return _task(problem, goal, results, _arranged(problem, overlap, goal not in ("score", "filter")))
+    index, key = problem.observations.index, (problem.plan, overlap, goal not in ("score", "filter"))
+    if index.count == 1:
+        return _task(problem, goal, results, lanes.arrange_one(len(index), *key))
+    if key not in (memo := _arrangements.setdefault(index, {})):
+        memo[key] = lanes.arrange(index.offsets, *key)
+    return _task(problem, goal, results, memo[key])
 
 
 def joined(task: Task) -> bool:
     """Whether the pieces agreed at every seam."""
     return task.arrangement.sequences is None or bool(np.maximum.reduce(_gaps(task), initial=0) <= SEAM_TOLERANCE)
-
-
-def _arranged(problem: Problem, overlap: int, returns: bool) -> Arrangement:
-    index = problem.observations.index
-    if index.count == 1:
-        return lanes.arrange_one(len(index), problem.plan, overlap, returns)
-    memo = _arrangements.setdefault(index, {})
-    if (key := (problem.plan, overlap, returns)) not in memo:
-        memo[key] = lanes.arrange(index.offsets, *key)
-    return memo[key]
 
 
 def _task(problem: Problem, goal: Goal, results: tuple[Any, ...], arrangement: Arrangement) -> Task:
@@ -100,7 +94,7 @@ def _attempt(task: Task, semiring: int) -> int:
 
     jobs, (tables, plan, _) = task.arrangement.jobs, task.problem
     if len(jobs) > 1:  # arrange the tables now, or every thread would make a copy of its own
-        tables.once(set_up, plan, task.goal, semiring, jobs[-1].width)
+        tables.once(Setup, plan, task.goal, semiring, jobs[-1].width)
     return min(parallel_map(work, jobs))
 
 

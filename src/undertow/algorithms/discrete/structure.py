@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,16 +40,6 @@ class Structure:
     static: frozenset[str]
     slices: tuple[tuple[Family, ...], ...]
     varying: frozenset[str] = frozenset()  # discrete nodes whose main table differs from row to row
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash((self.sizes, self.slices))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Structure, (self.sizes, self.static, self.slices, self.varying)  # hashes differ between processes
 
     @property
     def lags(self) -> int:

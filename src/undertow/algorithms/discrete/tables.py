@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -24,7 +24,7 @@ Value = TypeVar("Value")
 def aligned(table: Floats, axes: Scope, target: Scope) -> Floats:
     """A view of `table` whose axes broadcast against `target`."""
     order = sorted(range(len(axes)), key=lambda at: target.index(axes[at]))
-    return table.transpose(order)[tuple(slice(None) if axis in axes else None for axis in target)]
+    return table.transpose(order)[(*(slice(None) if axis in axes else None for axis in target), ...)]
 
 
 def in_semiring(probabilities: Floats, semiring: int) -> Floats:
@@ -32,6 +32,12 @@ def in_semiring(probabilities: Floats, semiring: int) -> Floats:
         return probabilities
     with np.errstate(divide="ignore"):
         return np.log(probabilities)
+
+
+def _write_product(target: Floats, factors: list[Floats], semiring: int) -> None:
+    target[...] = in_semiring(factors[0], semiring) if factors else ONE[semiring]
+    for factor in factors[1:]:
+        (np.multiply if semiring == SUM else np.add)(target, in_semiring(factor, semiring), out=target)
 
 
 class Table(NamedTuple):
@@ -46,12 +52,25 @@ class Tables:
     def __init__(self, factors: Factors, laws: Mapping[Key, Any]) -> None:
         self.factors, self.laws, self.template = factors, laws, factors.template
         self._arranged: dict[Any, Any] = {}
+        self.refills: list[Callable[[], None]] = []  # each brings one arranged table up to date with the laws
 
     def once(self, arrange: Callable[..., Value], *arguments: Any) -> Value:
         """`arrange(self, *arguments)`, remembered."""
         if (found := self._arranged.get((arrange, arguments))) is None:
             found = self._arranged[arrange, arguments] = arrange(self, *arguments)
         return found
+
+    def fill(self, target: Floats, factors: list[Floats], semiring: int) -> None:
+        """Write the product of some views of the laws' tables, now and at every `refresh`."""
+        _write_product(target, factors, semiring)
+        if factors:
+            self.refills.append(partial(_write_product, target, factors, semiring))
+
+    def refresh(self) -> None:
+        """For a fit, after it has overwritten the laws' tables and replaced its other laws."""
+        vars(self).pop("mixing", None)
+        for refill in self.refills:
+            refill()
 
     def table(self, term: Term) -> Floats:
         if term.kind == "table":
@@ -73,13 +92,8 @@ class Tables:
         """A sweep's memory as it starts: constants in place, and counts at nothing."""
         memory = aligned_floats(program.memory + program.shared + CHAIN_PADDING)
         memory.fill(ZERO[semiring])
-        combine = np.multiply if semiring == SUM else np.add
         for (axes, phase, sources), slot in program.constants:
-            factors = [in_semiring(factor, semiring) for factor in self.factors_of(phase, sources, axes)]
-            product = self.view(memory, slot)
-            product[...] = factors[0] if factors else ONE[semiring]
-            for factor in factors[1:]:
-                combine(product, factor, out=product)
+            self.fill(self.view(memory, slot), self.factors_of(phase, sources, axes), semiring)
         return memory
 
     @cached_property

@@ -1,7 +1,7 @@
 """The unrolled method: all rows of a sequence become one slice, whose junction tree may run across time."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,12 +22,8 @@ MAX_FACTORS = 20_000
 _REMEDY = 'Use shorter sequences, or method="auto".'
 
 
-class _Whole(NamedTuple):
-    tables: Tables
-    queries: list[dict[Scope, Scope]]  # for each row, the unrolled name of each of its queries
-
-
-def _unroll(tables: Tables, steps: int) -> _Whole:
+def _unroll(tables: Tables, steps: int) -> tuple[Tables, list[dict[Scope, Scope]]]:
+    """The tables of the one slice, and for each row the unrolled name of each of its queries."""
     factors, template = tables.factors, tables.template
     if steps * (1 + len(factors.constants[-1]) + len(factors.evidence[-1])) > MAX_FACTORS:
         raise TooLarge(f"Unrolling {steps:,} rows passes the limit of {MAX_FACTORS:,} factors. {_REMEDY}")
@@ -58,7 +54,7 @@ def _unroll(tables: Tables, steps: int) -> _Whole:
         (evidence, ()),
     )
     laws = {(f"{row}:{name}", at): law for row in range(steps) for (name, at), law in tables.laws.items()}
-    return _Whole(Tables(unrolled, laws), queries)
+    return Tables(unrolled, laws), queries
 
 
 def _side_by_side(tables: Tables, observations: Observations, rows: Ints) -> Problem:
@@ -67,9 +63,8 @@ def _side_by_side(tables: Tables, observations: Observations, rows: Ints) -> Pro
     checks.fits_in_memory("The unrolled method", chosen.cost.memory // 8, _REMEDY)
     wide = Observations(Index.of_lengths(np.ones(len(rows), np.int64)))
     for step, taken in enumerate(rows.T):
-        part = observations.padded(wide.index, taken)
-        for kind in ("codes", "soft", "values", "switches"):
-            getattr(wide, kind).update((f"{step}:{name}", x) for name, x in getattr(part, kind).items())
+        for columns, part in zip(wide.columns, observations.padded(wide.index, taken).columns, strict=True):
+            columns.update((f"{step}:{name}", column) for name, column in part.items())
     return Problem(tables, chosen, wide)
 
 
@@ -87,6 +82,7 @@ def run_unrolled(problem: Problem, goal: Goal, results: Sequence[Any], semiring:
     columns = (*observations.codes.values(), *observations.values.values(), *observations.soft.values())
     width = 2 + max(template.answer_sizes) + sum(2 * column[0].size for column in columns)
     terms = np.empty(index.count)
+    whole_goal: Goal = "smooth" if goal == "filter" else goal
     for steps in np.unique(index.lengths).tolist():
         chosen = np.flatnonzero(index.lengths == steps)
         rows, copies = index.offsets[chosen, None] + np.arange(steps), steps if goal == "filter" else 1
@@ -98,14 +94,7 @@ def run_unrolled(problem: Problem, goal: Goal, results: Sequence[Any], semiring:
             for scope, size in tables.template.queries.items()
         }
         try:
-            outcome = run(
-                whole,
-                "smooth" if goal == "filter" else goal,
-                found.values(),
-                semiring,
-                UNCUT,
-                seed=seed + (steps << 44),
-            )
+            outcome = run(whole, whole_goal, found.values(), semiring, UNCUT, seed=seed + (steps << 44))
         except ImpossibleEvidence:
             failed = rows[run(whole, "score").log_likelihoods.argmin() // copies]
             scores = run(_side_by_side(tables, observations, _prefixes(failed[None], width)), "score")

@@ -156,7 +156,7 @@ class Particles(Method):
     ) -> Floats:
         index = problem.observations.index
         beliefs = np.zeros((index.count, problem.plan.template.belief_size))
-        beliefs[:, 0] = self.rng.integers(2**52, size=index.count)  # each sequence's random counter
+        beliefs[:, -1] = self.rng.integers(2**52, size=index.count)  # each sequence's random counter
         try:
             return run(problem, goal, results, LOG, start=Start(beliefs, 0)).log_likelihoods
         except ImpossibleEvidence as error:

@@ -1,7 +1,7 @@
 """The E-step of Baum-Welch for one hidden chain: the expected counts of its first states and of its moves.
 
 The expected count of moves from i to j is A[i, j] times the sum over rows of alpha[t - 1, i] * message[t, j]. Only
-that sum is found here, and `e_step` multiplies it by A. `terms` adds up the statistics of the emissions.
+that sum is found here, and `e_step` multiplies it by A. `blocks.apply` adds up the statistics of the emissions.
 """
 
 from undertow.algorithms.discrete.kernels import layout as at

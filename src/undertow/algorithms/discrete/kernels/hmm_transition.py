@@ -15,9 +15,9 @@ from undertow.compiled.memory import floats_at, ints_at
 from undertow.compiled.simd import item, load, put, splat, store
 
 
-def transition_product(vector: int, switching: int) -> Callable[..., None]:
+def transition_product(width: int, switching: int) -> Callable[..., None]:
     """The form for vectors of 16 lanes or of 1, and for one matrix or a matrix that switches from row to row."""
-    return _lane_by_lane if switching else _across_lanes if vector > 1 else _one_lane
+    return _lane_by_lane if switching else _across_lanes if width > 1 else _one_lane
 
 
 @inline
@@ -47,31 +47,30 @@ def matrix_number(sweep: at.Sweep, step: int, lane: int) -> int:
 def _across_lanes(semiring: int, sweep: at.Sweep, matrix: int, step: int, source: Floats, out: Floats) -> None:
     """Vectors run across the lanes, for four values of j at a time. This form is given A transposed."""
     transposed, states = matrix_at(sweep, matrix, 0), sweep.states
-    for lane in range(0, sweep.width, 16):
-        j = 0
-        while j + 4 <= states:
-            v0 = v1 = v2 = v3 = splat(ZERO[semiring], 16)
-            i = 0
-            while i < states:
-                x = load(source, (i, lane), 16)
-                v0 = plus(semiring, v0, times(semiring, x, item(transposed, (j, i))))
-                v1 = plus(semiring, v1, times(semiring, x, item(transposed, (j + 1, i))))
-                v2 = plus(semiring, v2, times(semiring, x, item(transposed, (j + 2, i))))
-                v3 = plus(semiring, v3, times(semiring, x, item(transposed, (j + 3, i))))
-                i += 1
-            store(out, (j, lane), v0)
-            store(out, (j + 1, lane), v1)
-            store(out, (j + 2, lane), v2)
-            store(out, (j + 3, lane), v3)
-            j += 4
-        while j < states:
-            value = times(semiring, load(source, (0, lane), 16), item(transposed, (j, 0)))
-            i = 1
-            while i < states:
-                value = plus(semiring, value, times(semiring, load(source, (i, lane), 16), item(transposed, (j, i))))
-                i += 1
-            store(out, (j, lane), value)
-            j += 1
+    j = 0
+    while j + 4 <= states:
+        v0 = v1 = v2 = v3 = splat(ZERO[semiring], 16)
+        i = 0
+        while i < states:
+            x = load(source, (i, 0), 16)
+            v0 = plus(semiring, v0, times(semiring, x, item(transposed, (j, i))))
+            v1 = plus(semiring, v1, times(semiring, x, item(transposed, (j + 1, i))))
+            v2 = plus(semiring, v2, times(semiring, x, item(transposed, (j + 2, i))))
+            v3 = plus(semiring, v3, times(semiring, x, item(transposed, (j + 3, i))))
+            i += 1
+        store(out, (j, 0), v0)
+        store(out, (j + 1, 0), v1)
+        store(out, (j + 2, 0), v2)
+        store(out, (j + 3, 0), v3)
+        j += 4
+    while j < states:
+        value = times(semiring, load(source, (0, 0), 16), item(transposed, (j, 0)))
+        i = 1
+        while i < states:
+            value = plus(semiring, value, times(semiring, load(source, (i, 0), 16), item(transposed, (j, i))))
+            i += 1
+        store(out, (j, 0), value)
+        j += 1
 
 
 @inline

@@ -33,21 +33,21 @@ def _last_state(semiring: int, alpha: Floats, step: int, lane: int, chance: floa
 
 
 @kernel_family
-def backtrack(semiring: int, vector: int, switching: int) -> Callable[..., None]:
+def backtrack(semiring: int, width: int, switching: int) -> Callable[..., None]:
     """state[t - 1] is the k with the largest alpha[t - 1, k] * A[k, state[t]], or is drawn in proportion to that."""
 
     def backtrack(sweep: at.Sweep) -> None:
         alpha, paths, ends = cursor.beliefs_of(sweep), cursor.paths_of(sweep), cursor.ends_of(sweep)
         chosen, rows, chances = cursor.chosen_of(sweep), cursor.spare_integers_of(sweep), cursor.uniforms_of(sweep)
         transposed, seed = matrix_at(sweep, at.CHAIN_TRANSPOSED, 0), seed_of(sweep)
-        states, width, next_end = sweep.states, sweep.width, sweep.steps
+        states, next_end = sweep.states, sweep.steps
         for step in range(sweep.steps - 1, -1, -1):
             if step <= next_end:  # start the paths of the lanes that end here
                 next_end = -1
                 for lane in range(width):
                     next_end = max(next_end, ends[lane] if ends[lane] < step else -1)
                     if ends[lane] == step:
-                        chance = uniform(seed + cursor.column_of(sweep, sweep.steps, lane))
+                        chance = uniform(seed + sweep.steps * width + lane)
                         put(chosen, lane, _last_state(semiring, alpha, step, lane, chance))
             for lane in range(width):
                 t, state = step * width + lane, int(item(chosen, lane))
@@ -58,19 +58,18 @@ def backtrack(semiring: int, vector: int, switching: int) -> Callable[..., None]
                     put(chances, lane, uniform(seed + t))
             if not sweep.phase:  # the first row of a sequence, which has no row before it
                 return
-            for lane in range(0, width, vector):
-                total, winner = splat(ZERO[semiring], vector), splat(0.0, vector)
+            total, winner = splat(ZERO[semiring], width), splat(0.0, width)
+            for k in range(states):
+                move = gather(transposed, k, rows, 0, width)
+                weight = times(semiring, load(alpha, (step, k, 0), width), move)
+                winner = where(weight > total, float(k), winner)
+                total = plus(semiring, weight, total)
+            if semiring == SUM:  # stop at a uniform share of the total
+                left = total * load(chances, 0, width)
                 for k in range(states):
-                    move = gather(transposed, k, rows, lane, vector)
-                    weight = times(semiring, load(alpha, (step, k, lane), vector), move)
-                    winner = where(weight > total, float(k), winner)
-                    total = plus(semiring, weight, total)
-                if semiring == SUM:  # stop at a uniform share of the total
-                    left = total * load(chances, lane, vector)
-                    for k in range(states):
-                        weight = load(alpha, (step, k, lane), vector) * gather(transposed, k, rows, lane, vector)
-                        winner = where(weight > 0.0, where(left < 0.0, winner, float(k)), winner)
-                        left = left - weight
-                store(chosen, lane, winner)
+                    weight = load(alpha, (step, k, 0), width) * gather(transposed, k, rows, 0, width)
+                    winner = where(weight > 0.0, where(left < 0.0, winner, float(k)), winner)
+                    left = left - weight
+            store(chosen, 0, winner)
 
     return backtrack

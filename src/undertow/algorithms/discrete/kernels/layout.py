@@ -46,10 +46,10 @@ PREVIOUS, CURRENT, FUTURE, SCALE, OWNED, EVIDENCE, ANSWERS = range(PLACES_SIZE)
 
 
 # A phase says where each part of one slice's instructions starts. Then come the places in memory of this row's counts
-# and of their running sums, the size of each, and whether the backward pass reads the belief before the row.
+# and of their running sums, and the size of each.
 COLLECT, TOTAL, RESCALE, BACK, BACKTRACK, READS, END = range(7)
-ROW_COUNTS, SUMMED_COUNTS, COUNTS_SIZE, NEEDS_PREVIOUS = range(7, 11)
-PHASE_SIZE = 11
+ROW_COUNTS, SUMMED_COUNTS, COUNTS_SIZE = range(7, 10)
+PHASE_SIZE = 10
 
 # The `code` of a single chain has the places of its tables in memory, then of those among the constants.
 CHAIN_FUTURE, CHAIN_WORK, CHAIN_PRODUCT, CHAIN_START_COUNTS, CHAIN_COUNTS = range(5)
@@ -73,7 +73,6 @@ class Workspace(NamedTuple):
     kept_blocks: int
     spare_rows: int
     most_blocks: int
-    total_parts: int
     belief: int  # after the last block; the program's memory comes before it
     upper: int  # the same in the pass with a floor, then room for that pass's beliefs and scale
     upper_beliefs: int
@@ -94,7 +93,7 @@ class Workspace(NamedTuple):
 
 
 class SweepRecord(NamedTuple):
-    """One call of `run_sweep`. Kernels and Python objects are given by address, and zero means none."""
+    """One call of `run_sweep`. Kernels, arrays and Python objects are given by address, and zero means none."""
 
     apply: int
     forward: int
@@ -112,9 +111,18 @@ class SweepRecord(NamedTuple):
     future: int  # the backward message's place in memory
     poll_steps: int
     mixing: float
+    code: int
+    constants: int
+    shapes: int
     note_edges: int
+    edges: int
     take_start: int
+    start_beliefs: int
     note_last: int
+    last_beliefs: int
+    work: int
+    sources: int
+    statistics: int
     python: int  # called with (term, x, block, columns, learning); term -1 only looks for an interrupt
     age: int  # rows that each sequence had seen before the first
     warm_mark: int  # the step before a piece's own rows, and the last of them; -1 if nothing is cut
@@ -127,16 +135,7 @@ class SweepRecord(NamedTuple):
 class Cursor(NamedTuple):
     """What a sweep notes in its record as it goes."""
 
-    work: int  # these ten are the addresses of its arguments
-    code: int
-    constants: int
-    shapes: int
-    sources: int
-    order: int
-    start_beliefs: int
-    last_beliefs: int
-    edges: int
-    statistics: int
+    order: int  # the address of that argument
     group: int  # where the current group of pieces starts in `order`
     group_size: int
     pieces: int
@@ -162,20 +161,20 @@ class Term(NamedTuple):
     size: int
     how: int
     logs: int  # whether these rows, now complete, are logs that need weighing
-    codes: int  # positions in `sources`, or -1
-    values: int
-    dims: int
-    states: int  # rows of `table`
-    table: int  # probabilities to look up, or a density's parameters
-    table_columns: int
-    density: int  # or zero, to call Python
-    entries: int  # for `select`, or zero if the density gives these very rows
-    entries_columns: int
-    combine: int  # `look_up` or `select`
-    tally: int  # their transposes, for learning
-    statistics: int
-    totals: int  # a place in the sweep's statistics, or -1 if there is nothing to learn
-    totals_columns: int
+    codes: int = -1  # positions in `sources`, or -1
+    values: int = -1
+    dims: int = 0
+    states: int = 0  # rows of `table`
+    table: int = 0  # probabilities to look up, or a density's parameters
+    table_columns: int = 0
+    density: int = 0  # or zero, to call Python
+    entries: int = 0  # for `select`, or zero if the density gives these very rows
+    entries_columns: int = 0
+    combine: int = 0  # `look_up` or `select`
+    tally: int = 0  # their transposes, for learning
+    statistics: int = 0
+    totals: int = -1  # a place in the sweep's statistics, or -1 if there is nothing to learn
+    totals_columns: int = 0
 
 
 class Sink(NamedTuple):

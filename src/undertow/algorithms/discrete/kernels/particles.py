@@ -107,10 +107,10 @@ def _resample(shares: Floats, offset: float, ancestors: Ints) -> None:
 
 @kernel
 def forward(sweep: Sweep, floor: float) -> float:
-    """Each belief is a random counter, the effective sample size, then the answers."""
+    """Each belief is the effective sample size and the other answers, then a random counter."""
     memory, code, evidence = cursor.memory_of(sweep), cursor.code_of(sweep), cursor.evidence_of(sweep)
     beliefs, scale = cursor.beliefs_of(sweep), cursor.scale_of(sweep)
-    count, phase, counter = code[COUNT], sweep.phase, int(item(beliefs, 0))
+    count, phase, counter = code[COUNT], sweep.phase, int(item(beliefs, sweep.states - 1))
     weights, shares = floats_at(sweep.work, code[WEIGHTS], (count,)), floats_at(sweep.work, code[SHARES], (count,))
     indexes, spare = _values(memory, code, INDEXES), _values(memory, code, LOGS)
     if not phase:
@@ -127,9 +127,9 @@ def forward(sweep: Sweep, floor: float) -> float:
             squares += share * share
         belief = beliefs[step + 1]
         clear(belief)
-        put(belief, 0, counter + 1)
-        put(belief, 1, 1 / squares)
-        out, at = 2, at + 1
+        put(belief, 0, 1 / squares)
+        put(belief, sweep.states - 1, counter + 1)
+        out, at = 1, at + 1
         for _ in range(code[at - 1]):
             entries, at = code[at], _index(memory, code, at + 1)
             for p in range(count):
@@ -148,11 +148,3 @@ def forward(sweep: Sweep, floor: float) -> float:
                 put(spare, p, item(source, item(indexes, p)))
             assign(target, spare)
     return NO_RISK
-
-
-@kernel
-def report(sweep: Sweep) -> None:
-    answers, beliefs = cursor.answers_of(sweep), cursor.beliefs_of(sweep)
-    for step in range(sweep.steps):
-        for entry in range(len(answers)):
-            answers[entry, step] = beliefs[step + 1, 1 + entry, 0]

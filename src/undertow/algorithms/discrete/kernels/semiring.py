@@ -28,7 +28,7 @@ def _log_total(a: simd.Vector) -> float:
 
 times = simd.by_constant(lambda _, a, b: a * b, lambda _, a, b: a + b, lambda _, a, b: a + b)
 plus = simd.by_constant(lambda _, a, b: a + b, lambda _, a, b: _log_add(a, b), lambda _, a, b: simd.maximum(a, b))
-total = simd.by_constant(lambda _, a: simd.total(a), lambda _, a: _log_total(a), lambda _, a: simd.largest(a))
+total_of = simd.by_constant(lambda _, a: simd.total(a), lambda _, a: _log_total(a), lambda _, a: simd.largest(a))
 
 # Of a row's likelihood; any finite number where the row is impossible.
 reciprocal = simd.by_constant(

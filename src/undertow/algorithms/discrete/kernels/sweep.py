@@ -11,21 +11,47 @@ back(sweep)
     in memory for the block before.
 """
 
+import math
+
 import numpy as np
 
 from undertow.algorithms.discrete.kernels import blocks, cursor
 from undertow.algorithms.discrete.kernels import layout as at
-from undertow.algorithms.discrete.kernels.cursor import belief_at
 from undertow.algorithms.discrete.kernels.semiring import SUM
-from undertow.arrays import In1, In2, Ints, IntsIn1, IntsIn2, Out1, Out2, Out3
+from undertow.arrays import Floats, Ints, IntsIn1, IntsIn2, Out1
 from undertow.compiled.calls import call_python, invoke
 from undertow.compiled.jit import inline, kernel, subroutine
-from undertow.compiled.memory import accessor, assign, clear, location, prefetch
+from undertow.compiled.memory import accessor, assign, clear, floats_at, location, prefetch
 from undertow.compiled.simd import borrow, item, put
 
 _starts_of = accessor(int, "work", "starts", "most_blocks")  # the first step of each block
 _shapes_of = accessor(int, "shapes", 0, cursor.ANY_LENGTH, 2)  # each slice's rows of evidence and of answers
+_edges_of = accessor(float, "edges", 0, 4, "pieces", "states")
+_start_beliefs_of = accessor(float, "start_beliefs", 0, "pieces", "states")
+_last_beliefs_of = accessor(float, "last_beliefs", 0, "pieces", "states")
 _EVIDENCE, _STATISTICS = np.int64(0), np.int64(1)  # Numba would compile a helper again for each plain integer
+_FLOOR = 1e-295  # far more than underflow can take from an entry in one step
+
+
+@inline
+def _belief_at(sweep: at.Sweep, place: int) -> Floats:
+    """A belief that is kept outside the block, as (states, lanes)."""
+    return floats_at(sweep.work, place, (sweep.states, sweep.width))  # type: ignore[no-any-return]
+
+
+@subroutine
+def _advance(sweep: at.Sweep, place: int, floor: float) -> float:
+    """Run the forward stage over the block, from the belief at `place` and back into it."""
+    belief, last = _belief_at(sweep, place), cursor.beliefs_of(sweep)[sweep.steps]
+    assign(_belief_at(sweep, sweep.beliefs), belief)
+    risk = invoke(sweep.forward, (sweep, floor))
+    if sweep.time + sweep.steps == sweep.lags and sweep.warm_mark >= 0:
+        for lane in range(sweep.width):
+            if item(cursor.lanes_of(sweep), (lane, at.LIVE)):  # a lane that starts in mid-sequence knows nothing
+                for k in range(sweep.states):
+                    put(last, (k, lane), sweep.semiring == SUM)
+    assign(belief, last)
+    return float(risk)
 
 
 @subroutine
@@ -83,7 +109,7 @@ def _filter(sweep: at.Sweep, terms: at.Terms) -> float:
     """Take the belief through the block. Returns the forward stage's risk."""
     clear(cursor.offset_of(sweep))
     _apply_all(sweep, terms, _EVIDENCE)
-    return cursor.advance(sweep, sweep.belief, 0.0)
+    return _advance(sweep, sweep.belief, 0.0)
 
 
 @subroutine
@@ -109,12 +135,12 @@ def _go_forward(sweep: at.Sweep, terms: at.Terms, sinks: at.Sinks, count: int) -
     floored = 0
     for block in range(count):
         if sweep.returns and block % sweep.kept_blocks == 0:
-            assign(belief_at(sweep, _checkpoint(sweep, block)), belief_at(sweep, sweep.belief))
+            assign(_belief_at(sweep, _checkpoint(sweep, block)), _belief_at(sweep, sweep.belief))
         at_mark = _go_to(sweep, block)
         risk = _filter(sweep, terms)
         if not floored and risk < at.NO_RISK and risk * sweep.mixing < at.SMALLEST_SAFE:
             floored = 1
-            assign(belief_at(sweep, sweep.upper), cursor.beliefs_of(sweep))
+            assign(_belief_at(sweep, sweep.upper), cursor.beliefs_of(sweep))
         if floored and (not sweep.floor_disagrees or invoke(sweep.floor_disagrees, (sweep,))):
             return False
         blocks.mark_owned(sweep)
@@ -135,7 +161,7 @@ def _go_back(sweep: at.Sweep, terms: at.Terms, sinks: at.Sinks, count: int) -> N
     """Answer for every block, last first, filtering each run of kept blocks again from its checkpoint."""
     for block in range(count - 1, -1, -1):
         if block < count - 1 and (block + 1) % sweep.kept_blocks == 0:
-            assign(belief_at(sweep, sweep.belief), belief_at(sweep, _checkpoint(sweep, block)))
+            assign(_belief_at(sweep, sweep.belief), _belief_at(sweep, _checkpoint(sweep, block)))
             for again in range(block + 1 - sweep.kept_blocks, block + 1):
                 _go_to(sweep, again)
                 _filter(sweep, terms)
@@ -153,31 +179,14 @@ def _go_back(sweep: at.Sweep, terms: at.Terms, sinks: at.Sinks, count: int) -> N
 
 
 @kernel
-def run_sweep(
-    record: at.Sweeps,
-    workspace: Out1,
-    code: IntsIn1,
-    constants: In1,
-    terms: at.Terms,
-    sinks: at.Sinks,
-    shapes: IntsIn2,
-    sources: IntsIn1,
-    pieces: IntsIn2,
-    order: IntsIn1,
-    start_beliefs: In2,
-    last_beliefs: Out2,
-    log_likelihoods: Out1,
-    edges: Out3,
-    statistics: Out1,
-) -> int:
-    """Run every `group_stride`-th group of the pieces in `order`. Returns UNDERFLOW or the first impossible row."""
+def run_sweep(record: at.Sweeps, terms: at.Terms, sinks: at.Sinks, pieces: IntsIn2, order: IntsIn1, out: Out1) -> int:
+    """Run every `group_stride`-th group of the pieces in `order`, and write each one's log-likelihood to `out`.
+
+    Returns UNDERFLOW or the first impossible row.
+    """
     sweep, terms, sinks = record[0], borrow(terms), borrow(sinks)
-    sweep.work, sweep.code, sweep.constants = location(workspace), location(code), location(constants)
-    sweep.shapes, sweep.sources, sweep.order = location(shapes), location(sources), location(order)
-    sweep.start_beliefs, sweep.last_beliefs = location(start_beliefs), location(last_beliefs)
-    sweep.edges, sweep.statistics = location(edges), location(statistics)
-    sweep.pieces, sweep.impossible = len(pieces), at.NONE_IMPOSSIBLE
-    assign(cursor.memory_of(sweep), constants)
+    sweep.order, sweep.pieces, sweep.impossible = location(order), len(pieces), at.NONE_IMPOSSIBLE
+    assign(cursor.memory_of(sweep), floats_at(sweep.constants, 0, (sweep.belief,)))
     for first in range(sweep.first_group * sweep.width, len(order), sweep.group_stride * sweep.width):
         sweep.group, sweep.group_size = first, min(sweep.width, len(order) - first)
         count = _start_group(sweep, pieces)
@@ -192,5 +201,73 @@ def run_sweep(
             for part in range(1, len(totals)):
                 put(totals, 0, item(totals, 0) + item(totals, part))
         for lane in range(sweep.group_size):
-            put(log_likelihoods, item(order, first + lane), item(totals, lane))
+            put(out, item(order, first + lane), item(totals, lane))
     return int(sweep.impossible)
+
+
+# Steps that only some sweeps take. Each is a kernel of its own, so the others never pay to compile it.
+
+
+@kernel
+def floor_disagrees(sweep: at.Sweep) -> float:
+    """Underflow only loses mass, and a floor under every entry only adds it: if the two agree, both are right."""
+    own, lower = (sweep.beliefs, sweep.scale), cursor.scale_of(sweep)
+    sweep.beliefs, sweep.scale = sweep.upper_beliefs, sweep.upper_scale
+    _advance(sweep, sweep.upper, _FLOOR)
+    upper, agree = cursor.scale_of(sweep), True
+    sweep.beliefs, sweep.scale = own
+    for t in range(sweep.steps * sweep.width):
+        agree &= abs(upper[t] - lower[t]) < 1e-14 * lower[t]
+    return 0.0 if agree else 1.0
+
+
+@kernel
+def note_impossible(sweep: at.Sweep) -> None:
+    """Only logs can tell that a row is impossible."""
+    scale, owned, dead = cursor.scale_of(sweep), cursor.owned_of(sweep), False
+    for total in cursor.totals_of(sweep):
+        dead |= total == -math.inf
+    if not dead:
+        return
+    for t in range(sweep.steps * sweep.width):
+        if scale[t] == -math.inf and owned[t]:
+            step, lane = t // sweep.width, t % sweep.width
+            sweep.impossible = min(sweep.impossible, cursor.lanes_of(sweep)[lane, at.FIRST] + sweep.time + step)
+
+
+@kernel
+def note_edges(sweep: at.Sweep, floored: int, returning: int) -> None:
+    """At a mark, note each piece's belief as finite logs; on the way back, its posterior or its path's state."""
+    side = (sweep.time + sweep.steps - 1 == sweep.last_mark) + 2 * returning
+    past = _belief_at(sweep, sweep.upper) if floored else cursor.beliefs_of(sweep)[sweep.steps]
+    future, linear = cursor.future_of(sweep), sweep.semiring == SUM
+    for lane, piece in enumerate(cursor.group_of(sweep)):
+        for k in range(sweep.states):
+            if not returning:
+                value = math.log(past[k, lane] + 1e-300) if linear else max(past[k, lane], -1e300)
+            elif sweep.backtracking:
+                value = future[0, lane]
+            else:
+                value = past[k, lane] * future[k, lane] if linear else math.exp(past[k, lane] + future[k, lane])
+            _edges_of(sweep)[side, piece, k] = value
+
+
+@kernel
+def take_start(sweep: at.Sweep) -> None:
+    """Continue from the log belief that is given for each piece."""
+    group, belief = cursor.group_of(sweep), _belief_at(sweep, sweep.belief)
+    for lane in range(sweep.width):
+        for k in range(sweep.states):
+            value = _start_beliefs_of(sweep)[group[min(lane, len(group) - 1)], k]
+            belief[k, lane] = math.exp(value) if sweep.semiring == SUM else value
+
+
+@kernel
+def note_last(sweep: at.Sweep) -> None:
+    """Where a piece's own rows end in this block, note the logs of its belief."""
+    for lane, piece in enumerate(cursor.group_of(sweep)):
+        step = cursor.lanes_of(sweep)[lane, at.OWN_TO] - sweep.time
+        if 0 < step <= sweep.steps:
+            for k in range(sweep.states):
+                value = cursor.beliefs_of(sweep)[step, k, lane]
+                _last_beliefs_of(sweep)[piece, k] = math.log(value) if sweep.semiring == SUM else value

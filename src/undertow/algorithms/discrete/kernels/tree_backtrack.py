@@ -7,9 +7,8 @@ import numpy as np
 
 from undertow.algorithms.discrete.kernels import cursor
 from undertow.algorithms.discrete.kernels import layout as at
-from undertow.algorithms.discrete.kernels.products import copy, multiply, phase_of, table_at
+from undertow.algorithms.discrete.kernels import tree_forward_backward as tree
 from undertow.algorithms.discrete.kernels.semiring import MAX, SUM, ZERO, times
-from undertow.algorithms.discrete.kernels.tree_forward_backward import belief_before, load_evidence
 from undertow.arrays import Floats, Ints
 from undertow.compiled.jit import inline, kernel_family
 from undertow.compiled.memory import ints_at
@@ -71,7 +70,7 @@ def backtrack(semiring: int) -> Callable[..., None]:
         memory, code, ends = cursor.memory_of(sweep), cursor.code_of(sweep), cursor.ends_of(sweep)
         paths, future, seed = cursor.paths_of(sweep), cursor.future_of(sweep), seed_of(sweep)
         width, size = sweep.width, sweep.states * sweep.width
-        first, reads = item(phase_of(sweep), at.BACKTRACK), item(phase_of(sweep), at.READS)
+        first, reads = item(tree.phase_of(sweep), at.BACKTRACK), item(tree.phase_of(sweep), at.READS)
         picks = ints_at(sweep.work, sweep.spare, (sweep.spare_rows * sweep.steps, width))
         for step in range(sweep.steps - 1, -1, -1):
             ending = False
@@ -81,10 +80,10 @@ def backtrack(semiring: int) -> Callable[..., None]:
                 put(picks, (_TOTAL, lane), 0)
                 ending |= item(ends, lane) == step
             if ending:
-                copy(table_at(sweep, at.CURRENT), belief_before(sweep, step + 1), size)
-            load_evidence(sweep, step)
-            copy(table_at(sweep, at.PREVIOUS), belief_before(sweep, step), size)
-            multiply(semiring, sweep, at.BACK)
+                tree.copy(tree.table_at(sweep, at.CURRENT), tree.belief_before(sweep, step + 1), size)
+            tree.load_evidence(sweep, step)
+            tree.copy(tree.table_at(sweep, at.PREVIOUS), tree.belief_before(sweep, step), size)
+            tree.multiply(semiring, sweep, at.BACK)
             for row in range(first if ending else first + at.INSTRUCTION_SIZE, reads, at.INSTRUCTION_SIZE):
                 out, operands, outs = item(code, row), item(code, row + 1), item(code, row + 2)
                 sums, terms = item(code, row + 4), item(code, row + 5)

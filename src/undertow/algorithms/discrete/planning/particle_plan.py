@@ -25,7 +25,7 @@ class ParticleSet(Template):
 
     @cached_property
     def belief_size(self) -> int:
-        """The particles stay in the program's memory. A belief holds a random counter and the row's answers."""
+        """The particles stay in the program's memory. A belief holds the row's answers and a random counter."""
         return 1 + max(self.answer_sizes)
 
     @cached_property

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def chain_program(template: Template, width: int, switches: Scope) -> Program:
     constants = [(table, memory.allocate(table.axes)) for table in (start, *matrices)]
     first, plain, transposed = (slot.at for _, slot in constants)
     forward, backward = (transposed, plain) if width > 1 and not switches else (plain, transposed)
-    code = np.array([*places, *(slot.at for _, slot in counts), first, forward, backward, transposed])
+    code = np.array([*places, *(slot.at for _, slot in counts), first, forward, backward, transposed], np.int64)
     return Program(code, private, places[0], states, constants, counts, memory.size - private)
 
 
@@ -82,10 +82,7 @@ def program(plan: Plan, goal: Goal, width: int, kind: type["SliceCompiler"]) -> 
         products = (compiler.advance(), *compiler.normalise(), back)
         parts = [[memory.instruction(product) for product in part] for part in products] + [choices, reads, []]
         starts = [memory.index(np.array(part, dtype=np.int64)) for part in parts]
-        needs_previous = goal == "backtrack" or any(
-            0 <= slot.at - places.previous < belief for product in back for slot in product[1:]
-        )
-        header += [*starts, *compiler.tallies, needs_previous]
+        header += [*starts, *compiler.tallies]
         counts |= compiler.counts
         picks = max(picks, 3 + 2 * len(choices))
     code = memory.indexes()
@@ -104,14 +101,6 @@ def _needed(forward: list[Product], later: list[Product]) -> list[Product]:
     return needed[::-1]
 
 
-class _Step(NamedTuple):
-    """A product before its constants are placed, since derivatives read them in another order."""
-
-    out: Slot
-    a: Slot | Constant
-    b: Slot | Constant
-
-
 class SliceCompiler:
     """Turns the tree of one slice into products."""
 
@@ -120,7 +109,8 @@ class SliceCompiler:
         self.factors = plan.template.slices[phase]
         self.counts: dict[Constant, Slot] = {}
         self.tallies = (0, 0, 0)
-        self.steps: list[_Step] = []
+        # Products before their constants are placed, since derivatives read those in another order.
+        self.steps: list[tuple[Slot, Slot | Constant, Slot | Constant]] = []
         self.root, beliefs = self._ends(plan.roots[phase])
         self._order(plan.roots[phase], beliefs)
         self.forward = [memory.product(*step) for step in self.steps]
@@ -167,13 +157,13 @@ class SliceCompiler:
             scope = tuple(axis for axis in axes if axis in table.scope) + memory.lane
             direct = table is root and (bool(memory.lane) or scope == self.root.axes)
             placed[table] = out = self.root if direct else memory.allocate(scope)
-            self.steps.append(_Step(out, small, big))
+            self.steps.append((out, small, big))
         if placed[root] != self.root:
-            self.steps.append(_Step(self.root, placed[root], Constant(())))
+            self.steps.append((self.root, placed[root], Constant(())))
 
     def _copy(self, table: Slot | Constant, axes: Scope) -> Slot:
-        self.steps.append(_Step(self.memory.allocate(axes), table, Constant(())))
-        return self.steps[-1].out
+        self.steps.append((self.memory.allocate(axes), table, Constant(())))
+        return self.steps[-1][0]
 
     def _rotated(self, table: Slot, products: list[Table]) -> Slot:
         """With one lane, vectors run along axes that a product leaves alone: transpose to make enough."""
