@@ -68,8 +68,8 @@ class Evidence:
 
     def _fields(self, tables: Tables, term: Term, scope: Scope, linear: bool, how: int) -> dict[str, int]:
         """The part of a `layout.Term` that is the same in every slice. The term fills the rows of `scope`."""
-        template, pattern, laws, fields = tables.template, tables.factors.pattern, tables.laws, {}
-        learning = pattern.statistics and term.kind in ("table", "density")
+        template, laws, fields = tables.template, tables.laws, {}
+        learning = tables.factors.pattern.statistics and term.kind in ("table", "density")
         if seen := term.axes if term.kind == "indicator" else term.seen:
             fields["codes"] = self._source("codes", (seen, template.shape(seen)))
         by_code = template.size(scope), 1 + template.size(seen)  # the first column is for a gap
@@ -90,11 +90,10 @@ class Evidence:
                 fields |= self._lend("entries", entries)
                 fields |= {"combine": entry_of(blocks.select), "tally": entry_of(blocks.spread) if learning else 0}
             if term.kind == "density" and isinstance(law, CompiledDistribution):
-                partial = term.key[0] in pattern.partial
-                table, density, statistics, sums = law.kernels(partial)
+                table, density, statistics, sums = law.kernels()
                 if learning:  # a fit overwrites it
                     table = table.copy()
-                    tables.refills.append(lambda: np.copyto(table, laws[term.key].kernels(partial).parameters))
+                    tables.refills.append(lambda: np.copyto(table, laws[term.key].kernels().parameters))
                 fields |= self._lend("table", table)
                 fields |= {"density": entry_of(density), "statistics": entry_of(statistics) if learning else 0}
             else:

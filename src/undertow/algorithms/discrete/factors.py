@@ -22,7 +22,6 @@ class Pattern(NamedTuple):
     soft: frozenset[str] = frozenset()
     marginals: tuple[str, ...] = ()  # hidden nodes whose posterior is wanted
     families: tuple[str, ...] = ()  # nodes whose hidden parents' joint posterior is wanted, with their own
-    partial: frozenset[str] = frozenset()  # a vector with missing cells
     statistics: bool = False  # instead: the posterior under each piece of evidence, for learning
     switches: frozenset[str] = frozenset()  # see `switch_of`
 

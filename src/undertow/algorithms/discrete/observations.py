@@ -18,7 +18,6 @@ class Observations:
         self.soft: dict[str, Floats] = {}  # likelihoods of a discrete node's states
         self.values: dict[str, Floats] = {}  # continuous nodes
         self.switches: dict[str, Ints] = {}  # of forced nodes: -1 where forced, else 0
-        self.partial: frozenset[str] = frozenset()  # vectors with missing cells
         self.memo: dict[Any, Any] = {}  # whatever depends on these data but on no parameter
         self.whole: Any = None  # in a fit to partitions, of which these rows are a subsample, all the shards
 
@@ -41,7 +40,6 @@ class Observations:
         copies = Observations(index)
         for taken, columns in zip(copies.columns, self.columns, strict=True):
             taken.update((name, column[rows]) for name, column in columns.items())
-        copies.partial = self.partial
         return copies
 
     def padded(self, index: Index, rows: Ints) -> "Observations":
@@ -63,7 +61,7 @@ class Observations:
         )
         hidden = tuple(name for name in marginals if name not in known)
         given, switches = frozenset((*self.codes, *self.values)), frozenset(self.switches)
-        return Pattern(known, given, frozenset(self.soft), hidden, tuple(families), self.partial, switches=switches)
+        return Pattern(known, given, frozenset(self.soft), hidden, tuple(families), switches=switches)
 
     def source(self, kind: str, key: Any) -> Any:
         """An array that a sweep reads: a node's "values" or "soft" evidence, or the "codes" of some variables."""

@@ -45,14 +45,8 @@ def _unroll(tables: Tables, steps: int) -> tuple[Tables, list[dict[Scope, Scope]
         tuple(dict.fromkeys(scope for row in queries for scope in row.values())),
     )
     sizes = tuple((f"{row}:{name}", size) for row in range(steps) for name, size in template.sizes)
-    partial = frozenset(f"{row}:{name}" for row in range(steps) for name in factors.pattern.partial)
-    unrolled = Factors(
-        factors.structure,
-        factors.pattern._replace(partial=partial),
-        Template(sizes, (), frozenset(), (whole, Slice((), (), ()))),
-        (constants, ()),
-        (evidence, ()),
-    )
+    flat = Template(sizes, (), frozenset(), (whole, Slice((), (), ())))
+    unrolled = Factors(factors.structure, factors.pattern, flat, (constants, ()), (evidence, ()))
     laws = {(f"{row}:{name}", at): law for row in range(steps) for (name, at), law in tables.laws.items()}
     return Tables(unrolled, laws), queries
 

@@ -1,6 +1,5 @@
 """The data as a network's nodes see them. Everything is checked here, once, and reused by every pass."""
 
-import math
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -29,8 +28,6 @@ def observe(network: Network, bound: Bound, earlier: Sequences | None = None) ->
         elif name not in network.labels:
             law, values = network.nodes[name].distribution, data.numbers(keys)
             _check_values(network, name, keys, values, index)
-            if values.shape[1] > 1 and math.isnan(values.min()):
-                found.partial |= {name}
             found.values[name] = with_predictors(values, data, law.inputs, law.lags)
         elif data.names is not None and data.column_width(keys[0]) not in (None, 1):
             found.soft[name] = data.numbers(keys)

@@ -80,7 +80,6 @@ class NetworkStepper(Stepper):
             window.values[name][:, -1] for name, law in varying.items() if law.predictors > len(law.inputs)
         ]
         window.soft = {name: np.ones((length, len(network.labels[name]))) for name in soft}
-        window.partial = frozenset(name for name in inputs if widths[name] > 1)
         self._columns = [*window.codes.values(), *window.values.values(), *window.soft.values()]
         self._readers = {name: self._reader(name) for name in inputs}
         self._names = {role.name for role in model._roles(None) if role.columns is None and role.name in self._readers}
