@@ -13,8 +13,8 @@ from undertow.frozen import Frozen
 from undertow.io.networks import tables, text
 from undertow.io.networks.tables import Shape, labels_from, spelled
 from undertow.io.networks.text import STRING, Block, blocks, named, unquoted, words
-from undertow.models.dbn.folding import MAX_NODES
 from undertow.models.dbn.model import DBN
+from undertow.models.dbn.static_network import MAX_NODES
 from undertow.models.network.nodes import Node
 
 _COMMENT = r"%[^\n]*"

@@ -13,9 +13,8 @@ from undertow.arrays import Floats
 from undertow.distributions.categorical import Categorical
 from undertow.errors import TooLarge, UndertowError
 from undertow.files import naming
-from undertow.models.dbn.folding import slices_of
 from undertow.models.dbn.model import DBN
-from undertow.models.dbn.static_network import StaticNetwork
+from undertow.models.dbn.static_network import StaticNetwork, slices_of
 from undertow.models.hmm.model import HMM
 from undertow.models.network.nodes import MAX_PARENTS, Node
 

@@ -21,7 +21,6 @@ from undertow.frozen import refusing_overflow
 from undertow.learning import Fit, Options, checked
 from undertow.learning.constraints import Constraints, Entries, Pseudocounts
 from undertow.models.dbn.flatten import to_hmm
-from undertow.models.dbn.folding import unroll
 from undertow.models.dbn.printing import node_tables, outline
 from undertow.models.hmm.model import HMM, Kind
 from undertow.models.network.engine import NetworkEngine
@@ -126,9 +125,9 @@ class DBN(NetworkModel):
 
     def unroll(self, steps: int) -> "StaticNetwork":
         """The first `steps` rows as one network, in which `rain` on row 0 is `rain_0`."""
-        from undertow.models.dbn.static_network import StaticNetwork
+        from undertow.models.dbn.static_network import unroll
 
-        return StaticNetwork(unroll(self._network, steps))
+        return unroll(self._network, steps)
 
     def to_hmm(self, observed: Names | None = None) -> HMM:
         """The same model with one joint state. It emits the `observed` nodes: by default, those without children."""
