@@ -16,7 +16,7 @@ from scipy.special import softmax
 from undertow.arrays import Bools, Floats, Ints
 from undertow.compiled.threads import one_blas_thread
 from undertow.errors import TooLarge
-from undertow.learning import maximise
+from undertow.learning import Local, maximise
 from undertow.models.latent_force.classical import dense
 from undertow.models.latent_force.classical.chain import Chain, Guess, Window
 from undertow.models.latent_force.classical.dense import Estimate, LeastSquares, Linear, Point
@@ -82,7 +82,7 @@ def annealed_em(
     least = min(0.1, max(truncation(theta, order), noise, 0.01))
     for jolt in np.geomspace(0.1, least, 1 + math.ceil(math.log(0.1 / least, 4))):
         guess = guess._replace(precision=order / (jolt * chain.spread) ** 2)
-        fit = maximise(chain, [chain.values], [guess], max_iter=_EM_PASSES, tol=0.01, progress=False)
+        fit = maximise(chain, Local(chain.values), [guess], max_iter=_EM_PASSES, tol=0.01, progress=False)
         if fit.interrupted:
             raise KeyboardInterrupt
         guess = fit.model

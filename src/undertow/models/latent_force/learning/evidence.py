@@ -52,10 +52,8 @@ def numbers_of(system: System) -> list[Floats]:
 
 def with_numbers(like: System, numbers: Sequence[Floats]) -> System:
     beta, scales, noise = numbers
-    kernels = tuple(
-        kernel.replace(length_scale=scale) for kernel, scale in zip(like.kernels, scales.tolist(), strict=True)
-    )
-    return System(like.basis, beta, kernels, float(noise))
+    kernels = [kernel.replace(length_scale=scale) for kernel, scale in zip(like.kernels, scales.tolist(), strict=True)]
+    return System(like.basis, beta, tuple(kernels), float(noise))
 
 
 class Evidence(Learner[Candidate]):
@@ -96,7 +94,6 @@ class Evidence(Learner[Candidate]):
     def gradient(self, parameters: Candidate, statistics: Any) -> Floats:
         """By differences, since the evidence also moves with the path about which it is linearised."""
         problem, found = statistics
-
         passes = min(10, round(math.log(0.01) / math.log(found.ratio)))  # for the path to follow a nudge
 
         def evidence(engine: LaplaceSmoother) -> float:
@@ -117,17 +114,12 @@ class Evidence(Learner[Candidate]):
         scores = parallel_map(one, vectors) if problem.values.size > 2000 else list(map(one, vectors))
         return np.reshape(scores, (2, -1))
 
-    def values_of(self, parameters: Candidate) -> list[Floats]:
-        return numbers_of(parameters.system)
-
-    def with_values(self, like: Candidate, values: Sequence[Floats]) -> Candidate:
-        return Candidate(with_numbers(like.system, values), like.path)
-
     def pack(self, parameters: Candidate) -> Floats:
-        return super().pack(parameters) * self.scales
+        return self.parameters.pack(numbers_of(parameters.system)) * self.scales
 
     def unpack(self, vector: Floats, like: Candidate) -> Candidate:
-        return super().unpack(vector / self.scales, like)
+        numbers = self.parameters.unpack(vector / self.scales, numbers_of(like.system))
+        return Candidate(with_numbers(like.system, numbers), like.path)
 
     def flaw(self, parameters: Candidate, statistics: Any) -> StopReason | None:
         """Whether the residuals are too large, or follow a pattern: a learned noise grows to hide the first."""
@@ -163,4 +155,4 @@ class Evidence(Learner[Candidate]):
         return self.build(parameters.system)
 
     def estimates(self, parameters: Candidate) -> Mapping[str, Floats]:
-        return dict(zip(("beta", "length_scale", "noise"), self.values_of(parameters), strict=True))
+        return dict(zip(("beta", "length_scale", "noise"), numbers_of(parameters.system), strict=True))

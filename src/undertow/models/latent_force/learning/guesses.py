@@ -1,8 +1,7 @@
-"""Starting points for learning: from the data alone, and from a fit that may have misread large turns."""
+"""Starting points for learning, from the data alone."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -78,11 +77,3 @@ def from_data(problem: Problem, basis: Floats, kernels: tuple[Process, ...]) -> 
             tuple(k.replace(length_scale=span * gap * 1.2**-r) for r, k in enumerate(kernels)) for span in (1.5, 4.0)
         ]
         yield [System(basis, beta, each, noise * problem.size) for each, noise in product(scaled, (0.03, 0.2))]
-
-
-def bolder(problem: Problem, system: System) -> Iterator[System]:
-    """Where forces turn the state far between rows, a large noise may stand in for turns that were misread."""
-    if system.force_rate * problem.spacing > 0.7:
-        for stronger, quieter in product((1.0, 1.8), (3, 15)):
-            beta = np.vstack([system.beta[0], stronger * system.beta[1:]])
-            yield replace(system, beta=beta, noise=system.noise / quieter)

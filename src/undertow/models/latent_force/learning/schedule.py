@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from undertow.errors import TooLarge, UndertowError
-from undertow.learning import MAX_ITER, Fit, Options, maximise
+from undertow.learning import MAX_ITER, Fit, Local, Options, maximise
 from undertow.learning.stop_reason import StopReason
 from undertow.models.latent_force.laplace.iteration import Found, LaplaceSmoother
 from undertow.models.latent_force.laplace.layout import engine_for, grid
@@ -18,6 +19,7 @@ from undertow.models.latent_force.learning import guesses
 from undertow.models.latent_force.learning.evidence import Candidate, Evidence, Freedom, numbers_of, with_numbers
 from undertow.models.latent_force.ode.problem import LEAST_NOISE, Problem, System
 
+Find = Callable[[LaplaceSmoother], Found]
 STARTS = 2  # that are raced at once
 _ROUNDS = 4  # of one climb
 _MOST_TURN = 1.2  # the sd of the forces' turn between rows at which one row in a hundred passes π
@@ -50,14 +52,13 @@ class FitSchedule:
             options = [replace(system, noise=float(noise)) for noise in louder if noise >= louder[0]]
             system = max(options, key=lambda each: _evidence(self.problem, each))
         grid(self.problem, system)  # refuse what is too large before any work
-        starts = [system]
+        start = system
         if by_em:
             from undertow.models.latent_force.classical.successive import em_start  # it loads SciPy
 
-            starts = [
-                self._held(em_start(self.problem, system, order, free_beta, 10 * floor if free_noise else None), system)
-            ]
-        return self._best(starts, lambda: self._starts(system)[:STARTS])
+            moved = em_start(self.problem, system, order, free_beta, 10 * floor if free_noise else None)
+            start = self._held(moved, system)
+        return self._best([start], lambda: self._starts(system)[:STARTS])
 
     @np.errstate(all="ignore")
     def learn(self, blank: System, count: int) -> Fit:
@@ -104,11 +105,16 @@ class FitSchedule:
         return bool(learned and math.hypot(*speeds * system.integral_sd(self.problem.spacing)) > _MOST_TURN)
 
     def _bolder(self, fit: Fit) -> Fit | None:
-        """A better fit with stronger forces and less noise, if there is one."""
+        """Where forces turn the state far between rows, a large noise may stand in for turns that were misread.
+
+        Returns a better fit with stronger forces and less noise, if there is one.
+        """
         system = fit.model._system
-        others = [self._held(each, system) for each in guesses.bolder(self.problem, system)]
-        scored = [(_evidence(self.problem, each, search), each) for each in others]
-        evidence, start = max(scored, key=itemgetter(0), default=(-math.inf, system))
+        if system.force_rate * self.problem.spacing <= 0.7:
+            return None
+        betas = [np.vstack([system.beta[0], stronger * system.beta[1:]]) for stronger in (1.0, 1.8)]
+        others = [replace(system, beta=beta, noise=system.noise / less) for beta, less in product(betas, (3, 15))]
+        evidence, start = self._likeliest(others, system, search)
         other = self._climb([start]) if evidence > fit.log_likelihood + 1 else None
         better = other is not None and other.log_likelihood > fit.log_likelihood + 1
         if other is not None and other.interrupted and not better:
@@ -122,12 +128,13 @@ class FitSchedule:
         tied = [ties.applied(value) if ties else value for ties, value in zip(self.freedom.ties, numbers, strict=True)]
         return with_numbers(like, tied)
 
+    def _likeliest(self, options: list[System], like: System, find: Find = first_guess) -> tuple[float, System]:
+        held = [self._held(each, like) for each in options]
+        return max(((_evidence(self.problem, each, find), each) for each in held), key=itemgetter(0))
+
     def _starts(self, like: System) -> list[tuple[float, System]]:
         """The data's starting points after their evidence, best first, with the fixed numbers of `like`."""
-        ranked = []
-        for options in guesses.from_data(self.problem, like.basis, like.kernels):
-            mixed = [self._held(each, like) for each in options]
-            ranked.append(max(((_evidence(self.problem, each), each) for each in mixed), key=itemgetter(0)))
+        ranked = [self._likeliest(each, like) for each in guesses.from_data(self.problem, like.basis, like.kernels)]
         return sorted((pair for pair in ranked if pair[0] > -math.inf), key=itemgetter(0), reverse=True)
 
     def _climb(self, starts: list[System]) -> Fit | None:
@@ -141,7 +148,7 @@ class FitSchedule:
             learner, candidates = Evidence(finest, starts[0], self.freedom, self.build), [*map(Candidate, starts)]
             if not any(learner.calibrate(finest, candidate) for candidate in candidates):
                 break
-            fit = maximise(learner, [finest], candidates, finalists=1, **options)
+            fit = maximise(learner, Local(finest), candidates, finalists=1, **options)
             stalled = not fit.converged and fit.history[-1] > fit.history[0] + 0.01
             history[-1:] = fit.history
             fit.history = np.array(history)
@@ -164,7 +171,7 @@ def _finished(fit: Fit) -> bool:
     return fit.stop_reason not in (StopReason.INTERRUPTED, StopReason.MAX_ITER)
 
 
-def _evidence(problem: Problem, system: System, find: Callable[[LaplaceSmoother], Found] = first_guess) -> float:
+def _evidence(problem: Problem, system: System, find: Find = first_guess) -> float:
     try:
         found = find(engine_for(grid(problem, system), system))
     except UndertowError:
