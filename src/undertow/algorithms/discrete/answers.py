@@ -27,10 +27,8 @@ class Answers:
         probs[np.arange(self.rows), self.observations.codes[name]] = 1.0
         return probs
 
-    def family(self, name: str) -> Floats:
-        """(rows, *the states of the node's parents and its own). Zero on rows where a parent does not exist yet."""
-        structure, index = self.factors.structure, self.observations.index
-        axes = family_axes(structure, structure.lags, name)
+    def joint(self, axes: Scope) -> Floats:
+        """(rows, *the states of some variables), of which those that are hidden were asked for together."""
         seen = tuple(axis for axis in axes if axis[0] in self.factors.pattern.known)
         hidden: Scope = tuple(axis for axis in axes if axis not in seen)
         table = self.tables[self.template.alias(hidden)]
@@ -40,7 +38,12 @@ class Answers:
             full[np.arange(self.rows), states] = table
             table = full
         probs = table.reshape(self.rows, *self.template.shape(seen + hidden))
-        probs = probs.transpose(0, *(1 + (seen + hidden).index(axis) for axis in axes))
+        return probs.transpose(0, *(1 + (seen + hidden).index(axis) for axis in axes))
+
+    def family(self, name: str) -> Floats:
+        """(rows, *the states of the node's parents and its own). Zero on rows where a parent does not exist yet."""
+        structure, index = self.factors.structure, self.observations.index
+        probs = self.joint(axes := family_axes(structure, structure.lags, name))
         if lags := max((lag for _, lag in axes), default=0):
             probs = probs.copy()  # the table may also be another node's
             for row in range(lags):

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -62,6 +62,7 @@ class Task(NamedTuple):
     last: Floats = NO_BELIEFS  # gets the log belief after a piece's own rows
     edges: Floats = NO_EDGES  # (4, pieces, states): log beliefs at the two marks, then posteriors or paths
     seed: int = 0
+    note: Callable[..., None] = sweep.note_last  # what fills `last`
 
 
 class Call(Repeatable):
@@ -83,7 +84,7 @@ class Call(Repeatable):
             *setup.fields,
             *((0, 0) if edges is NO_EDGES else (entry_of(sweep.note_edges), address_of(edges))),
             *((0, 0) if start is NO_BELIEFS else (entry_of(sweep.take_start), address_of(start))),
-            *((0, 0) if last is NO_BELIEFS else (entry_of(sweep.note_last), address_of(last))),
+            *((0, 0) if last is NO_BELIEFS else (entry_of(task.note), address_of(last))),
             *(address_of(self.work), address_of(sources), address_of(self.totals), id(python)),
             *(task.start.age, *task.arrangement.marks, job.first, job.stride, task.seed, *space, *_CURSOR),
         )

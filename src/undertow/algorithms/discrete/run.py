@@ -13,6 +13,7 @@ from undertow.algorithms.discrete.call import Problem as Problem
 from undertow.algorithms.discrete.call import Start as Start
 from undertow.algorithms.discrete.kernels.layout import NONE_IMPOSSIBLE, UNDERFLOW
 from undertow.algorithms.discrete.kernels.semiring import LOG, MAX, SUM
+from undertow.algorithms.discrete.kernels.sweep import note_scores
 from undertow.algorithms.discrete.lanes import UNCUT, Arrangement, LaneBatch
 from undertow.algorithms.discrete.planning.program import Goal
 from undertow.arrays import Floats
@@ -39,8 +40,12 @@ def run(
     start: Start | None = None,
     last: bool = False,
     seed: int = 0,
+    row_scores: Floats | None = None,
 ) -> Outcome:
-    """Fill `results`, one array for each of the plan's queries. Impossible data raise, unless only scoring."""
+    """Fill `results`, one array for each of the plan's queries. Impossible data raise, unless only scoring.
+
+    In place of the `last` beliefs, it can fill the (rows, 1) `row_scores` with each row's share of the log-likelihood.
+    """
     results = tuple(results)
     if start:
         overlap = UNCUT
@@ -51,6 +56,8 @@ def run(
         if start or last or seed:
             beliefs = np.empty((len(task.log_likelihoods), problem.plan.template.belief_size)) if last else NO_BELIEFS
             task = task._replace(start=start or task.start, last=beliefs, seed=seed)
+        if row_scores is not None:
+            task = task._replace(last=row_scores, note=note_scores)
         impossible = _attempt(task, semiring)
         if joined(task):
             break

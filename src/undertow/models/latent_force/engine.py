@@ -126,8 +126,7 @@ class ForceEngine(core.Engine[Rows]):
         return self._posterior(data, data.data.index if self.at is None else data.at(self.at))
 
     def forecast(self, past: Bound, future: Bound) -> Pass:
-        index = future.index if future.index.times is not None else replace(future.index, times=future.ages())
-        return self._posterior(self.read(past), index, observe=True)
+        return self._posterior(self.read(past), _timed(future), observe=True)
 
     @np.errstate(all="ignore")
     def draw(self, data: Rows, draws: int, rng: np.random.Generator) -> Sample:
@@ -139,6 +138,19 @@ class ForceEngine(core.Engine[Rows]):
         drawn = np.array([np.hstack([path.forces[place[0]], path.states[place]]) for path in paths])
         table = np.vstack([part.reshape(-1, drawn.shape[2]) for part in np.split(drawn, index.offsets[1:-1], axis=1)])
         return Sample({"force": table[:, :forces], "state": table[:, forces:]}, index.repeat(draws), observed=())
+
+    @np.errstate(all="ignore")
+    def futures(self, past: Bound, future: Bound, draws: int, rng: np.random.Generator) -> Sample:
+        data, system = self.read(past), self.model._system
+        if np.ptp(ends := data.times[past.index.offsets[1:] - 1]):
+            raise UndertowError(
+                "The sequences share their forces, so their futures must begin together. End them all at one time, "
+                "with blank rows if need be."
+            )
+        smoother, found, _ = _search(problem := data.problem(), system)
+        lags = data.elapsed(index := _timed(future))[: index.offsets[1]] - ends[0]
+        end, tolerance = smoother.posterior(found.path)[2][-1], problem.tolerance(system)
+        return simulation.futures(system, end, lags, tolerance, index.repeat(draws), rng, data.names)
 
     def simulate(self, rows: Bound, draws: int, rng: np.random.Generator) -> Sample:
         starts, size = self.start, self.model.basis.shape[1]
@@ -215,6 +227,10 @@ class ForceEngine(core.Engine[Rows]):
                 f'method="{method}" lost all precision on these data. Leave out order= and windows=, or method=.'
             ) from None
         return problem.times, moments, log_likelihood, _verdict(problem, system, moments.states, diagnostics)
+
+
+def _timed(rows: Bound) -> Index:
+    return rows.index if rows.index.times is not None else replace(rows.index, times=rows.ages())
 
 
 def _verdict(problem: Problem, system: System, states: Floats, found: dict[str, Any]) -> dict[str, Any]:

@@ -177,6 +177,8 @@ class LatentForce(Model):
     ) -> Sample:
         """Simulate at `times`, or at 0, 1, ... for `steps` rows; or draw forces and states `given` data.
 
+        With both `steps` and `given`, simulate what follows those data.
+
         A simulation has a sequence for each row of `start`, or for each of `draws` random unit vectors, and
         all share one draw of the forces. `forces` replaces that draw by a function of time for each force.
         """
@@ -215,8 +217,9 @@ class LatentForce(Model):
         if order is not None and method != "successive":
             raise UndertowError('order= belongs to method="successive".')
         freedom = Freedom.of(self._system, Constraints(fixed, tied))
-        schedule = FitSchedule(verbs.shards(self._engine, data).problem(), freedom, self._like, checked(options))
-        return schedule.fit(self._system, method == "successive", _order(order))
+        rows = verbs.shards(self._engine, data)
+        schedule = FitSchedule(rows.problem(), freedom, self._like, checked(options))
+        return schedule.fit(self._system, method == "successive", _order(order)).to(rows.data)
 
     @classmethod
     @refusing_overflow
@@ -249,7 +252,7 @@ class LatentForce(Model):
         blank = cls(basis, np.zeros((count + 1, len(basis))), kinds * (count // len(kinds)), 1.0, columns)
         rows, freedom = verbs.shards(blank._engine, data), Freedom.of(blank._system, Constraints())
         schedule = FitSchedule(rows.problem(), freedom, blank.replace(columns=rows.names)._like, checked(options))
-        return schedule.learn(blank._system, checked_starts(starts, STARTS))
+        return schedule.learn(blank._system, checked_starts(starts, STARTS)).to(rows.data)
 
     def _like(self, system: System) -> "LatentForce":
         return self.replace(beta=system.beta, kernels=system.kernels, noise=system.noise)

@@ -29,6 +29,7 @@ _shapes_of = accessor(int, "shapes", 0, cursor.ANY_LENGTH, 2)  # each slice's ro
 _edges_of = accessor(float, "edges", 0, 4, "pieces", "states")
 _start_beliefs_of = accessor(float, "start_beliefs", 0, "pieces", "states")
 _last_beliefs_of = accessor(float, "last_beliefs", 0, "pieces", "states")
+_scores_of = accessor(float, "last_beliefs", 0, cursor.ANY_LENGTH)
 _EVIDENCE, _STATISTICS = np.int64(0), np.int64(1)  # Numba would compile a helper again for each plain integer
 _FLOOR = 1e-295  # far more than underflow can take from an entry in one step
 
@@ -271,3 +272,15 @@ def note_last(sweep: at.Sweep) -> None:
             for k in range(sweep.states):
                 value = cursor.beliefs_of(sweep)[step, k, lane]
                 _last_beliefs_of(sweep)[piece, k] = math.log(value) if sweep.semiring == SUM else value
+
+
+@kernel
+def note_scores(sweep: at.Sweep) -> None:
+    """Takes the place of `note_last`, and notes the log-likelihood of each row given those before it."""
+    scale, offset, owned = cursor.scale_of(sweep), cursor.offset_of(sweep), cursor.owned_of(sweep)
+    for lane in range(sweep.width):
+        first = cursor.lanes_of(sweep)[lane, at.FIRST] + sweep.time
+        for step in range(sweep.steps):
+            t = cursor.column_of(sweep, step, lane)
+            if owned[t]:
+                _scores_of(sweep)[first + step] = offset[t] + (math.log(scale[t]) if sweep.semiring == SUM else scale[t])

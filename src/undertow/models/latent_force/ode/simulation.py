@@ -1,6 +1,6 @@
 """Trajectories from drawn or given forces, and predictions past the ends of the data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,13 +77,19 @@ def sample(system: System, index: Index, starts: Floats, forces: Any, rng: Any, 
     times = index.elapsed()[: index.offsets[1]]
     nodes, fine, states = _simulate(system, times, starts, forces, rng)
     states = states.swapaxes(0, 1).reshape(len(index), -1)
+    values, seen = _observed(system, np.tile(fine[nodes.searchsorted(times)], (len(starts), 1)), states, rng, columns)
+    return Simulation(values, index, seen, (nodes, fine))
+
+
+def _observed(
+    system: System, forces: Floats, states: Floats, rng: Any, columns: Any
+) -> tuple[dict[str, Floats], tuple[str, ...]]:
+    """The variables of a sample, and the names of those that are seen."""
     noisy = states + system.noise * rng.standard_normal(states.shape)
     seen = {"observation": noisy}
     if columns is not None:
         seen = {name: column for name, column in zip(columns, noisy.T, strict=True) if name is not None}
-    hidden = {"force": np.tile(fine[nodes.searchsorted(times)], (len(starts), 1)), "state": states}
-    hidden = {unused_name(name, seen): values for name, values in hidden.items()}
-    return Simulation(hidden | seen, index, tuple(seen), (nodes, fine))
+    return {unused_name("force", seen): forces, unused_name("state", seen): states} | seen, tuple(seen)
 
 
 def _simulate(
@@ -144,37 +150,63 @@ def extrapolate(system: System, end: End, lags: Floats, tolerance: float) -> Mom
     Far from the data, a linearised band would outgrow the set of possible states, so the states' moments are
     those of simulated paths, from a fixed seed. The forces' are exact. Lags run away from 0, either way.
     """
+    rng, found = np.random.default_rng(0), []
+
+    def normal(*shape: int) -> Floats:
+        half = rng.standard_normal((_DRAWS // 2, *shape))
+        return np.vstack([half, -half])
+
+    for states, _, mean, cov in paths_from(system, end, lags, tolerance, _DRAWS, normal):
+        centred = (states - (centre := states.mean(axis=0))).swapaxes(0, 1)
+        found.append((centre, centred.swapaxes(1, 2) @ centred / _DRAWS, mean, cov))
+    moments = Moments(*map(np.array, zip(*found, strict=True)))
+    if not np.isfinite(moments.state_cov).all():
+        raise UndertowError("The predicted state grows past the largest number. Ask for nearer times.")
+    return moments
+
+
+def paths_from(
+    system: System, end: End, lags: Floats, tolerance: float, draws: int, normal: Callable[..., Floats]
+) -> Iterator[tuple[Floats, Floats, Floats, Floats]]:
+    """At each lag: the (draws, S, K) states and (draws, R) forces of some paths, and the forces' exact moments.
+
+    `normal(*shape)` gives standard normal numbers of that shape for each draw.
+    """
     backward = bool(lags[0] < 0)
     times = np.concatenate([[0], np.abs(lags)])
     step = system.longest_step(float(np.diff(times).max()), tolerance)
     if times[-1] / step > 1e4 + 200 * len(lags):
         raise TooLarge(f"Predicting this far takes {times[-1] / step:.3g} steps. Check the units of the times.")
     nodes = _grid(times, step, 2 * end.hidden_cov.size)
-    checks.fits_in_memory("This prediction", 3 * _DRAWS * end.states.size, "Ask for it on fewer sequences.")
-    forcing, rng = Forcing(system.kernels, np.diff(nodes), backward), np.random.default_rng(0)
+    checks.fits_in_memory("This prediction", 4 * draws * end.states.size, "Ask for it on fewer sequences.")
+    forcing = Forcing(system.kernels, np.diff(nodes), backward)
     generators = -system.generators if backward else system.generators
-
-    def normal(size: int) -> Floats:
-        half = rng.standard_normal((_DRAWS // 2, size))
-        return np.vstack([half, -half])
-
-    # Only each sequence's own moments are wanted, so all may share the draws of what w leaves open.
-    mean, cov, white, found = end.hidden, end.hidden_cov, normal(forcing.size), []
+    mean, cov, white = end.hidden, end.hidden_cov, normal(forcing.size)
     loadings = end.crossed @ np.linalg.pinv(factor := root(cov), 1e-6).T
-    rest = root(end.state_cov * (1 + 1e-9) - loadings @ loadings.mT)
+    rest = root(end.state_cov * (1 + 1e-9) - loadings @ loadings.mT)  # what w leaves open of each state
     hidden = mean + white @ factor.T
-    states = end.states + np.tensordot(white, loadings, (1, 2)) + np.tensordot(normal(rest.shape[2]), rest, (1, 2))
+    states = end.states + np.tensordot(white, loadings, (1, 2))
+    states += np.einsum("ski,dsi->dsk", rest, normal(*end.states.shape))
     for gap, which, wanted in zip(np.diff(nodes), forcing.which, np.isin(nodes[1:], times), strict=True):
         move, noise, at = forcing.transitions[which], forcing.noises[which], forcing.values
         before, hidden = hidden, hidden @ move.T + normal(forcing.size) @ root(noise).T
         mean, cov = move @ mean, move @ cov @ move.T + noise
         integrals = hidden[:, forcing.integrals] * forcing.length_scales
-        steps = exponentials(generators, np.full(_DRAWS, gap), integrals, (hidden - before)[:, at])
+        steps = exponentials(generators, np.full(draws, gap), integrals, (hidden - before)[:, at])
         states = states @ steps[:, 0].swapaxes(1, 2)
         if wanted:
-            centred = (states - (centre := states.mean(axis=0))).swapaxes(0, 1)
-            found.append((centre, centred.swapaxes(1, 2) @ centred / _DRAWS, mean[at], cov[at][:, at]))
-    moments = Moments(*map(np.array, zip(*found, strict=True)))
-    if not np.isfinite(moments.state_cov).all():
-        raise UndertowError("The predicted state grows past the largest number. Ask for nearer times.")
-    return moments
+            yield states, hidden[:, at], mean[at], cov[at][:, at]
+
+
+def futures(
+    system: System, end: End, lags: Floats, tolerance: float, index: Index, rng: np.random.Generator, columns: Any
+) -> Sample:
+    """The rows of `index`: for each sequence, some draws at `lags`. The sequences of one draw share its forces."""
+    (count, size), draws = end.states.shape, index.count // len(end.states)
+    found = paths_from(system, end, lags, tolerance, draws, lambda *shape: rng.standard_normal((draws, *shape)))
+    states, forces = map(np.array, list(zip(*found, strict=True))[:2])
+    if not np.isfinite(states).all():
+        raise UndertowError("The state grows past the largest number. Simulate a shorter span.")
+    forces = np.tile(forces.swapaxes(0, 1).reshape(-1, forces.shape[2]), (count, 1))
+    values, seen = _observed(system, forces, states.transpose(2, 1, 0, 3).reshape(-1, size), rng, columns)
+    return Sample(values, index, observed=seen)
