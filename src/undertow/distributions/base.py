@@ -269,8 +269,8 @@ class CompiledDistribution(Distribution):
     """A distribution whose arithmetic is in kernels, so that a sweep never leaves compiled code for it."""
 
     @abstractmethod
-    def kernels(self, partial: bool = True) -> Kernels:
-        """`partial` says whether some rows have only part of their vector."""
+    def kernels(self) -> Kernels:
+        """Those for its present parameters."""
 
     def log_density(self, x: Floats) -> Floats:
         block, kernels = _padded(x, self.dims or 1), self.kernels()

@@ -58,7 +58,7 @@ class Gamma(CompiledDistribution):
             return values <= 0, "a positive number (or zero_mass=, to allow 0)"
         return values < 0, "a number, 0 or more"
 
-    def kernels(self, partial: bool = True) -> Kernels:
+    def kernels(self) -> Kernels:
         """The statistics are the weights of the positive values and of the zeros, and the sums of x and log x."""
         from scipy.special import gammaln
 

@@ -45,7 +45,7 @@ class Gaussian(CompiledDistribution):
         self.mean, self.sd = same_shape(mean=mean, sd=sd)
         checks.require("sd", self.sd, self.sd > 1e-300, "positive")
 
-    def kernels(self, partial: bool = True) -> Kernels:
+    def kernels(self) -> Kernels:
         return _independent(self.mean.reshape(-1, 1), self.sd.reshape(-1, 1))
 
     def sample(self, states: Ints, rng: np.random.Generator) -> Floats:
@@ -133,7 +133,7 @@ class MultivariateGaussian(CompiledDistribution):
                 "Drop a column that the others determine, or add a little to the diagonal."
             ) from None
 
-    def kernels(self, partial: bool = True) -> Kernels:
+    def kernels(self) -> Kernels:
         """The statistics of a full covariance are the weight, and the sums of x - mean and of its outer product.
 
         Missing cells count with their mean and covariance given the rest of the row.

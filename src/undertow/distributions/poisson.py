@@ -44,7 +44,7 @@ class Poisson(CompiledDistribution):
     def invalid(self, values: Floats) -> tuple[Bools, str] | None:
         return invalid_counts(values)
 
-    def kernels(self, partial: bool = True) -> Kernels:
+    def kernels(self) -> Kernels:
         """The statistics are the total weight and the weighted sums of the counts and of their squares."""
         parameters = np.zeros((self.states, 2))  # the centre that the sums are taken about, and the rate
         parameters[:, 1] = self.rate.ravel()

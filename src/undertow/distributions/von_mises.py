@@ -45,7 +45,7 @@ class VonMises(CompiledDistribution):
     def invalid(self, values: Floats) -> tuple[Bools, str] | None:
         return np.abs(values) > 6.3, "an angle in radians, between -2π and 2π"
 
-    def kernels(self, partial: bool = True) -> Kernels:
+    def kernels(self) -> Kernels:
         """The statistics are the total weight and the weighted sums of the cosines and of the sines."""
         from scipy.special import i0e
 

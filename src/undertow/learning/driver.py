@@ -95,7 +95,6 @@ def maximise(
             if saved is not None and saved.path.exists():
                 race.resume(saved, next(iter(starts)))
             else:
-                sample = sample[0] if isinstance(sample, list) else sample
                 race.run(surface if sample is None else Surface(learner, Local(sample)), starts)
             if vary is not None and (sample is None or race.track is not surface):
                 race.challenge(vary, more)

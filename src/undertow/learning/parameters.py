@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,38 +49,31 @@ DOMAINS = {
 }
 
 
-class Block(Protocol):
-    """A value that owns a stretch of the vector, which has no constraints and no units: 1 is a large change."""
-
-    @property
-    def size(self) -> int: ...
-    def pack(self, value: Any) -> Floats: ...
-    def unpack(self, vector: Floats, like: Any) -> Any: ...
-    def gradient(self, value: Any, slope: Floats) -> Floats: ...
-
-
 class ParameterSet:
-    """The one vector of a fit. Its methods take a list with a value for each block."""
+    """The one vector of a fit, in which each block has a stretch. Its methods take a list with a value for each."""
 
-    def __init__(self, blocks: Iterable[Block]) -> None:
+    def __init__(self, blocks: Iterable["Parameter"]) -> None:
         self.blocks = list(blocks)
         ends = list(accumulate((block.size for block in self.blocks), initial=0))
         self.size, self._stretches = ends[-1], [slice(*pair) for pair in pairwise(ends)]
 
-    def pack(self, values: Sequence[Any]) -> Floats:
-        return joined([block.pack(value) for block, value in zip(self.blocks, values, strict=True)])
+    def pack(self, values: Sequence[Floats]) -> Floats:
+        return _joined([block.pack(value) for block, value in zip(self.blocks, values, strict=True)])
 
-    def unpack(self, vector: Floats, like: Sequence[Any]) -> list[Any]:
+    def unpack(self, vector: Floats, like: Sequence[Floats]) -> list[Floats]:
         parts = zip(self.blocks, self._stretches, like, strict=True)
         return [block.unpack(vector[stretch], value) for block, stretch, value in parts]
 
-    def gradient(self, values: Sequence[Any], slopes: Sequence[Floats]) -> Floats:
+    def gradient(self, values: Sequence[Floats], slopes: Sequence[Floats]) -> Floats:
         """With respect to the vector, from the `slopes` with respect to the values."""
         parts = zip(self.blocks, values, slopes, strict=True)
-        return joined([block.gradient(value, slope) for block, value, slope in parts])
+        return _joined([block.gradient(value, slope) for block, value, slope in parts])
+
+    def curvature(self, weights: Sequence[Floats]) -> Floats:
+        return _joined([block.curvature(weight) for block, weight in zip(self.blocks, weights, strict=True)])
 
 
-def joined(parts: list[Floats]) -> Floats:
+def _joined(parts: list[Floats]) -> Floats:
     return np.concatenate(parts) if parts else np.empty(0)
 
 

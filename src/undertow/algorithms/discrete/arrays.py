@@ -196,7 +196,7 @@ class _GivenDensities(CompiledDistribution):
     def dims(self) -> int:
         return self.count
 
-    def kernels(self, partial: bool = True) -> Kernels:
+    def kernels(self) -> Kernels:
         return Kernels(np.empty((self.count, 1)), _copy_densities, _copy_densities, 0)
 
 

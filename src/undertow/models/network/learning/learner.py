@@ -18,7 +18,7 @@ from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
 from undertow.learning import Learner
 from undertow.learning.constraints import Constraints, Path
-from undertow.learning.parameters import ParameterSet, Simplex, joined
+from undertow.learning.parameters import ParameterSet, Simplex
 from undertow.learning.shards import whole_of
 from undertow.learning.stop_reason import StopReason
 from undertow.models.network.methods import EXACT, Method
@@ -139,9 +139,7 @@ class NetworkLearner(Learner[Laws]):
         return self.parameters.gradient(self._values(parameters), self._from_totals("slopes", parameters, statistics))
 
     def curvature(self, parameters: Laws, statistics: Totals) -> Floats:
-        weights = self._from_totals("weights", parameters, statistics)
-        blocks: Any = self.parameters.blocks
-        return joined([p.curvature(weight) for p, weight in zip(blocks, weights, strict=True)])
+        return self.parameters.curvature(self._from_totals("weights", parameters, statistics))
 
     def log_prior(self, parameters: Laws) -> float:
         if not self._priors:
