@@ -14,10 +14,10 @@ from undertow.arrays import Floats, Ints
 from undertow.checks import Seed
 from undertow.data import Sequences
 from undertow.errors import UndertowError
-from undertow.results.marginals import checked_level
 from undertow.learning.optimise import Run, Surface
 from undertow.learning.stop_reason import StopReason
 from undertow.learning.uncertainty import Uncertainty, flattened, free_entries
+from undertow.results.marginals import checked_level
 from undertow.results.report import Report, Table
 
 if TYPE_CHECKING:
@@ -195,7 +195,9 @@ class Fit:
         array([4. , 2.7, 5.5])
         """
         if not callable(function):
-            raise UndertowError(f"interval takes a function of the model, such as lambda m: m.start, not {function!r:.60}.")
+            raise UndertowError(
+                f"interval takes a function of the model, such as lambda m: m.start, not {function!r:.60}."
+            )
 
         def numbers(model: Any) -> Floats:
             value = function(model)

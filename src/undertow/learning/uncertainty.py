@@ -30,7 +30,9 @@ class Uncertainty:
             raise UndertowError("The data have been changed in place since the fit. Fit again.")
         self.learner, self.parameters, self.vector = learner, parameters, learner.pack(parameters)
         middle, size = flattened(learner, parameters), len(self.vector)
-        checks.fits_in_memory("Finding standard errors", size * (4 * size + 3 * len(middle)), "Read .estimates instead.")
+        checks.fits_in_memory(
+            "Finding standard errors", size * (4 * size + 3 * len(middle)), "Read .estimates instead."
+        )
         rough = learner.curvature(parameters, centre.statistics)
         # Each entry is measured in what one row would tell of it, so that one step size suits them all.
         units = np.ones(size) if rough is None else np.minimum(1, np.sqrt(max(learner.observations, 1) / rough))

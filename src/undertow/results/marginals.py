@@ -157,7 +157,9 @@ class Continuous:
 
     def __getstate__(self) -> dict[str, Any]:
         # Functions do not pickle.
-        return vars(self) | {f"_{name}": getattr(self, name) for name in ("cov", "sd") if callable(vars(self)[f"_{name}"])}
+        return vars(self) | {
+            f"_{name}": getattr(self, name) for name in ("cov", "sd") if callable(vars(self)[f"_{name}"])
+        }
 
     def __repr__(self) -> str:
         names = f"; names {listing(self.names)}" if self.names else ""

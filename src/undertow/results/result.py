@@ -87,7 +87,9 @@ class Result(Mapping[str, Variable]):
             raise UndertowError(f"None of {listing(self)} is static. Name those that you want on each last row.")
         last = copy.copy(self)
         last._keep(names, self.index.offsets[1:] - 1)
-        last.index = Index(np.arange(self.index.count + 1), self.index.ids, by=self.index.by, backend=self.index.backend)
+        last.index = Index(
+            np.arange(self.index.count + 1), self.index.ids, by=self.index.by, backend=self.index.backend
+        )
         last.data, last._unlisted = None, ()
         return last
 

@@ -322,15 +322,6 @@ class DBN(NetworkModel):
         data, parents, static, distributions = settled(data, parents, hidden, static, distributions, search)
         data, limits = subsampled(data, client), Constraints((), tied, pseudocounts, from_data=True)
         fit = dbn.learn(
-            data,
-            parents,
-            hidden,
-            static,
-            distributions,
-            limits,
-            starts,
-            rng,
-            (method, clusters),
-            checked(options),
+            data, parents, hidden, static, distributions, limits, starts, rng, (method, clusters), checked(options)
         )
         return fit.to(data, method=method, clusters=clusters)

@@ -13,6 +13,7 @@ from undertow.checks import Names, Seed
 from undertow.core import printing, verbs
 from undertow.core.columns import OBSERVATION, Role
 from undertow.core.model import STATE
+from undertow.core.stream import Stream
 from undertow.data import Data, Sequences
 from undertow.distributions.base import Distribution, Recipe
 from undertow.distributions.categorical import Categorical
@@ -21,7 +22,6 @@ from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
 from undertow.learning import Fit, Options, checked
 from undertow.learning.constraints import Constraints, Entries, Pseudocounts
-from undertow.core.stream import Stream
 from undertow.models.hmm import chain
 from undertow.models.hmm.chain import Covariates
 from undertow.models.network.engine import NetworkEngine

@@ -1,11 +1,11 @@
 """The arguments of a model that name things: labels, and what is fixed or tied."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from types import MappingProxyType
 
 from undertow import checks
 from undertow.algorithms.kalman.assembly import AXES, COVARIANCES
@@ -26,7 +26,9 @@ def read_names(name: str, value: Any, count: int) -> tuple[str, ...] | None:
 
 def read_components(value: Mapping[str, ArrayLike] | None, states: int) -> Mapping[str, Floats] | None:
     if not isinstance(value, Mapping | None):
-        raise UndertowError(f'components must be a dict of weights by name, such as {{"level": [1, 0]}}, not {value!r:.60}.')
+        raise UndertowError(
+            f'components must be a dict of weights by name, such as {{"level": [1, 0]}}, not {value!r:.60}.'
+        )
     components = {}
     for name, given in (value or {}).items():
         if not isinstance(name, str) or name in ("", "state", "observation"):

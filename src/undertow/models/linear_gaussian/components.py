@@ -61,7 +61,9 @@ def _size(name: str, value: int, least: int) -> int:
     return int(value)
 
 
-def local_level(variance: float = 1.0, observation_cov: float = 1.0, *, name: str = "level", **rest: Any) -> LinearGaussian:
+def local_level(
+    variance: float = 1.0, observation_cov: float = 1.0, *, name: str = "level", **rest: Any
+) -> LinearGaussian:
     """A level that takes a random step of this variance on each row.
 
     Examples
@@ -89,7 +91,13 @@ def local_trend(
 
 
 def seasonal(
-    period: float, variance: float = 1.0, observation_cov: float = 0.0, *, harmonics: int | None = None, name: str = "season", **rest: Any
+    period: float,
+    variance: float = 1.0,
+    observation_cov: float = 0.0,
+    *,
+    harmonics: int | None = None,
+    name: str = "season",
+    **rest: Any,
 ) -> LinearGaussian:
     """A pattern that repeats, and slowly changes.
 
@@ -141,7 +149,9 @@ def autoregressive(
         raise UndertowError("An autoregression takes a list of coefficients, and runs in discrete time.")
     first = np.eye(_size("The number of coefficients", len(weights), 1), 1)
     F, Q = np.eye(len(first), k=-1) + first * weights, _number("variance", variance) * first[:, 0]
-    return _component(F, Q, first.T, observation_cov, _lags(name, len(F)), {name: first[:, 0]}, rest, np.tile(first > 0, len(F)))
+    return _component(
+        F, Q, first.T, observation_cov, _lags(name, len(F)), {name: first[:, 0]}, rest, np.tile(first > 0, len(F))
+    )
 
 
 def constant_velocity(
@@ -265,8 +275,12 @@ def _joined_components(
     """Beside a model that has components, each state of one that has none is its own."""
     joined: dict[str, Floats] = {}
     for model, span in zip(both, spans, strict=True) if any(model.components for model in both) else ():
-        for name, weights in (model.components or dict(zip(labels[span], np.eye(model._sizes["n"]), strict=True))).items():
-            whole = joined[unused_name(name, {*joined, "state", "observation"})] = np.zeros((*weights.shape[:-1], len(labels)))
+        for name, weights in (
+            model.components or dict(zip(labels[span], np.eye(model._sizes["n"]), strict=True))
+        ).items():
+            whole = joined[unused_name(name, {*joined, "state", "observation"})] = np.zeros(
+                (*weights.shape[:-1], len(labels))
+            )
             whole[..., span] = weights
     return joined
 

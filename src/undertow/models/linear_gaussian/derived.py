@@ -65,12 +65,23 @@ def shock_statistics(system: System, rows: Rows, directions: Floats) -> Floats:
     checks.fits_in_memory("Auxiliary residuals", 3 * size * (count + size * len(F)), "Use fewer rows at a time.")
     transitions = np.zeros((len(F), 2 * size + effects.shape[1], size))
     big_F, big_Q, big_effects = transition_parts(transitions)
-    big_F[:, :n, :n], big_F[1:, :n, n + p :], big_Q[:, :n, :n], big_effects[..., :n] = F, F[1:] @ directions.T, Q, effects
+    big_F[:, :n, :n], big_F[1:, :n, n + p :], big_Q[:, :n, :n], big_effects[..., :n] = (
+        F,
+        F[1:] @ directions.T,
+        Q,
+        effects,
+    )
     H, R, rest = observation_parts(system.observation_models, n)
     models = np.concatenate([H, np.broadcast_to(np.eye(p), R.shape), H @ directions.T, R, rest], axis=2)
     prior = np.pad(system.prior, (0, (p + k) * bool(len(system.prior))), constant_values=1)
     scores, variances = np.empty((2, count, size))
-    Run(replace(system, transitions=transitions, observation_models=models, prior=prior), rows, SHOCKS, scores, variances)
+    Run(
+        replace(system, transitions=transitions, observation_models=models, prior=prior),
+        rows,
+        SHOCKS,
+        scores,
+        variances,
+    )
     scores, variances = scores[:, n:], variances[:, n:]
     variances[rows.index.offsets[:-1], p:] = 0  # no move leads into a first row
     largest = np.maximum.reduceat(variances, rows.index.offsets[:-1]).repeat(rows.index.lengths, axis=0)

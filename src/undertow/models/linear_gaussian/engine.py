@@ -16,13 +16,13 @@ from undertow.core.columns import OBSERVATION, Bound
 from undertow.core.engine import Pass, SequentialEngine, Stepper
 from undertow.core.model import STATE
 from undertow.data import Index
+from undertow.data.index import unused_name
 from undertow.errors import UndertowError
 from undertow.models.linear_gaussian import derived
-from undertow.data.index import unused_name
-from undertow.results.paths import by_column
 from undertow.models.linear_gaussian.outputs import Outputs, Rerun, signal
 from undertow.models.linear_gaussian.stepper import KalmanStepper
 from undertow.results import Continuous, Path, Sample
+from undertow.results.paths import by_column
 
 if TYPE_CHECKING:
     from undertow.models.linear_gaussian.model import LinearGaussian
@@ -170,7 +170,9 @@ class KalmanEngine(SequentialEngine[Rows, Floats]):
             )
         system, data = self._with_noises(rows, draws, rng)
         noises = data.inputs[data.index.offsets[:-1], m : m + n].reshape(index.count, draws, n)
-        data.inputs[data.index.offsets[:-1], m : m + n] = (state.mean[:, None] + noises @ root(state.cov).mT).reshape(-1, n)
+        data.inputs[data.index.offsets[:-1], m : m + n] = (state.mean[:, None] + noises @ root(state.cov).mT).reshape(
+            -1, n
+        )
         system.transitions[0] = 0
         system.view("initial_input")[0, :, m : m + n] = np.eye(n)
         return self._simulated(system, data)

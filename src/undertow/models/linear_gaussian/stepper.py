@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from undertow import checks
+from undertow.algorithms.kalman.kernels.beliefs import IS_AUGMENTED, ROOT_ROWS
+from undertow.algorithms.kalman.kernels.layout import FILTER
 from undertow.algorithms.kalman.online import OnlineFilter
 from undertow.algorithms.kalman.run import impossible_at, overflow_at
 from undertow.algorithms.kalman.system import NO_CLOCK, Rows
+from undertow.arrays import Floats
 from undertow.core.columns import Bound
 from undertow.core.engine import Head, Stepper, Variables
-from undertow.arrays import Floats
-from undertow.models.linear_gaussian.outputs import Outputs, Rerun
-from undertow.algorithms.kalman.kernels.beliefs import IS_AUGMENTED, ROOT_ROWS
-from undertow.algorithms.kalman.kernels.layout import FILTER
 from undertow.data import Index
+from undertow.models.linear_gaussian.outputs import Outputs, Rerun
 from undertow.results import Continuous
 
 if TYPE_CHECKING:
@@ -85,7 +85,9 @@ class KalmanStepper(Stepper):
         """The last few."""
         table, p, index = np.array(cells), self._outputs, Index(np.array([0, len(cells)]))
         index.skipped = self._rows - len(cells)
-        return Rows(index, table[:, :p].copy(), table[:, p:].copy(), np.concatenate(clocks), None, self._engine.model.columns)
+        return Rows(
+            index, table[:, :p].copy(), table[:, p:].copy(), np.concatenate(clocks), None, self._engine.model.columns
+        )
 
     def predict(self, rows: Bound) -> Variables:
         data = self._engine.read(rows)

@@ -21,16 +21,16 @@ from undertow.data.index import unused_name
 from undertow.errors import UndertowError
 from undertow.models.network import simulation
 from undertow.models.network.forecast import forecast
+from undertow.models.network.futures import Paths
 from undertow.models.network.methods import EXACT, Method
 from undertow.models.network.model import NetworkModel
 from undertow.models.network.nodes import spell_parent
 from undertow.models.network.prediction import predict
-from undertow.models.network.regressors import Regressors
-from undertow.models.network.futures import Paths
-from undertow.results.paths import by_column
 from undertow.models.network.reading import observe
+from undertow.models.network.regressors import Regressors
 from undertow.models.network.stepper import NetworkStepper
 from undertow.results import Discrete, Path, Sample
+from undertow.results.paths import by_column
 
 _COARSE_LOG = -1e7  # logarithms this large round off enough to show in the probabilities
 
@@ -139,7 +139,9 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
         simulation.check(network, len(rows.index) * draws)
         steps, index, regressors = len(rows.index), rows.index, Regressors(self.model, None, rows)
         index = Index.of_lengths(np.full(draws, steps)) if index.times is None else index.repeat(draws)
-        inputs = [term for name, terms in regressors.terms.items() for term in terms[network.nodes[name].distribution.lags :]]
+        inputs = [
+            term for name, terms in regressors.terms.items() for term in terms[network.nodes[name].distribution.lags :]
+        ]
         if any(source.node or lag > 1 for source, lag in inputs):  # these must wait for the rows before
             paths = Paths(self.model, regressors, draws, rng)
             paths.advance({})

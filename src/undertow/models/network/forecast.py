@@ -11,8 +11,8 @@ from undertow.algorithms.discrete.kernels.semiring import LOG
 from undertow.algorithms.discrete.observations import Observations
 from undertow.algorithms.discrete.planning.template import Scope, Template
 from undertow.algorithms.discrete.run import Problem, Start, run
-from undertow.algorithms.discrete.tables import in_semiring
 from undertow.algorithms.discrete.structure import predictors_of
+from undertow.algorithms.discrete.tables import in_semiring
 from undertow.arrays import Floats, Ints
 from undertow.core.columns import Bound
 from undertow.core.engine import Pass
@@ -83,7 +83,9 @@ def _by_simulation(
     """Add these nodes to what was `found`, each as the average of the laws that simulated paths drew it from."""
     network, count, steps = model._network, regressors.count, regressors.steps
     if not way.whole_interface:
-        raise UndertowError(f'method="{way.name}" cannot forecast regressions on the model\'s own columns. Leave it out.')
+        raise UndertowError(
+            f'method="{way.name}" cannot forecast regressions on the model\'s own columns. Leave it out.'
+        )
     paths = Paths(model, regressors, _DRAWS, np.random.default_rng(0))
     paths.follow(past, way)
     paths.advance(forced)

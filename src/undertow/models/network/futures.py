@@ -46,7 +46,9 @@ class Paths:
     def follow(self, past: Observations, method: Method) -> None:
         """Draw where each path stands at the end of its sequence."""
         structure, index = self.model._network.structure, past.index
-        remembered = [name for name in structure.counts if structure.max_child_lag.get(name) or name in structure.static]
+        remembered = [
+            name for name in structure.counts if structure.max_child_lag.get(name) or name in structure.static
+        ]
         problem = self.model._problem(past, method, remembered)
         template, beliefs = problem.plan.template, np.exp(run(problem, "score", last=True).last)
         sequences = np.arange(index.count).repeat(self.draws)
@@ -74,7 +76,9 @@ class Paths:
                     key, parents = families[name]
                     states = np.zeros_like(self.ages[paths])
                     for parent, lag in parents:
-                        states = states * len(network.labels[parent]) + self.codes[parent][self.lags + step - lag, paths]
+                        states = (
+                            states * len(network.labels[parent]) + self.codes[parent][self.lags + step - lag, paths]
+                        )
                     drawn = self._draw(name, network.laws[key], states, step, paths)
                     if name in forced and forced[name][step] >= 0:
                         drawn[:] = forced[name][step]

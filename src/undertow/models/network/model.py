@@ -53,7 +53,12 @@ class NetworkModel(SequentialModel):
         return prepared
 
     def _problem(
-        self, observations: Observations, method: Method, marginals: Sequence[str] = (), families: Sequence[str] = (), network: Network | None = None
+        self,
+        observations: Observations,
+        method: Method,
+        marginals: Sequence[str] = (),
+        families: Sequence[str] = (),
+        network: Network | None = None,
     ) -> Problem:
         pattern = observations.pattern((network or self._network).structure, marginals, families)
         return Problem(*self._prepare(pattern, method, network), observations)

@@ -45,13 +45,7 @@ def observe(network: Network, bound: Bound) -> Observations:
     return found
 
 
-def with_predictors(
-    values: Floats,
-    data: Sequences,
-    inputs: Sequence[str],
-    lags: int,
-    always: bool = False,
-) -> Floats:
+def with_predictors(values: Floats, data: Sequences, inputs: Sequence[str], lags: int, always: bool = False) -> Floats:
     """Each row's value, then its own lags, then the inputs. A row that cannot be scored is wholly missing.
 
     An input must be there wherever the value is, unless it is lagged; with `always`, even then.

@@ -71,7 +71,9 @@ class Regressors:
         if source.node is None:
             values = past.data.numbers([source.column])[:, 0]
         else:
-            values = past.numbers(next(role for role in model._roles(None) if role.name == source.node))[:, source.entry]
+            values = past.numbers(next(role for role in model._roles(None) if role.name == source.node))[
+                :, source.entry
+            ]
         rows = past.index.offsets[1:] + np.arange(-self.memory, 0)[:, None]
         return np.where(rows >= past.index.offsets[:-1], values[np.maximum(rows, 0)], np.nan)
 

@@ -191,7 +191,9 @@ class NetworkStepper(Stepper):
         run(problem, "filter", answers.tables.values(), start=Start(belief, age))
         tables = {name: predictors_on(self._model, rows, name) for name in continuous}
         predictors = {name: table[-1:] for name, table in tables.items() if table is not None}
-        return of_answers(network, chances_in(answers, network, self._nodes, age), self._nodes, np.array([age]), predictors)
+        return of_answers(
+            network, chances_in(answers, network, self._nodes, age), self._nodes, np.array([age]), predictors
+        )
 
     def state(self) -> tuple[Any, ...]:
         return self._rows, self._settled, self._belief, self._columns

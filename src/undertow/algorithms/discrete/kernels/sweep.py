@@ -283,4 +283,6 @@ def note_scores(sweep: at.Sweep) -> None:
         for step in range(sweep.steps):
             t = cursor.column_of(sweep, step, lane)
             if owned[t]:
-                _scores_of(sweep)[first + step] = offset[t] + (math.log(scale[t]) if sweep.semiring == SUM else scale[t])
+                _scores_of(sweep)[first + step] = offset[t] + (
+                    math.log(scale[t]) if sweep.semiring == SUM else scale[t]
+                )
