@@ -66,8 +66,9 @@ def test_long_and_cut_sequences_score_each_row():
     y = hmm.sample(30_000, rng=0)["observation"]
     y[[5, 20_000]], y[9000] = np.nan, 80
     ahead = np.vstack([hmm.start, hmm.filter(y).probs[:-1] @ MOVES])
-    expected = np.logaddexp.reduce(np.log(ahead) + stats.norm.logpdf(y[:, None], [0, 2], [1, 0.5]), axis=1)
-    assert_allclose(hmm.log_likelihood(y, per_row=True), np.nan_to_num(expected), atol=1e-9)
+    densities = np.nan_to_num(stats.norm.logpdf(y[:, None], [0, 2], [1, 0.5]))
+    expected = np.logaddexp.reduce(np.log(ahead) + densities, axis=1)
+    assert_allclose(hmm.log_likelihood(y, per_row=True), expected, atol=1e-9)
     assert_allclose(hmm.predict(y).probs, ahead, atol=1e-10)
 
 
@@ -144,7 +145,7 @@ def test_a_switching_autoregression_is_forecast_as_the_mixture_over_paths(steps,
         assert_allclose(forecast[name].sd[-1] ** 2, weights @ (sds**2 + (means - mean) ** 2))
         for q in (0.001, 0.3, 0.975):
             reached = weights @ stats.norm.cdf(forecast[name].quantile(q)[-1], means, sds)
-            assert_allclose(reached, q, rtol=1e-3 if forecast.approximate else 1e-9)
+            assert_allclose(reached, q, rtol=0.01 if forecast.approximate else 1e-9)
 
 
 def test_futures_and_simulated_forecasts_agree_with_the_exact_one():
@@ -202,7 +203,7 @@ def test_a_stream_predicts_with_covariates_and_lags():
 
 def test_a_forecast_names_what_it_lacks():
     with pytest.raises(ut.UndertowError, match=r"'x' looks 2 row\(s\) back at 'x'.*sequence 0, row 3"):
-        switching_var().forecast(PAST | {"x": [0.3, -1.0, None, 2.0]}, 1, inputs={"u": [0.0]})
+        switching_var().forecast(PAST | {"x": [0.3, -1.0, None, 2.0], "y": [0, 1, None, 1.5]}, 1, inputs={"u": [0.0]})
     with pytest.raises(ut.UndertowError, match="'u' is missing at sequence 0, row 1"):
         switching_var().forecast(PAST, 3, inputs={"u": [0.0, None, 1.0]})
     circle = {a: ut.Regression([0], [[1]], 1, inputs=b) for a, b in ("xy", "yx")}

@@ -148,7 +148,7 @@ class Fit:
 
     @property
     def parameters(self) -> dict[str, float]:
-        """The entries of `estimates` that were free to move, by name. Of several that are tied to be equal, the first."""
+        """The entries of `estimates` that were free to move, by name. Entries that are tied equal come once."""
         places = [(name, at) for name, values in self.estimates.items() for at in np.ndindex(np.shape(values))]
         values = flattened(self._learner, self._parameters)
         return {self._learner.entry(*places[at]): float(values[at]) for at in self._free.tolist()}

@@ -31,7 +31,7 @@ class Answers:
         """(rows, *the states of some variables), of which those that are hidden were asked for together."""
         seen = tuple(axis for axis in axes if axis[0] in self.factors.pattern.known)
         hidden: Scope = tuple(axis for axis in axes if axis not in seen)
-        table = self.tables[self.template.alias(hidden)]
+        table = self.tables[self.template.alias(hidden)] if hidden else np.ones((self.rows, 1))
         if seen:
             full = np.zeros((self.rows, self.template.size(seen), table.shape[1]))
             states = joint_states(self.observations.codes, seen, self.template.shape(seen), self.rows)

@@ -57,7 +57,7 @@ def dwell_times(generator: Floats) -> Floats:
 
 
 def stationary(generator: Floats) -> Floats:
-    """By the elimination of Grassmann, Taksar and Heyman, which never subtracts, so that rare states keep their digits."""
+    """By the elimination of Grassmann, Taksar and Heyman, which never subtracts, so rare states keep their digits."""
     size = generator.shape[-1]
     reached = (generator.reshape(-1, size, size) > 0).all(axis=0) | np.eye(size, dtype=bool)
     for _ in range(size.bit_length()):

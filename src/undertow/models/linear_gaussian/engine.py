@@ -166,7 +166,7 @@ class KalmanEngine(SequentialEngine[Rows, Floats]):
         if not (known := np.isfinite(state.sd).all(axis=1)).all():
             raise UndertowError(
                 f"The rows up to {past.index.where(past.index.offsets[1 + known.argmin()] - 1)} leave part of the "
-                "state wholly unknown, so its futures cannot be drawn. Give more rows, or give the model an initial_cov."
+                "state wholly unknown, so its futures cannot be drawn. Give more rows, or an initial_cov."
             )
         system, data = self._with_noises(rows, draws, rng)
         noises = data.inputs[data.index.offsets[:-1], m : m + n].reshape(index.count, draws, n)

@@ -23,7 +23,7 @@ _CANCELLED = 1e-9  # a variance this far below its terms has lost too many digit
 
 
 class Rerun(NamedTuple):
-    """What it takes to make a pass again. With `gaps`, the values in `rows` may have changed since, and are not read."""
+    """What it takes to make a pass again. With `gaps`, `rows` holds no values, as covariances need none."""
 
     goal: int
     rows: Rows

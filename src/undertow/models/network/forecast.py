@@ -24,7 +24,8 @@ from undertow.models.network.futures import Paths
 from undertow.models.network.interventions import force, scheduled
 from undertow.models.network.methods import Method
 from undertow.models.network.model import NetworkModel
-from undertow.models.network.prediction import chances_in, continuous_nodes, mixture, of_answers
+from undertow.models.network.prediction import continuous_nodes, mixture
+from undertow.algorithms.discrete.factors import family_axes
 from undertow.models.network.regressors import Regressors
 from undertow.results import Discrete, Mixed
 
@@ -120,17 +121,27 @@ def _given_predictors(
     _require_room(steps, 3 * index.count * steps * width)
     ahead = _continued if way.whole_interface else _extended
     phases = np.minimum(index.lengths[:, None] + np.arange(steps), network.structure.lags).ravel()
+    # The chances of each continuous node's parents, in each phase. Nodes with the same parents share one table.
+    later = range(phases.min(), network.structure.lags + 1)
+    scopes = {x: [family_axes(network.structure, phase, x) for phase in later] for x in continuous_nodes(network)}
     tables: dict[str | Scope, Floats] = {}
     for part in ahead(model, past, future, steps, way):
-        rows = (part.sequences[:, None] * steps + np.arange(steps)).ravel()
-        for key, table in chances_in(part.answers, network, list(network.labels), int(phases.min())).items():
+        answers, rows = part.answers, (part.sequences[:, None] * steps + np.arange(steps)).ravel()
+        found: dict[str | Scope, Floats] = {name: answers.marginal(name) for name in network.labels}
+        found |= {scope: answers.joint(scope).reshape(answers.rows, -1) for own in scopes.values() for scope in own}
+        for key, table in found.items():
             if key not in tables:
                 tables[key] = np.empty((len(phases), table.shape[1]))
             tables[key][rows] = table[part.rows]
     diagnostics = {
         k: x[part.rows] if isinstance(x, np.ndarray) else x for k, x in way.diagnostics(part.answers).items()
     }
-    variables = of_answers(network, tables, list(network.labels), phases, predictors)
+    variables: dict[str, Discrete | Mixed] = {
+        name: Discrete(tables[name], network.labels[name])
+        if name in network.labels
+        else mixture(network, name, [tables[scope] for scope in scopes[name]], phases, predictors.get(name))
+        for name in network.nodes
+    }
     return Pass(variables, part.log_likelihoods, diagnostics=diagnostics)
 
 

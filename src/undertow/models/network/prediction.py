@@ -1,11 +1,13 @@
 """Each row given the rows before it.
 
 Every node gets a *twin*, which is that node one row later: its lagged parents are one row nearer, and its other
-parents are their twins. Twins are never observed, so filtering the doubled network predicts each next row, by any method.
+parents are their twins. Twins are never observed, so filtering the doubled network, by any method, predicts
+each next row.
 """
 
 import copy
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,7 @@ from undertow.models.network.methods import Method
 from undertow.models.network.model import NetworkModel
 from undertow.models.network.nodes import Network
 from undertow.models.network.reading import predictor_table
+from undertow.models.network.regressors import predictors_by_node
 from undertow.results import Discrete, Mixed
 
 
@@ -117,52 +120,59 @@ def predict(model: NetworkModel, rows: Bound, data: Observations, nodes: Sequenc
         weights = [np.empty((len(index), first.shape[1]))]
         weights[0][firsts] = first
         weights += [chances(family_axes(doubled.structure, t, twin(name))) for t in range(structure.lags)]
-        variables[name] = mixture(network, name, weights, phases, predictors_on(model, rows, name))
+        variables[name] = predicted(model, rows, name, weights, phases)
     return Pass(variables, terms, diagnostics=method.diagnostics(later))
 
 
-def predictors_on(model: NetworkModel, rows: Bound, name: str) -> Floats | None:
-    """A continuous node's (rows, predictors) table, if it has any."""
-    if not (law := model._network.nodes[name].distribution).predictors:
-        return None
+def predicted(model: NetworkModel, rows: Bound, name: str, weights: list[Floats], phases: Ints) -> Mixed:
+    """A continuous node on the last of `rows`, from the chances of its parents in each of the last few phases."""
+    network, last = model._network, slice(len(rows.index) - len(phases), None)
+    if not network.nodes[name].distribution.predictors:
+        return mixture(network, name, weights, phases, None)
+    # A regression takes its inputs as given. One that the model describes also says something about the parents.
+    terms, given = predictors_by_node(model), [name]
+    for node in given:
+        given += {source.node for source, lag in terms.get(node, ()) if source.node and not lag} - set(given)
+    first, weights = network.structure.lags + 1 - len(weights), list(weights)
+    for node, phase in product(given[1:], np.unique(phases).tolist()):
+        axes, (key, parents) = _family(network, phase, name).parents, _family(network, phase, node)
+        if node in network.labels or not set(parents) <= set(axes):
+            raise UndertowError(
+                f"{name!r} reads {node!r} on the same row, so it can be predicted only if that is a continuous node "
+                f"whose parents are among its own. Give {name!r} a copy of that column, under another name."
+            )
+        with np.errstate(all="ignore"):
+            logs = network.laws[key].log_density(_block(model, rows, node)[last].T)
+            # Each joint state of the node's parents takes the density in the matching state of the input's.
+            states = np.indices(shape := [len(network.labels[parent]) for parent, _ in axes])
+            own = np.zeros(shape, int)
+            for at in map(axes.index, parents):
+                own = own * shape[at] + states[at]
+            logs = np.log(weights[phase - first]) + np.nan_to_num(logs[own.ravel()].T)
+            shares = np.exp(logs - logs.max(axis=1, keepdims=True))
+            weights[phase - first] = shares / shares.sum(axis=1, keepdims=True)
+    return mixture(network, name, weights, phases, _block(model, rows, name)[last, 1:])
+
+
+def _block(model: NetworkModel, rows: Bound, name: str) -> Floats:
+    """A continuous node's values, and then any predictors."""
+    law = model._network.nodes[name].distribution
     own = rows.numbers(next(role for role in model._roles(None) if role.name == name))
-    return predictor_table(own, rows.data, law.inputs, law.lags)[:, 1:]
+    return predictor_table(own, rows.data, law.inputs, law.lags) if law.predictors else own
+
+
+def _family(network: Network, phase: int, name: str) -> Family:
+    return next(family for family in network.structure.slices[phase] if family.node == name)
 
 
 def continuous_nodes(network: Network) -> list[str]:
     return [name for name in network.nodes if name not in network.labels]
 
 
-def chances_in(answers: Answers, network: Network, nodes: Sequence[str], first: int) -> dict[str | Scope, Floats]:
-    """The chances of some discrete nodes by name, and of the continuous nodes' parents from the `first` phase on."""
-    scopes = {scope for name in continuous_nodes(network) for scope in parent_scopes(network, name, first)}
-    tables: dict[str | Scope, Floats] = {scope: answers.joint(scope).reshape(answers.rows, -1) for scope in scopes}
-    return tables | {name: answers.marginal(name) for name in nodes}
-
-
-def of_answers(
-    network: Network, tables: Mapping[Any, Floats], nodes: Sequence[str], phases: Ints, predictors: Mapping[str, Any]
-) -> dict[str, Discrete | Mixed]:
-    """The discrete `nodes` and every continuous one, from `tables` such as `chances_in` gives."""
-    variables: dict[str, Discrete | Mixed] = {}
-    for name in network.nodes:
-        if name in nodes:
-            variables[name] = Discrete(tables[name], network.labels[name])
-        elif name not in network.labels:
-            weights = [tables[scope] for scope in parent_scopes(network, name, int(phases.min()))]
-            variables[name] = mixture(network, name, weights, phases, predictors.get(name))
-    return variables
-
-
-def parent_scopes(network: Network, name: str, first: int) -> list[Scope]:
-    """A continuous node's parents in each phase from the `first` on."""
-    return [family_axes(network.structure, phase, name) for phase in range(first, network.structure.lags + 1)]
-
-
 def mixture(network: Network, name: str, weights: list[Floats], phases: Ints, predictors: Floats | None) -> Mixed:
     """A continuous node, from the chances of its parents' states in each of the last few phases."""
     first = network.structure.lags + 1 - len(weights)
-    keys = [next(each.key for each in families if each.node == name) for families in network.structure.slices[first:]]
+    keys = [_family(network, phase, name).key for phase in range(first, network.structure.lags + 1)]
     laws, columns = [network.laws[key] for key in keys], network.nodes[name].columns
     if predictors is None:
         return Mixed(Predictive(laws, weights, phases - first), columns)

@@ -24,9 +24,10 @@ from undertow.errors import UndertowError
 from undertow.models.network.methods import Method
 from undertow.models.network.model import NetworkModel
 from undertow.models.network.nodes import parse_parent
-from undertow.models.network.prediction import chances_in, continuous_nodes, of_answers, predictors_on
+from undertow.models.network.prediction import continuous_nodes, predicted
+from undertow.algorithms.discrete.factors import family_axes
 from undertow.models.network.reading import observe
-from undertow.results import Discrete
+from undertow.results import Discrete, Mixed
 
 _LABELS, _NUMBERS = (str, int, np.integer), (float, int, np.integer)
 
@@ -189,11 +190,14 @@ class NetworkStepper(Stepper):
         continuous, age = continuous_nodes(network), min(self._rows, self._lags)
         answers = Answers(problem := self._model._problem(blank, self._method, self._nodes, continuous))
         run(problem, "filter", answers.tables.values(), start=Start(belief, age))
-        tables = {name: predictors_on(self._model, rows, name) for name in continuous}
-        predictors = {name: table[-1:] for name, table in tables.items() if table is not None}
-        return of_answers(
-            network, chances_in(answers, network, self._nodes, age), self._nodes, np.array([age]), predictors
-        )
+        variables: dict[str, Discrete | Mixed] = {}
+        for name in network.nodes:
+            if name in self._nodes:
+                variables[name] = Discrete(answers.marginal(name), network.labels[name])
+            elif name in continuous:
+                chances = answers.joint(family_axes(network.structure, age, name)).reshape(1, -1)
+                variables[name] = predicted(self._model, rows, name, [chances] * (self._lags + 1), np.array([age]))
+        return variables
 
     def state(self) -> tuple[Any, ...]:
         return self._rows, self._settled, self._belief, self._columns

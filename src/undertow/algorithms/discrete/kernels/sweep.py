@@ -281,7 +281,7 @@ def note_scores(sweep: at.Sweep) -> None:
     for lane in range(sweep.width):
         first = cursor.lanes_of(sweep)[lane, at.FIRST] + sweep.time
         for step in range(sweep.steps):
-            t = cursor.column_of(sweep, step, lane)
+            t = step * sweep.width + lane
             if owned[t]:
                 _scores_of(sweep)[first + step] = offset[t] + (
                     math.log(scale[t]) if sweep.semiring == SUM else scale[t]

@@ -17,8 +17,8 @@ from undertow.compiled.records import length, shared, split, viewer
 from undertow.compiled.simd import keep_small
 
 # Goals. SCORE_UNCHECKED scores data that are known to be possible and that fix the state exactly, as a path does.
-# SIGNAL filters for the covariance of H x.
-SCORE_UNCHECKED, SCORE, FILTER, SIGNAL, SMOOTH, LEARN = range(6)
+# SCORE_ROWS writes each row's log-likelihood in place of the means. SHOCKS writes the smoother's r and N.
+SCORE_UNCHECKED, SCORE, SCORE_ROWS, PREDICT, FILTER, SMOOTH, SHOCKS, LEARN = range(8)
 NEVER, AS_NEEDED, ALWAYS = range(3)  # when rows are taken in square-root form
 LANES = 8  # the sequences whose means advance together
 SCALARS = 8  # the floats set aside for a few named numbers, which keeps what follows them aligned
