@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from numbers import Real
@@ -62,7 +62,7 @@ def checked_starts(starts: int | None, default: int) -> int:
 
 def maximise(
     learner: Learner[Any],
-    data: Sequence[Any] | Executor,
+    data: Executor,
     starts: Iterable[Any],
     *,
     max_iter: int = MAX_ITER,
@@ -84,7 +84,7 @@ def maximise(
 
     Nothing here is random, and no result depends on timing.
     """
-    surface = Surface(learner, Local(*data) if isinstance(data, Sequence) else data)
+    surface = Surface(learner, data)
     saved = None if checkpoint is None else Checkpoint(checkpoint, surface)
     with np.errstate(all="ignore"), closing(Progress(progress)) as bar:
         searching = vary is not None or sample is not None

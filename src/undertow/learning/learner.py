@@ -21,7 +21,7 @@ class Learner(ABC, Generic[Parameters]):
     Give `update` for EM, `gradient` for quasi-Newton steps and standard errors, or both.
     """
 
-    parameters: ParameterSet
+    parameters: ParameterSet  # with this, `pack` and `unpack` need no override if `Parameters` is a list of arrays
     free_parameters: int  # for AIC and BIC
     observations: int  # for BIC: the rows that hold any data
     em_steps: float = 20  # with both methods, the passes of EM before quasi-Newton takes over: 0 to inf
@@ -47,20 +47,13 @@ class Learner(ABC, Generic[Parameters]):
         """Roughly the information about each entry of the vector, if known. It sets the size of first steps."""
         return None
 
-    def values_of(self, parameters: Parameters) -> Sequence[Any]:
-        """The value of each block of `self.parameters`. By default, the parameters are that list."""
-        return parameters  # type: ignore[return-value]
-
-    def with_values(self, like: Parameters, values: Sequence[Any]) -> Parameters:
-        return values  # type: ignore[return-value]
-
     def pack(self, parameters: Parameters) -> Floats:
         """The free parameters as a finite vector with no constraints and no units: 1 is a large change."""
-        return self.parameters.pack(self.values_of(parameters))
+        return self.parameters.pack(parameters)  # type: ignore[arg-type]
 
     def unpack(self, vector: Floats, like: Parameters) -> Parameters:
         """The inverse of `pack`. Whatever the vector does not hold comes from `like`."""
-        return self.with_values(like, self.parameters.unpack(vector, self.values_of(like)))
+        return self.parameters.unpack(vector, like)  # type: ignore[arg-type, return-value]
 
     def log_prior(self, parameters: Parameters) -> float:
         """What is added to the log-likelihood to make the objective."""
