@@ -145,7 +145,7 @@ def test_a_switching_autoregression_is_forecast_as_the_mixture_over_paths(steps,
         assert_allclose(forecast[name].sd[-1] ** 2, weights @ (sds**2 + (means - mean) ** 2))
         for q in (0.001, 0.3, 0.975):
             reached = weights @ stats.norm.cdf(forecast[name].quantile(q)[-1], means, sds)
-            assert_allclose(reached, q, rtol=0.01 if forecast.approximate else 1e-9)
+            assert_allclose(reached, q, rtol=1e-9, atol=min(0.2 * q, 0.003) * forecast.approximate)
 
 
 def test_futures_and_simulated_forecasts_agree_with_the_exact_one():

@@ -73,7 +73,7 @@ class Fit:
 
     def to(self, data: Sequences, **reading: object) -> Self:
         """For a family's `fit`: note what this was fitted to."""
-        for fit in (self, *self.candidates.values()):
+        for fit in [*self.candidates.values(), self]:
             fit.data, fit.reading = data, reading
         return self
 

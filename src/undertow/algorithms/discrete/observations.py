@@ -35,7 +35,7 @@ class Observations:
         _, rows = self.index.select(np.repeat(np.arange(self.index.count), draws))
         return self.take(self.index.repeat(draws), rows)
 
-    def take(self, index: Index, rows: Ints) -> "Observations":
+    def take(self, index: Index, rows: Ints | slice) -> "Observations":
         """Some rows, as the sequences of `index`."""
         copies = Observations(index)
         for taken, columns in zip(copies.columns, self.columns, strict=True):

@@ -28,14 +28,14 @@ def generators(transition: Floats | Transition, inputs: Covariates) -> Floats:
     moves = transition.steady(_values(names, inputs)) if isinstance(transition, Transition) else transition
     stays = np.eye(moves.shape[-1], dtype=bool)
     moves = np.where(stays, 0, moves)  # 1 minus the chance of staying would lose the digits of a rare move
-    return moves - stays * moves.sum(axis=-1, keepdims=True)
+    return np.asarray(moves - stays * moves.sum(axis=-1, keepdims=True))
 
 
 def _values(names: tuple[str, ...], inputs: Covariates) -> Floats:
     """The covariates on a last axis."""
     columns = [parse_parent(name)[0] for name in names]
     if isinstance(inputs, Mapping):
-        if inputs.keys() != set(columns):
+        if set(inputs) != set(columns):
             raise UndertowError(f"inputs must have the keys {listing(columns)}, not {listing(inputs)}.")
         given = [checks.numbers(f"inputs[{name!r}]", inputs[name]) for name in columns]
         if len({each.shape for each in given} - {()}) > 1:

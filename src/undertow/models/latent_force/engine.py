@@ -126,7 +126,7 @@ class ForceEngine(core.Engine[Rows]):
         return self._posterior(data, data.data.index if self.at is None else data.at(self.at))
 
     def forecast(self, past: Bound, future: Bound) -> Pass:
-        return self._posterior(self.read(past), _timed(future), observe=True)
+        return self._posterior(self.read(past), _numbered(future), observe=True)
 
     @np.errstate(all="ignore")
     def draw(self, data: Rows, draws: int, rng: np.random.Generator) -> Sample:
@@ -148,7 +148,7 @@ class ForceEngine(core.Engine[Rows]):
                 "with blank rows if need be."
             )
         smoother, found, _ = _search(problem := data.problem(), system)
-        lags = data.elapsed(index := _timed(future))[: index.offsets[1]] - ends[0]
+        lags = data.elapsed(index := _numbered(future))[: index.offsets[1]] - ends[0]
         end, tolerance = smoother.posterior(found.path)[2][-1], problem.tolerance(system)
         return simulation.futures(system, end, lags, tolerance, index.repeat(draws), rng, data.names)
 
@@ -229,7 +229,8 @@ class ForceEngine(core.Engine[Rows]):
         return problem.times, moments, log_likelihood, _verdict(problem, system, moments.states, diagnostics)
 
 
-def _timed(rows: Bound) -> Index:
+def _numbered(rows: Bound) -> Index:
+    """Rows without times lie at their row numbers."""
     return rows.index if rows.index.times is not None else replace(rows.index, times=rows.ages())
 
 

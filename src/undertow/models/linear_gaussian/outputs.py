@@ -10,7 +10,7 @@ import numpy as np
 from undertow import checks
 from undertow.algorithms.kalman.run import Run
 from undertow.algorithms.kalman.system import Rows, System, observation_parts
-from undertow.arrays import Bools, Floats
+from undertow.arrays import Bools, Floats, Ints
 from undertow.core.columns import OBSERVATION
 from undertow.core.model import STATE
 from undertow.models.linear_gaussian import derived
@@ -39,7 +39,7 @@ class Outputs(Mapping[str, Continuous]):
     state: Continuous
     columns: Sequence[str] | None  # of the observation
     inputs: Floats | None  # if they act on the observation
-    clock: Floats | None  # if its matrices vary
+    clock: Ints  # which of its matrices each row has, if they vary
     rerun: Rerun | None  # None promises that the state's covariances are at hand, and are enough
     noisy: bool = False  # whether the observation has its noise, or is the signal alone
     _made: dict[str, Continuous] | None = None
@@ -141,7 +141,7 @@ def _with_blank_columns(system: System, rows: Rows, weights: Floats) -> tuple[Sy
 
 
 def signal(
-    system: System, states: Floats, inputs: Floats | None, clock: Floats | None
+    system: System, states: Floats, inputs: Floats | None, clock: Ints
 ) -> tuple[Floats, Floats, Floats]:
     """The mean of the observations, and H and R with an axis that broadcasts over the rows."""
     models = system.observation_models

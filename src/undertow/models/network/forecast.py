@@ -7,6 +7,7 @@ import numpy as np
 
 from undertow import checks
 from undertow.algorithms.discrete.answers import Answers
+from undertow.algorithms.discrete.factors import family_axes
 from undertow.algorithms.discrete.kernels.semiring import LOG
 from undertow.algorithms.discrete.observations import Observations
 from undertow.algorithms.discrete.planning.template import Scope, Template
@@ -25,7 +26,6 @@ from undertow.models.network.interventions import force, scheduled
 from undertow.models.network.methods import Method
 from undertow.models.network.model import NetworkModel
 from undertow.models.network.prediction import continuous_nodes, mixture
-from undertow.algorithms.discrete.factors import family_axes
 from undertow.models.network.regressors import Regressors
 from undertow.results import Discrete, Mixed
 

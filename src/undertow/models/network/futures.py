@@ -111,7 +111,7 @@ class Paths:
 
     def by_row(self) -> dict[str, Any]:
         """Every node on the new rows, with the paths end to end."""
-        found = {name: codes[self.lags :].T.ravel() for name, codes in self.codes.items()}
+        found: dict[str, Any] = {name: codes[self.lags :].T.ravel() for name, codes in self.codes.items()}
         for name, values in self.values.items():
             table = values.transpose(1, 0, 2).reshape(-1, values.shape[2])
             found[name] = table if self.model._network.nodes[name].distribution.dims else table[:, 0]

@@ -23,7 +23,7 @@ class Source(NamedTuple):
 
 def predictors_by_node(model: NetworkModel) -> dict[str, list[tuple[Source, int]]]:
     """For each node that has predictors, the source and the lag of each."""
-    nodes, described = model._network.nodes, {}
+    nodes, described = model._network.nodes, dict[str, Source]()
     for role in model._roles(None):
         if role.name in nodes:
             described |= {name: Source(name, role.name, at) for at, name in enumerate(role.columns or [role.name])}

@@ -10,6 +10,7 @@ import numpy as np
 from undertow import checks
 from undertow.algorithms.discrete.answers import Answers
 from undertow.algorithms.discrete.call import Call, Start, Task
+from undertow.algorithms.discrete.factors import family_axes
 from undertow.algorithms.discrete.kernels.layout import LENGTH, OWN_TO, UNDERFLOW
 from undertow.algorithms.discrete.kernels.semiring import LOG, SUM
 from undertow.algorithms.discrete.lanes import Arrangement, LaneBatch
@@ -25,7 +26,6 @@ from undertow.models.network.methods import Method
 from undertow.models.network.model import NetworkModel
 from undertow.models.network.nodes import parse_parent
 from undertow.models.network.prediction import continuous_nodes, predicted
-from undertow.algorithms.discrete.factors import family_axes
 from undertow.models.network.reading import observe
 from undertow.results import Discrete, Mixed
 
