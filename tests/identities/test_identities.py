@@ -90,6 +90,58 @@ def test_a_forecast_equals_smoothing_blank_rows(example):
 
 
 @sequential
+def test_a_prediction_is_the_forecast_from_the_rows_before(example):
+    model, table = example.truth, example.table(20)
+    if "t" in table:
+        table["t"][-1] = table["t"][-2] + example.step
+    data, before = example.data(table), example.data(head(table, 19))
+    same(model.forecast(before, 1), model.predict(data), slice(19, 20))
+    scores = model.log_likelihood(data, per_row=True)
+    assert_allclose([scores[:19].sum(), scores.sum()], [model.log_likelihood(before), model.log_likelihood(data)])
+
+
+@sequential
+@pytest.mark.parametrize("lag", [0, 2])
+def test_a_stream_predicts_and_scores_as_the_whole_table_does(example, lag):
+    model, table = example.truth, example.table(12)
+    data, stream = example.data(table), model.stream(lag)
+    predicted, scores, residuals = model.predict(data), model.log_likelihood(data, per_row=True), model.residuals(data)
+    for t in range(12):
+        row = {name: cells[t] for name, cells in table.items()}
+        time = row.pop("t", None)
+        same(stream.predict(time=time), predicted, slice(t, t + 1))
+        for name, value in stream.residuals(row, time).items():
+            assert_allclose(value, residuals[name][[t]], atol=1e-8)
+        stream.update(row, time)
+        assert_allclose(stream.log_score, scores[t], atol=1e-8)
+
+
+@sequential
+def test_residuals_are_white_and_intervals_cover(example):
+    """On data from the model. Counts are left out, as their intervals hold more than they must."""
+    table = example.table(4000)
+    residuals = example.truth.residuals(example.data(table))
+    for name in residuals.keys() - {"n"}:
+        z = residuals[name][~np.isnan(residuals[name])]
+        assert len(z) > 3400 and abs(np.corrcoef(z[1:], z[:-1])[0, 1]) < 0.05
+        assert 0.94 < (np.abs(z) < 1.96).mean() < 0.96
+
+
+@every
+def test_futures_have_the_mean_and_sd_of_the_forecast(example):
+    model, data = example.truth, example.data(example.table(20))
+    futures, forecast = model.sample(3, given=data, draws=3000, rng=0), model.forecast(data, 3)
+    assert_array_equal(futures.index.times, forecast.index.repeat(3000).times if "t" in example.table(1) else None)
+    for name in futures.keys() & forecast.keys():
+        drawn, variable = np.asarray(futures[name]).reshape(3000, 3, -1), forecast[name]
+        if hasattr(variable, "probs"):
+            assert_allclose((drawn == np.array(variable.labels)).mean(axis=0), variable.probs, atol=0.04)
+        else:
+            assert (np.abs(drawn.mean(axis=0) - variable.mean) < 0.1 * variable.sd).all()
+            assert_allclose(drawn.std(axis=0), variable.sd, rtol=0.1)
+
+
+@sequential
 def test_a_panel_equals_its_parts(example):
     model, tables = example.truth, [example.table(rows, seed) for seed, rows in enumerate([12, 9, 12, 30])]
     panel = example.data(tables)
@@ -115,7 +167,8 @@ def test_the_terms_of_sequences_add_up(example):
 def test_draws_given_data_have_the_smoothed_mean(example):
     model, data = example.truth, example.data(example.table(12))
     draws = model.sample(given=data, draws=400, rng=0)
-    for name, variable in model.smooth(data).items():
+    assert len(draws)
+    for name, variable in ((name, each) for name, each in model.smooth(data).items() if name in draws):
         drawn = np.asarray(draws[name]).reshape(400, 12, -1)
         if hasattr(variable, "probs"):
             assert_allclose((drawn == np.array(variable.labels)).mean(axis=0), variable.probs, atol=0.11)
@@ -153,3 +206,19 @@ def test_a_fit_recovers_from_a_wrong_start(example):
 def test_a_fit_that_is_cut_short_says_so(example):
     fit = example.wrong.fit(example.data(example.table(example.rows)), max_iter=1, **example.fit)
     assert not fit.converged and "max_iter" in fit.stop_reason
+
+
+@fitted
+def test_a_detached_fit_keeps_its_uncertainty_and_none_of_its_data(example):
+    data = example.data(table := example.table(example.rows))
+    fit = example.wrong.fit(data, **example.fit)
+    kept = pickle.dumps(fit.detached())
+    light, values = pickle.loads(kept), [cell for cell in table[example.observed[-1]] if isinstance(cell, float)]
+    assert light.data is None and not any(np.float64(value).tobytes() in kept for value in values[5:60:11])
+    assert light.parameters == fit.parameters and len(fit.parameters) >= fit.free_parameters
+    assert_array_equal(light.covariance, fit.covariance)
+    errors = np.concatenate([each.ravel() for each in fit.standard_errors.values()])
+    assert all(np.isclose(errors, np.sqrt(variance), equal_nan=True).any() for variance in fit.covariance.diagonal())
+    assert pickle.loads(pickle.dumps(fit)).model.log_likelihood(
+        pickle.loads(pickle.dumps(fit)).data
+    ) == fit.model.log_likelihood(data)

@@ -45,13 +45,16 @@ class Plan(NamedTuple):
 
 def plan_for(system: System) -> Plan:
     shape = system.transitions.shape[2], system.observation_models.shape[1]
-    return _plan(*shape, system.correlated, system.noiseless, len(system.prior) > 0, system.square_root)
+    flags = system.correlated, system.noiseless, len(system.prior) > 0, system.shows_signal
+    return _plan(*shape, system.square_root, *flags)
 
 
 @lru_cache(64)
-def _plan(n: int, p: int, correlated: bool, noiseless: bool, is_augmented: bool, square_root: int) -> Plan:
+def _plan(
+    n: int, p: int, square_root: int, correlated: bool, noiseless: bool, is_augmented: bool, signal: bool
+) -> Plan:
     size = 2 if n <= 2 else 4 if n <= 4 else layout.round_up(n, WIDEST)
-    base = Settings(square_root, n, size, p, correlated, noiseless, is_augmented)
+    base = Settings(square_root, n, size, p, correlated, noiseless, is_augmented, signal)
     parts = belief_sizes(n, size)
     belief = sum(parts if is_augmented else parts._replace(A=0, regression=0, z=0))
     entry, future = layout.entry_size(size, p, correlated), sum(layout.future_sizes(size)) + 1

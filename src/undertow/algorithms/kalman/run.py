@@ -14,7 +14,7 @@ import numpy as np
 
 from undertow import checks
 from undertow.algorithms.kalman.kernels.beliefs import BEGUN, is_plain
-from undertow.algorithms.kalman.kernels.layout import LANES, LEARN, SCALARS, SCORE, SMOOTH
+from undertow.algorithms.kalman.kernels.layout import LANES, LEARN, SCALARS, SCORE, SCORE_ROWS, SMOOTH
 from undertow.algorithms.kalman.kernels.moments import Sums, sum_sizes
 from undertow.algorithms.kalman.kernels.sweep import FEW, MEMBERS, group, sweep
 from undertow.algorithms.kalman.plan import plan_for, settings_for, workspace
@@ -211,7 +211,7 @@ class Run:
         results = terms, self.means[rows], self.covariances[rows], beliefs, future, table, sums
         arguments = settings, *model, *batch, *results, *workspace(floats, longest)
         row = sweep(*arguments)
-        if row >= 0 and (self.goal != SCORE or len(self.beliefs)):
+        if row >= 0 and (self.goal not in (SCORE, SCORE_ROWS) or len(self.beliefs)):
             raise impossible_at(data.index.where(rows.start + row))
         if goal != LEARN or self.visit is None:
             return None

@@ -84,8 +84,7 @@ def shock_statistics(system: System, rows: Rows, directions: Floats) -> Floats:
     )
     scores, variances = scores[:, n:], variances[:, n:]
     variances[rows.index.offsets[:-1], p:] = 0  # no move leads into a first row
-    largest = np.maximum.reduceat(variances, rows.index.offsets[:-1]).repeat(rows.index.lengths, axis=0)
-    informed = variances > 1e-10 * largest  # less is rounding: a diffuse start would absorb the shock
+    informed = variances > 0  # elsewhere no row follows, or a diffuse start would absorb the shock
     return np.where(informed, scores, np.nan) / np.sqrt(np.where(informed, variances, 1))
 
 

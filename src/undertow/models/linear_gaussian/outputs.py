@@ -117,14 +117,8 @@ class Outputs(Mapping[str, Continuous]):
                 system, rows = derived.without_values(system, rows, gaps)
             if extra is not None:
                 system, rows = _with_blank_columns(system, rows, extra)
-            cov = np.empty((count, size, size))
-            Run(
-                replace(system, shows_signal=True),
-                rows,
-                goal,
-                covariances=cov.reshape(count, -1),
-                beliefs=beliefs.copy(),
-            )
+            means, cov = np.empty_like(self.state.mean), np.empty((count, size, size))
+            Run(replace(system, shows_signal=True), rows, goal, means, cov.reshape(count, -1), beliefs.copy())
             cov = cov[:, -H.shape[1] :, -H.shape[1] :]
             variances = np.maximum(cov.diagonal(axis1=1, axis2=2), 0)  # rounding can take a certain value's below zero
         np.einsum("rii->ri", cov)[:] = variances
@@ -140,9 +134,7 @@ def _with_blank_columns(system: System, rows: Rows, weights: Floats) -> tuple[Sy
     return replace(system, observation_models=models), replace(rows, values=values)
 
 
-def signal(
-    system: System, states: Floats, inputs: Floats | None, clock: Ints
-) -> tuple[Floats, Floats, Floats]:
+def signal(system: System, states: Floats, inputs: Floats | None, clock: Ints) -> tuple[Floats, Floats, Floats]:
     """The mean of the observations, and H and R with an axis that broadcasts over the rows."""
     models = system.observation_models
     H, R, effects = observation_parts(models[clock] if len(models) > 1 else models, states.shape[1])

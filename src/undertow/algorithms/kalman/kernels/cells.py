@@ -94,7 +94,7 @@ def tidy(width: int, job: Job, V: Pointer) -> None:
     """Make a covariance fit to be shown: exactly symmetric, and zero where rounding took it below."""
     keep_small()
     size = padded(width, job.size)
-    if job.goal == layout.FILTER:
+    if job.goal < layout.SMOOTH:
         for i in range(job.states):
             for j in range(i):
                 V[j * size + i] = V[i * size + j]

@@ -3,12 +3,9 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
-
-from undertow.algorithms.kalman.kernels import algebra, augmented, cells, layout, least_squares, square_root
-from undertow.algorithms.kalman.kernels.factors import add_product, product
+from undertow.algorithms.kalman.kernels import algebra, augmented, cells, layout, least_squares, row_scores, square_root
 from undertow.algorithms.kalman.kernels.layout import Job, PaddedTransition, Span, cell_at, entry_at, header_of
-from undertow.algorithms.kalman.kernels.on_demand import on_demand
+from undertow.algorithms.kalman.kernels.signal import write_signal
 from undertow.compiled.jit import inline, kernel_family, subroutine
 from undertow.compiled.memory import Pointer, after
 from undertow.compiled.simd import keep_small, load, store
@@ -100,6 +97,9 @@ def filter_covariances(width: int) -> Callable[..., float]:
                     steady = cells.is_settled(job.states, size, predicted, earlier)
             if is_augmented:
                 augmented.predict(width, job, t, layout.use_transition(width, job, number).F)
+            if job.goal == layout.PREDICT and not job.shows_signal:
+                _write_state(width, job, row, t, shown, predicted, is_augmented, steady)
+            if is_augmented:
                 if not root_rows and augmented.try_fold(width, job, t, predicted, half):
                     folds = job.square_root == layout.NEVER or not _is_too_wide(job, span, t, half)
                 if folds:
@@ -117,24 +117,37 @@ def filter_covariances(width: int) -> Callable[..., float]:
                 if root_rows:
                     square_root.filter_row(job, t, room)
             is_augmented = is_augmented and not folds
+            if job.goal == layout.PREDICT and job.shows_signal:
+                write_signal(job, row, t, predicted, is_augmented)
             if is_augmented:
                 augmented.update(width, job, t)
                 augmented_rows += 1
 
-            if job.goal == layout.FILTER:
-                if is_augmented or not steady:
-                    algebra.copy(width, shown, entry, size * size)
-                    if is_augmented:
-                        augmented.add_filtered(width, job, t, shown)
-                    cells.tidy(width, job, shown)
-                cells.write(job, size, shown, row)
-            elif job.goal == layout.SIGNAL:
-                write_signal(job, row, t, is_augmented)
+            if job.goal == layout.FILTER and job.shows_signal:
+                write_signal(job, row, t, entry, is_augmented)
+            elif job.goal == layout.FILTER:
+                _write_state(width, job, row, t, shown, entry, is_augmented, steady)
+            elif job.goal == layout.SCORE_ROWS and is_augmented:
+                row_scores.keep_solution(job, row, t)
         if is_augmented and job.goal != layout.FILTER:
             least_squares.solve(job)
         return float(augmented_rows)
 
     return filter_covariances
+
+
+@subroutine
+def _write_state(
+    width: int, job: Job, row: int, t: int, shown: Pointer, P: Pointer, is_augmented: bool, steady: bool
+) -> None:
+    """Write P, with the error of δ. In a steady state, `shown` has it already."""
+    size = algebra.padded(width, job.size)
+    if is_augmented or not steady:
+        algebra.copy(width, shown, P, size * size)
+        if is_augmented:
+            augmented.add_filtered(width, job, t, shown)
+        cells.tidy(width, job, shown)
+    cells.write(job, size, shown, row)
 
 
 @inline
@@ -201,27 +214,3 @@ def _complete_joseph_form(
             if P[i * size + i] <= _SETTLED * predicted[i * size + i] * (K[i] != 0):
                 for j in range(size):
                     P[i * size + j] = P[j * size + i] = 0.0
-
-
-@on_demand
-def write_signal(job: Job, row: int, t: int, is_augmented: bool) -> None:
-    """The filtered covariance of the signal H x, from factors. Taken from the state's covariance, it could cancel."""
-    n, p, entry = job.states, job.outputs, entry_at(job, t)
-    H = layout.matrix(layout.column_at(job, row, 0).h, p, n + p + 1 + job.inputs)[:, :n]
-    V = layout.matrix(after(job.covariances, row * job.covariance_size), p, p)
-    room = layout.matrix(job.work.by_column, 3 * p, n)
-    left, terms, effects = room[:p], room[p : 2 * p], room[2 * p :]
-    if layout.is_root(job.size, entry):
-        product(left, H, layout.root_at(job, t).filtered[:, :n].T)
-        product(V, left, left.T)
-    else:
-        product(left, H, layout.square(job, entry)[:n, :n].T)
-        product(V, left, H.T)
-    if is_augmented:
-        least_squares.solve(job)
-        solution, A = least_squares.regression_of(job).solution, layout.square(job, augmented.columns_at(job, t))
-        product(left, H, A[:n, :n])
-        product(terms, np.abs(H), np.abs(A[:n, :n]))
-        product(effects, left, layout.square(job, solution)[:n, :n])
-        add_product(V, effects, effects.T)
-        augmented.mark_unknown(job, solution, left, terms, V, effects, p)

@@ -44,6 +44,7 @@ class Workspace(NamedTuple):
 
 class Job(NamedTuple):
     goal: int
+    shows_signal: bool  # whether the covariances to write are those of H x
     square_root: int
     states: int
     size: int  # the states, padded

@@ -7,7 +7,7 @@ vectors run along the states; with eight, across the sequences.
 import math
 from collections.abc import Callable
 
-from undertow.algorithms.kalman.kernels import algebra, augmented, layout, least_squares, square_root
+from undertow.algorithms.kalman.kernels import algebra, augmented, layout, least_squares, row_scores, square_root
 from undertow.algorithms.kalman.kernels.algebra import WIDEST, padded, put
 from undertow.algorithms.kalman.kernels.layout import LANES, LEARN, Job, Span, cell_at, entry_at, header_of, mean_at
 from undertow.compiled.jit import inline, kernel_family, subroutine
@@ -72,6 +72,8 @@ def filter_means(width: int, lanes: int) -> Callable[..., float]:
         for t in range(span.rows):
             entry, m = entry_at(job, t), mean_at(job, size, lanes, t)
             predict(width, lanes, job, t, layout.transition_number(job, span, t))
+            if job.goal == layout.PREDICT:
+                _write_state(width, lanes, job, t, t <= augmented_rows)
             if t == augmented_rows:  # δ is folded in
                 least_squares.estimate(job, lanes)
                 _add_product(width, lanes, size, m, augmented.columns_at(job, t), regression.estimate)
@@ -98,11 +100,11 @@ def filter_means(width: int, lanes: int) -> Callable[..., float]:
                 else:
                     terms = terms - 0.5 * cell.weight * innovation * innovation
             if job.goal == layout.FILTER:
-                if t < augmented_rows:
-                    algebra.copy(lanes, job.work.temporaries, m, size * lanes)
-                    m = job.work.temporaries
-                    _add_product(width, lanes, size, m, augmented.gain_at(job, t), regression.z)
-                _write(lanes, job, job.means, n, t, m, n)
+                _write_state(width, lanes, job, t, t < augmented_rows)
+            elif job.goal == layout.SCORE_ROWS:
+                put(lanes, job.work.terms, 0, 1.0, terms)
+                terms = splat(0.0, lanes)
+                row_scores.write_scores(job, span.first + t, t, lanes, t < augmented_rows)
         if augmented_rows == span.rows:
             least_squares.estimate(job, lanes)
         last, P = mean_at(job, size, lanes, span.rows - 1), entry_at(job, span.rows - 1)
@@ -144,7 +146,7 @@ def smooth_means(width: int, lanes: int) -> Callable[..., float]:
                 break
             if job.goal == LEARN:
                 algebra.clear(lanes, scores, p * lanes)
-            else:
+            elif job.goal == layout.SMOOTH:
                 _write(lanes, job, job.means, n, t, m, n)
             innovations = layout.innovations_at(job, lanes, t)
             for j in range(header_of(size, entry).cells - 1, -1, -1):
@@ -164,6 +166,8 @@ def smooth_means(width: int, lanes: int) -> Callable[..., float]:
             if job.goal == LEARN:
                 _write(lanes, job, job.scores, job.score_size, t, r, n)
                 _write(lanes, job, table_u, job.score_size, t, scores, p)
+            elif job.goal == layout.SHOCKS:
+                _write(lanes, job, job.means, n, t, r, n)
             if t == augmented_rows:
                 _smooth_start(width, lanes, job, t)
             back_through_predict(width, lanes, job, r, layout.transition_number(job, span, t))
@@ -172,6 +176,18 @@ def smooth_means(width: int, lanes: int) -> Callable[..., float]:
         return 0.0
 
     return smooth_means
+
+
+@subroutine
+def _write_state(width: int, lanes: int, job: Job, t: int, is_augmented: bool) -> None:
+    """Write m, with the effect of δ as the rows so far have it."""
+    size = padded(width, job.size)
+    m = mean_at(job, size, lanes, t)
+    if is_augmented:
+        algebra.copy(lanes, job.work.temporaries, m, size * lanes)
+        m = job.work.temporaries
+        _add_product(width, lanes, size, m, augmented.gain_at(job, t), least_squares.regression_of(job).z)
+    _write(lanes, job, job.means, job.states, t, m, job.states)
 
 
 @inline

@@ -11,6 +11,7 @@ from undertow.compiled.jit import Function, entry_of, inline, kernel
 # Cached code refers to a kernel by its place here, which must not depend on the order of imports.
 _NAMES = ["filter_row", "check_cell", "write_signal", "enter", "add_smoothed", "step_back"]
 _NAMES += ["enter_covariance", "smooth_covariance", "step_back_covariance", "_whiten", "_shorten", "mark_unknown"]
+_NAMES += ["keep_solution", "write_scores"]
 _kernels: dict[int, Callable[..., Any]] = {}
 
 

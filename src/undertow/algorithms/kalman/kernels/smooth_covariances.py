@@ -5,8 +5,11 @@ from collections.abc import Callable
 from undertow.algorithms.kalman.kernels import algebra, augmented, cells, layout, moments, square_root
 from undertow.algorithms.kalman.kernels.factors import fill
 from undertow.algorithms.kalman.kernels.layout import LEARN, Job, PaddedTransition, Span, cell_at, entry_at, is_root
-from undertow.compiled.jit import inline, kernel_family
+from undertow.algorithms.kalman.kernels.signal import write_signal
+from undertow.compiled.jit import inline, kernel_family, subroutine
 from undertow.compiled.memory import Pointer, after
+
+_CANCELLED = 1e-9  # a variance this far below its terms is zero
 
 
 @inline
@@ -89,7 +92,10 @@ def smooth_covariances(width: int) -> Callable[..., float]:
                 algebra.multiply_symmetric(width, size, V, 1.0, B, Bt)
             if job.goal == LEARN:
                 moments.add_row(width, job, P, product, V, run * members, members if t == span.rows - 1 else 0)
-            else:
+            elif job.shows_signal:
+                for row in range(span.first + t - run + 1, span.first + t + 1):
+                    write_signal(job, row, t, V, is_augmented)
+            elif job.goal == layout.SMOOTH:
                 if is_augmented:
                     augmented.mark_unknown_states(job, t, future.solution, V)
                 cells.tidy(width, job, V)
@@ -107,6 +113,9 @@ def smooth_covariances(width: int) -> Callable[..., float]:
                     square_root.step_back(job, t, innovations, G, future.G_whitened, size)
             if t == augmented_rows:
                 augmented.unfold(width, job, t, B)
+            if job.goal == layout.SHOCKS:
+                for row in range(span.first + t - run + 1, span.first + t + 1):
+                    _write_score_variances(job, row, t <= augmented_rows)
 
             number = layout.transition_number(job, span, t)
             transition = layout.use_transition(width, job, number)
@@ -129,3 +138,15 @@ def smooth_covariances(width: int) -> Callable[..., float]:
         return 0.0
 
     return smooth_covariances
+
+
+@subroutine
+def _write_score_variances(job: Job, row: int, is_augmented: bool) -> None:
+    """The diagonal of N, less the part of r's variance that an estimate of δ takes up."""
+    N, G = layout.square(job, layout.future_of(job).N), layout.square(job, layout.future_of(job).G)
+    for i in range(job.states):
+        variance = N[i, i]
+        if is_augmented:
+            for k in range(job.states):
+                variance -= G[i, k] * G[i, k]
+        job.covariances[row * job.states + i] = variance if variance > _CANCELLED * N[i, i] else 0.0

@@ -29,6 +29,7 @@ class Settings(NamedTuple):
     correlated: int
     noiseless: int
     is_augmented: int
+    shows_signal: int
     goal: int = 0
     rows: int = 0  # of the longest sequence
     lanes: int = 0
@@ -130,7 +131,7 @@ def sweep(
     settings = _as_settings(numbers)
     size, p, width, smooths = settings.size, settings.outputs, covariances.shape[1], settings.goal >= SMOOTH
     job = Job(
-        settings.goal, settings.square_root, settings.states, size, p, drives.shape[1],
+        settings.goal, settings.shows_signal > 0, settings.square_root, settings.states, size, p, drives.shape[1],
         settings.correlated > 0, settings.noiseless > 0,
         after(transitions, 0), after(observation_models, 0), len(transitions) > 2, len(observation_models) > 1,
         after(which, 0), after(values, 0), after(drives, 0),

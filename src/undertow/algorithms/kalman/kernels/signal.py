@@ -1,0 +1,36 @@
+"""The covariance of the signal H x. Taken from the state's, it could cancel, or be infinite less infinite."""
+
+import numpy as np
+
+from undertow.algorithms.kalman.kernels import augmented, layout, least_squares
+from undertow.algorithms.kalman.kernels.factors import add_product, product
+from undertow.algorithms.kalman.kernels.layout import FILTER, SMOOTH, Job
+from undertow.algorithms.kalman.kernels.on_demand import on_demand
+from undertow.compiled.memory import Pointer, after
+
+
+@on_demand
+def write_signal(job: Job, row: int, t: int, P: Pointer, is_augmented: bool) -> None:
+    """P is the predicted or the filtered covariance given δ, or the smoothed one with all of δ's finite error."""
+    n, p = job.states, job.outputs
+    H = layout.matrix(layout.column_at(job, row, 0).h, p, n + p + 1 + job.inputs)[:, :n]
+    V = layout.matrix(after(job.covariances, row * job.covariance_size), p, p)
+    room = layout.matrix(job.work.by_column, 3 * p, n)
+    left, terms, effects = room[:p], room[p : 2 * p], room[2 * p :]
+    if job.goal != SMOOTH and layout.is_root(job.size, layout.entry_at(job, t)):
+        root = layout.root_at(job, t)
+        product(left, H, (root.filtered if job.goal == FILTER else root.predicted)[:n, :n].T)
+        product(V, left, left.T)
+    else:
+        product(left, H, layout.square(job, P)[:n, :n].T)
+        product(V, left, H.T)
+    if is_augmented:
+        solution, A = layout.future_of(job).solution, layout.square(job, augmented.columns_at(job, t))
+        product(left, H, A[:n, :n])
+        product(terms, np.abs(H), np.abs(A[:n, :n]))
+        if job.goal != SMOOTH:
+            least_squares.solve(job)
+            solution = least_squares.regression_of(job).solution
+            product(effects, left, layout.square(job, solution)[:n, :n])
+            add_product(V, effects, effects.T)
+        augmented.mark_unknown(job, solution, left, terms, V, effects, p)

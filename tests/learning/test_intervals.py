@@ -1,0 +1,76 @@
+"""The covariance of a fit, and intervals for functions of its model."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import undertow as ut
+
+
+def test_a_normal_sample_has_the_textbook_covariance_and_intervals():
+    y = np.random.default_rng(0).normal(5, 2, 400)
+    fit = ut.HMM([1], [[1]], ut.Gaussian([0], [1])).fit(y)
+    assert list(fit.parameters) == ["mean[0]", "sd[0]"]
+    assert_allclose(fit.covariance, np.diag([y.var() / 400, y.var() / 800]), atol=1e-7)
+    mean, low, high = fit.interval(lambda model: model.emission.mean[0], 0.9)
+    assert_allclose([mean, low, high], y.mean() + np.array([0, -1.645, 1.645]) * y.std() / 20, atol=0.002)
+    _, low, high = fit.interval(lambda model: [model.emission.mean + 2 * model.emission.sd] * 3)
+    assert low.shape == (3, 1)
+    assert_allclose((high - low) / 2, 1.96 * y.std() * np.sqrt(3 / 400), rtol=0.02)
+
+
+def test_the_covariance_of_a_structural_model_is_the_inverse_of_its_curvature():
+    y = ut.local_level(1, 4).sample(500, rng=0)
+    fit = ut.local_level().fit(y)
+    centre = np.array(list(fit.parameters.values()))
+    steps, signs = 1e-3 * np.diag(centre), [(1, 1), (1, -1), (-1, 1), (-1, -1)]
+    curvature = [
+        [
+            sum(s * t * ut.local_level(*centre + s * a + t * b).log_likelihood(y) for s, t in signs)
+            / (4 * a.sum() * b.sum())
+            for a in steps
+        ]
+        for b in steps
+    ]
+    assert_allclose(fit.covariance, -np.linalg.inv(curvature), rtol=1e-3)
+
+
+def test_tied_and_mirrored_entries_are_listed_once():
+    model = ut.local_level() + ut.seasonal(12, harmonics=3)
+    assert len(model.fit(model.sample(120, rng=0)).parameters) == 3
+    vector = ut.HMM([1], [[1]], ut.MultivariateGaussian([[0, 0]], [[[1, 0.5], [0.5, 1]]]))
+    assert len(vector.fit(vector.sample(50, rng=0)).parameters) == 5
+
+
+def test_an_interval_stays_in_its_range_and_holds_an_estimate_on_a_bound():
+    fit = ut.local_level().fit(np.resize([1.0, -1.0], 60) + np.random.default_rng(0).normal(0, 0.5, 60))
+    variance, low, high = fit.interval(lambda model: model.transition_cov[0, 0])
+    assert 0 <= low <= variance < 1e-6 < high < 0.5
+
+
+def test_what_the_data_do_not_decide_has_no_interval():
+    fit = (ut.local_level(1, 1) + ut.local_level(1, 0)).fit(ut.local_level(2, 1).sample(300, rng=0))
+    _, low, high = fit.interval(lambda model: [model.transition_cov[0, 0], model.transition_cov.trace()])
+    assert np.isnan([low[0], high[0]]).all() and low[1] < 2 < high[1] < 4
+
+
+def test_intervals_cover_a_dwell_time():
+    truth = ut.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], ut.Gaussian([0, 3], 1))
+    ends = [
+        truth.fit(truth.sample(600, rng=seed)).interval(ut.HMM.dwell_times, 0.8, draws=64)[1:] for seed in range(100)
+    ]
+    low, high = np.swapaxes(ends, 0, 1)
+    assert 0.72 < ((low < [10, 5]) & (high > [10, 5])).mean() < 0.88
+
+
+def test_a_pickled_fit_leaves_other_columns_behind_and_a_detached_one_says_what_it_lacks():
+    y = np.random.default_rng(0).normal(size=30).cumsum()
+    fit = ut.local_level(columns="y").fit({"y": y, "patient": ["confidential"] * 30})
+    assert b"confidential" not in pickle.dumps(fit)
+    with pytest.raises(ut.UndertowError, match="detached"):
+        fit.detached(uncertainty=False).interval(lambda model: model.transition_cov)
+    for bad, message in (("level", "takes a function"), (lambda model: "text", "must return a number")):
+        with pytest.raises(ut.UndertowError, match=message):
+            fit.interval(bad)
