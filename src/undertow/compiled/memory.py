@@ -6,6 +6,7 @@ faster than a slice. Under `NUMBA_BOUNDSCHECK` it is a true array, which ends wh
 
 import ctypes
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
 from undertow.arrays import Floats
-from undertow.compiled.simd import flat_position, instruction, position_type
+from undertow.compiled.simd import Site, flat_position, instruction, position_type
 
 _POINTER_AT, _HEADER = ctypes.c_size_t.from_address, object.__basicsize__
 
@@ -33,58 +34,51 @@ def aligned(count: int) -> Floats:
     return room[-address_of(room) % 64 // 8 :]
 
 
-def _pointer_to(dtype: Any) -> Any:
+def pointer_to(dtype: Any) -> Any:
     return types.Array(dtype, 1, "C") if config.BOUNDSCHECK else types.CPointer(dtype)
 
 
-Pointer = Annotated[Any, _pointer_to(types.float64)]
-IntPointer = Annotated[Any, _pointer_to(types.int64)]
+Pointer = Annotated[Any, pointer_to(types.float64)]
+IntPointer = Annotated[Any, pointer_to(types.int64)]
 
 
-@instruction
-def after(_: Any, array: Any, at: Any) -> Any:
-    """The rest of an array or pointer, from position `at` on."""
-    result = _pointer_to(array.dtype)
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        if isinstance(array, types.CPointer):
-            return builder.gep(values[0], [values[1]])
-        whole = context.make_array(array)(context, builder, values[0])
-        skipped = flat_position(builder, whole, values[1])
-        data = builder.gep(whole.data, [skipped])
-        if not config.BOUNDSCHECK:
-            return data
-        part, length = context.make_array(result)(context, builder), builder.sub(whole.nitems, skipped)
-        populate_array(part, data, [length], [whole.itemsize], whole.itemsize, None)
-        return part._getvalue()
-
-    return result(array, position_type(at)), emit
+def rest_of(site: Site, array: Any, at: Any) -> Any:
+    """Writes the LLVM of `after`, for an instruction whose first argument is the array."""
+    if isinstance(array, ir.Value):
+        return site.builder.gep(array, [at])
+    skipped = flat_position(site.builder, array, at)
+    data = site.builder.gep(array.data, [skipped])
+    if not config.BOUNDSCHECK:
+        return data
+    return _view(site, pointer_to(site.signature.args[0].dtype), data, [site.builder.sub(array.nitems, skipped)])
 
 
-def _view(context: Any, builder: Any, kind: Any, address: Any, at: Any, sizes: list[Any]) -> Any:
-    """A C-ordered array of type `kind`, which starts `at` entries after `address`."""
-    array, strides = context.make_array(kind)(context, builder), [cgutils.intp_t(8)]
+# In a kernel, `after(array, at)` is the rest of an array or pointer, from position `at` on.
+after = instruction(lambda array, at: pointer_to(array.dtype)(array, position_type(at)))(rest_of)
+
+
+def _view(site: Site, kind: Any, data: Any, sizes: list[Any]) -> Any:
+    """A C-ordered array of type `kind` at the pointer `data`."""
+    array, strides = site.context.make_array(kind)(site.context, site.builder), [cgutils.intp_t(8)]
     for size in sizes[:0:-1]:
-        strides.insert(0, builder.mul(strides[0], size))
-    data = builder.gep(builder.inttoptr(address, array.data.type), [at])
+        strides.insert(0, site.builder.mul(strides[0], size))
     populate_array(array, data=data, shape=sizes, strides=strides, itemsize=strides[-1], meminfo=None)
     return array._getvalue()
 
 
-def _viewer(dtype: Any) -> Callable[..., Any]:
-    def view(_: Any, address: Any, at: Any, shape: Any) -> Any:
-        kind = types.Array(dtype, len(shape), "C")
+def _array_at(site: Site, address: Any, at: Any, shape: list[Any]) -> Any:
+    kind = site.signature.return_type
+    start = site.builder.inttoptr(address, site.context.get_data_type(kind.dtype).as_pointer())
+    return _view(site, kind, site.builder.gep(start, [at]), shape)
 
-        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            return _view(context, builder, kind, values[0], values[1], cgutils.unpack_tuple(builder, values[2]))
 
-        return kind(types.int64, types.int64, types.UniTuple(types.int64, len(shape))), emit
-
-    return instruction(view)
+def _array_signature(dtype: Any, address: Any, at: Any, shape: Any) -> Any:
+    return types.Array(dtype, len(shape), "C")(types.int64, types.int64, position_type(shape))
 
 
 # In a kernel, these take (address, at, shape) and give the array that starts `at` entries after the address.
-floats_at, ints_at = _viewer(types.float64), _viewer(types.int64)
+floats_at = instruction(partial(_array_signature, types.float64))(_array_at)
+ints_at = instruction(partial(_array_signature, types.int64))(_array_at)
 
 
 def accessor(element: type, address: str, at: str | int, *shape: str | int) -> Callable[..., Any]:
@@ -92,61 +86,46 @@ def accessor(element: type, address: str, at: str | int, *shape: str | int) -> C
 
     It is `floats_at` or `ints_at`, with each argument either a constant or the name of one of the record's fields.
     """
-    kind = types.Array(types.float64 if element is float else types.int64, len(shape), "C")
+    result = types.Array(types.float64 if element is float else types.int64, len(shape), "C")
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    @instruction(lambda record: result(record))
+    def view(site: Site, record: Any) -> Any:
+        context, builder, (kind,) = site.context, site.builder, site.signature.args
+
         def read(field: str | int) -> Any:
             if isinstance(field, int):
                 return cgutils.intp_t(field)
-            return context.get_getattr(signature.args[0], field)(context, builder, signature.args[0], values[0], field)
+            return context.get_getattr(kind, field)(context, builder, kind, record, field)
 
-        return _view(context, builder, kind, read(address), read(at), [read(size) for size in shape])
+        return _array_at(site, read(address), read(at), [read(size) for size in shape])
 
-    return instruction(lambda _, record: (kind(record), emit))
+    return view
 
 
-@instruction
-def location(_: Any, array: Any) -> Any:
+@instruction(lambda array: types.int64(array))
+def location(site: Site, array: Any) -> Any:
     """`address_of`, in a kernel."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.ptrtoint(context.make_array(array)(context, builder, values[0]).data, cgutils.intp_t)
-
-    return types.int64(array), emit
+    return site.builder.ptrtoint(array.data, cgutils.intp_t)
 
 
-@instruction
-def assign(_: Any, target: Any, source: Any) -> Any:
+@instruction(lambda target, source: types.void(target, source))
+def assign(site: Site, target: Any, source: Any) -> None:
     """Fill `target` from the start of `source`, which must not overlap it. This compiles far faster than a slice."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        to = context.make_array(target)(context, builder, values[0])
-        cgutils.raw_memcpy(builder, to.data, context.make_array(source)(context, builder, values[1]).data, to.nitems, 8)
-
-    return types.void(target, source), emit
+    cgutils.raw_memcpy(site.builder, target.data, source.data, target.nitems, 8)
 
 
-@instruction
-def clear(_: Any, array: Any) -> Any:
+@instruction(lambda array: types.void(array))
+def clear(site: Site, array: Any) -> None:
     """Fill an array with zeros."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        view = context.make_array(array)(context, builder, values[0])
-        cgutils.memset(builder, view.data, builder.mul(view.nitems, view.itemsize), 0)
-
-    return types.void(array), emit
+    cgutils.memset(site.builder, array.data, site.builder.mul(array.nitems, array.itemsize), 0)
 
 
-@instruction
-def prefetch(_: Any, array: Any) -> Any:
+@instruction(lambda array: types.void(array))
+def prefetch(site: Site, array: Any) -> None:
     """Ask for all of an array, in order, because it will soon be read in an order that the processor cannot guess."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        view, whole = context.make_array(array)(context, builder, values[0]), cgutils.int32_t
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, whole, whole, whole])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        with cgutils.for_range_slice(builder, cgutils.intp_t(0), view.nitems, cgutils.intp_t(8)) as (at, _):
-            line = builder.bitcast(builder.gep(view.data, [at]), cgutils.voidptr_t)
-            builder.call(function, [line, whole(0), whole(2), whole(1)])  # to read, into the second cache, data
-
-    return types.void(array), emit
+    builder, whole = site.builder, cgutils.int32_t
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, whole, whole, whole])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    with cgutils.for_range_slice(builder, cgutils.intp_t(0), array.nitems, cgutils.intp_t(8)) as (at, _):
+        line = builder.bitcast(builder.gep(array.data, [at]), cgutils.voidptr_t)
+        builder.call(function, [line, whole(0), whole(2), whole(1)])  # to read, into the second cache, data

@@ -15,8 +15,8 @@ from numba import extending, types
 from numba.core import cgutils
 
 from undertow.compiled.jit import Function
-from undertow.compiled.memory import Pointer, after
-from undertow.compiled.simd import instruction
+from undertow.compiled.memory import Pointer, pointer_to, rest_of
+from undertow.compiled.simd import Site, instruction
 
 Fields = TypeVar("Fields")
 
@@ -37,19 +37,16 @@ extending.lower_builtin(length, types.BaseTuple)(
 )
 
 
-@instruction
-def split(typing: Any, array: Any, sizes: Any) -> Any:
+def _split_signature(array: Any, sizes: Any) -> Any:
+    return types.NamedTuple([pointer_to(array.dtype)] * len(sizes), sizes.instance_class)(array, sizes)
+
+
+@instruction(_split_signature)
+def split(site: Site, array: Any, sizes: Any) -> Any:
     """A NamedTuple of the same class as `sizes`, with a pointer to each part in place of its size."""
-    function = typing.resolve_value_type(after)
-    signature = function.get_call_type(typing, (array, types.int64), {})
-    result = types.NamedTuple([signature.return_type] * len(sizes), sizes.instance_class)
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        starts = accumulate(cgutils.unpack_tuple(builder, values[1])[:-1], builder.add, initial=cgutils.intp_t(0))
-        advance = context.get_function(function, signature)
-        return context.make_tuple(builder, result, [advance(builder, (values[0], start)) for start in starts])
-
-    return result(array, sizes), emit
+    starts = accumulate(sizes[:-1], site.builder.add, initial=cgutils.intp_t(0))
+    parts = [rest_of(site, array, start) for start in starts]
+    return site.context.make_tuple(site.builder, site.signature.return_type, parts)
 
 
 def viewer(fields: type[Fields]) -> Callable[[Pointer], Fields]:
@@ -57,12 +54,9 @@ def viewer(fields: type[Fields]) -> Callable[[Pointer], Fields]:
     formats = {float: "f8", int: "i8", bool: "?"}
     record = numba.from_dtype(np.dtype([(k, formats[v]) for k, v in fields.__annotations__.items()], align=True))
 
-    def view(_: Any, pointer: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            is_array = isinstance(pointer, types.Array)
-            data = context.make_array(pointer)(context, builder, values[0]).data if is_array else values[0]
-            return builder.bitcast(data, context.get_value_type(record))
+    @instruction(lambda pointer: record(pointer))
+    def view(site: Site, pointer: Any) -> Any:
+        data = pointer.data if isinstance(site.signature.args[0], types.Array) else pointer
+        return site.builder.bitcast(data, site.context.get_value_type(record))
 
-        return record(pointer), emit
-
-    return instruction(view)
+    return view

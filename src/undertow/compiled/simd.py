@@ -11,11 +11,12 @@ Arrays are C-ordered. A position `at` is either a flat one, or a tuple with an i
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import config, types
-from numba.core import cgutils
+from numba.core import cgutils, errors
 from numba.extending import intrinsic, models, overload, register_model
 
 Vector = Any
@@ -35,9 +36,46 @@ def _model(manager: Any, kind: Any) -> Any:
 register_model(_VectorType)(_model)
 
 
-def instruction(typer: Callable[..., Any]) -> Callable[..., Any]:
-    """A function for kernels that writes its own LLVM: `typer` gives its signature and an emitter."""
-    return intrinsic(prefer_literal=True)(typer)  # type: ignore[no-any-return]
+class Site(NamedTuple):
+    """The place in a kernel at which an instruction writes its LLVM."""
+
+    context: Any
+    builder: Any
+    signature: Any
+
+    def opened(self, kind: Any, value: Any) -> Any:
+        """An array as a structure with `data` and `shape`, a tuple as a list, and a compile-time integer as an int."""
+        if isinstance(kind, types.Array):
+            return self.context.make_array(kind)(self.context, self.builder, value)
+        if isinstance(kind, types.BaseTuple):
+            return cgutils.unpack_tuple(self.builder, value)
+        return kind.literal_value if isinstance(kind, types.IntegerLiteral) else value
+
+
+def instruction(typer: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Makes a function for kernels from one that takes a `Site` and the `opened` arguments, and writes LLVM.
+
+    `typer` takes the types of the arguments, and gives the signature.
+    """
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            site = Site(context, builder, signature)
+            return emit(site, *map(site.opened, signature.args, values))
+
+        return intrinsic(prefer_literal=True)(wraps(emit)(lambda _, *kinds: (typer(*kinds), generate)))
+
+    return decorate
+
+
+def _constant(width: Any) -> Any:
+    if not isinstance(width, types.IntegerLiteral):
+        raise errors.RequireLiteralValue("A vector's width must be known at compile time.")
+    return width
+
+
+def _vector(width: Any, mask: bool = False) -> _VectorType:
+    return _VectorType(_constant(width).literal_value, mask)
 
 
 def _spread(builder: Any, value: Any, width: int) -> Any:
@@ -60,147 +98,102 @@ def position_type(at: Any) -> Any:
     return types.UniTuple(types.int64, len(at)) if isinstance(at, types.BaseTuple) else types.int64
 
 
-def flat_position(builder: Any, view: Any, at: Any) -> Any:
+def flat_position(builder: Any, array: Any, at: Any) -> Any:
     """How many entries of an array come before position `at`."""
-    if isinstance(at.type, ir.ArrayType):
-        at, *indexes = cgutils.unpack_tuple(builder, at)
-        for index, size in zip(indexes, cgutils.unpack_tuple(builder, view.shape)[1:], strict=True):
+    if isinstance(at, list):
+        at, *indexes = at
+        for index, size in zip(indexes, cgutils.unpack_tuple(builder, array.shape)[1:], strict=True):
             at = builder.add(builder.mul(at, size), index)
     return at
 
 
-def _address(context: Any, builder: Any, kind: Any, values: Any, width: int) -> Any:
-    """Of `width` entries, where `values` starts with an array of type `kind` and a position in it."""
-    if isinstance(kind, types.CPointer):
-        return builder.gep(values[0], [values[1]])
-    view = context.make_array(kind)(context, builder, values[0])
-    at = flat_position(builder, view, values[1])
+def _address(site: Site, array: Any, at: Any, width: int = 1) -> Any:
+    """Of the `width` entries of an array or a pointer from position `at` on."""
+    if isinstance(array, ir.Value):
+        return site.builder.gep(array, [at])
+    at = flat_position(site.builder, array, at)
     if config.BOUNDSCHECK:
-        for index in (at, builder.add(at, at.type(width - 1))):
-            cgutils.do_boundscheck(context, builder, index, view.nitems)
-    return builder.gep(view.data, [at])
+        for index in (at, site.builder.add(at, at.type(width - 1))):
+            cgutils.do_boundscheck(site.context, site.builder, index, array.nitems)
+    return site.builder.gep(array.data, [at])
 
 
-def _vector_address(context: Any, builder: Any, kind: Any, values: Any, width: int) -> Any:
-    return builder.bitcast(_address(context, builder, kind, values, width), ir.VectorType(_DOUBLE, width).as_pointer())
+def _vector_address(site: Site, array: Any, at: Any, width: int) -> Any:
+    return site.builder.bitcast(_address(site, array, at, width), ir.VectorType(_DOUBLE, width).as_pointer())
 
 
-@instruction
-def load(_: Any, array: Any, at: Any, width: Any) -> Any:
+@instruction(lambda array, at, width: _vector(width)(array, position_type(at), width))
+def load(site: Site, array: Any, at: Any, width: int) -> Any:
     """`width` values of an array, from position `at` on."""
-    if not isinstance(width, types.IntegerLiteral):
-        return None
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_vector_address(context, builder, array, values, width.literal_value), align=8)
-
-    return _VectorType(width.literal_value)(array, position_type(at), width), emit
+    return site.builder.load(_vector_address(site, array, at, width), align=8)
 
 
-@instruction
-def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
+@instruction(lambda array, at, vector: types.void(array, position_type(at), vector))
+def store(site: Site, array: Any, at: Any, vector: Any) -> None:
     """Write a vector from position `at` on."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store(values[2], _vector_address(context, builder, array, values, vector.width), align=8)
-
-    return types.void(array, position_type(at), vector), emit
+    site.builder.store(vector, _vector_address(site, array, at, vector.type.count), align=8)
 
 
-@instruction
-def item(_: Any, array: Any, at: Any) -> Any:
+@instruction(lambda array, at: array.dtype(array, position_type(at)))
+def item(site: Site, array: Any, at: Any) -> Any:
     """The entry at position `at`."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, values, 1))
-
-    return array.dtype(array, position_type(at)), emit
+    return site.builder.load(_address(site, array, at))
 
 
-@instruction
-def put(_: Any, array: Any, at: Any, value: Any) -> Any:
+@instruction(lambda array, at, value: types.void(array, position_type(at), array.dtype))
+def put(site: Site, array: Any, at: Any, value: Any) -> None:
     """Write one entry at position `at`."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, array, values, 1))
-
-    return types.void(array, position_type(at), array.dtype), emit
+    site.builder.store(value, _address(site, array, at))
 
 
-@instruction
-def gather(_: Any, array: Any, start: Any, offsets: Any, at: Any, width: Any) -> Any:
+@instruction(lambda array, start, offsets, at, width: _vector(width)(array, types.int64, offsets, types.int64, width))
+def gather(site: Site, array: Any, start: Any, offsets: Any, at: Any, width: int) -> Any:
     """The entries at flat positions `start + offsets[at : at + width]`."""
-    if not isinstance(width, types.IntegerLiteral):
-        return None
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        vector = ir.VectorType(_DOUBLE, width.literal_value)(ir.Undefined)
-        for place in range(width.literal_value):  # separate loads beat the gather instruction on most processors
-            position = builder.add(values[3], _INT64(place))
-            offset = builder.load(_address(context, builder, offsets, (values[2], position), 1))
-            address = _address(context, builder, array, (values[0], builder.add(values[1], offset)), 1)
-            vector = builder.insert_element(vector, builder.load(address), _INT32(place))
-        return vector
-
-    return _VectorType(width.literal_value)(array, types.int64, offsets, types.int64, width), emit
+    builder, vector = site.builder, ir.VectorType(_DOUBLE, width)(ir.Undefined)
+    for place in range(width):  # separate loads beat the gather instruction on most processors
+        offset = builder.load(_address(site, offsets, builder.add(at, _INT64(place))))
+        entry = builder.load(_address(site, array, builder.add(start, offset)))
+        vector = builder.insert_element(vector, entry, _INT32(place))
+    return vector
 
 
-@instruction
-def splat(_: Any, value: Any, width: Any) -> Any:
+@instruction(lambda value, width: _vector(width)(types.float64, width))
+def splat(site: Site, value: Any, width: int) -> Any:
     """`width` copies of a float."""
-    if not isinstance(width, types.IntegerLiteral):
-        return None
-    size = width.literal_value
-    return _VectorType(size)(types.float64, width), lambda _, builder, __, v: _spread(builder, v[0], size)
+    return _spread(site.builder, value, width)
 
 
-@instruction
-def first(_: Any, count: Any, width: Any) -> Any:
+@instruction(lambda count, width: _vector(width, mask=True)(types.int64, width))
+def first(site: Site, count: Any, width: int) -> Any:
     """A mask that is true in the first `count` of `width` places."""
-    if not isinstance(width, types.IntegerLiteral):
-        return None
-    size = width.literal_value
-
-    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        places = ir.VectorType(_INT64, size)(list(range(size)))
-        return builder.icmp_signed("<", places, _spread(builder, values[0], size))
-
-    return _VectorType(size, mask=True)(types.int64, width), emit
+    places = ir.VectorType(_INT64, width)(list(range(width)))
+    return site.builder.icmp_signed("<", places, _spread(site.builder, count, width))
 
 
-@instruction
-def borrow(_: Any, array: Any) -> Any:
+@instruction(lambda array: array(array))
+def borrow(site: Site, array: Any) -> Any:
     """The same array without a reference count, so that handing it to a helper is free."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        view = context.make_array(array)(context, builder, values[0])
-        view.meminfo = view.meminfo.type(None)
-        return view._getvalue()
-
-    return array(array), emit
+    array.meminfo = array.meminfo.type(None)
+    return array._getvalue()
 
 
-def _elementwise(emit: Callable[..., Any], *operands: Any, mask: bool = False) -> Any:
-    """The signature and code of `emit(builder, *vectors)`, with floats among the operands spread out."""
-    width = next(kind.width for kind in operands if isinstance(kind, _VectorType))
-    kinds = [kind if isinstance(kind, _VectorType) else types.float64 for kind in operands]
+def _elementwise(emit: Callable[..., Any], mask: bool = False) -> Callable[..., Any]:
+    """A function for kernels from `emit(builder, *vectors)`, which spreads out any floats among its operands."""
 
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        return emit(builder, *(_spread(builder, value, width) for value in values))
+    def typer(*operands: Any) -> Any:
+        width = next(kind.width for kind in operands if isinstance(kind, _VectorType))
+        return _VectorType(width, mask)(*(x if isinstance(x, _VectorType) else types.float64 for x in operands))
 
-    return _VectorType(width, mask)(*kinds), generate
+    @instruction(typer)
+    @wraps(emit)
+    def apply(site: Site, *operands: Any) -> Any:
+        return emit(site.builder, *(_spread(site.builder, x, site.signature.return_type.width) for x in operands))
 
-
-def _unary(emit: Callable[..., Any]) -> Callable[..., Any]:
-    return instruction(lambda _, x: _elementwise(emit, x))
-
-
-def _binary(emit: Callable[..., Any], mask: bool = False) -> Callable[..., Any]:
-    return instruction(lambda _, a, b: _elementwise(emit, a, b, mask=mask))
+    return apply
 
 
 def _define(symbol: Any, emit: Callable[..., Any], mask: bool = False) -> None:
-    apply = _binary(emit, mask)
+    apply = _elementwise(emit, mask)
 
     def choose(a: Any, b: Any) -> Any:
         return (lambda a, b: apply(a, b)) if _VectorType in (type(a), type(b)) else None
@@ -245,7 +238,7 @@ def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
     return result
 
 
-@_unary
+@_elementwise
 def exp(builder: Any, x: Any) -> Any:
     """`exp` to two units in the last place, for x up to 709; zero below -708."""
     # exp(x) = 2^n exp(r) with |r| <= ln(2)/2. Adding 1.5 * 2^52 rounds n into the low bits.
@@ -260,7 +253,7 @@ def exp(builder: Any, x: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", x, real(-708.0)), real(0.0), result)
 
 
-@_unary
+@_elementwise
 def log(builder: Any, x: Any) -> Any:
     """`log` of finite values; minus infinity for zero and subnormal ones."""
     # x = 2^n m with m in [sqrt(1/2), sqrt(2)), and log(m) = 2 atanh((m - 1) / (m + 1)).
@@ -277,59 +270,44 @@ def log(builder: Any, x: Any) -> Any:
 def _fold(combine: Callable[..., Any]) -> Callable[..., Any]:
     """Reduces a vector whose width is a power of two to one float."""
 
-    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        value = values[0]
-        while (half := value.type.count // 2) > 0:
+    @instruction(lambda vector: types.float64(vector))
+    def fold(site: Site, vector: Any) -> Any:
+        while (half := vector.type.count // 2) > 0:
             places = (ir.VectorType(_INT32, half)(list(range(at, at + half))) for at in (0, half))
-            value = combine(builder, *(builder.shuffle_vector(value, value, part) for part in places))
-        return builder.extract_element(value, _INT32(0))
+            vector = combine(site.builder, *(site.builder.shuffle_vector(vector, vector, part) for part in places))
+        return site.builder.extract_element(vector, _INT32(0))
 
-    return instruction(lambda _, vector: (types.float64(vector), emit))
+    return fold
 
 
-maximum, minimum = _binary(_maximum), _binary(_minimum)  # in each place; the second if either is NaN
+maximum, minimum = _elementwise(_maximum), _elementwise(_minimum)  # in each place; the second if either is NaN
 largest, smallest = _fold(_maximum), _fold(_minimum)
 total = _fold(lambda builder, a, b: builder.fadd(a, b))
 
 
-@instruction
-def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
+@_elementwise
+def where(builder: Any, mask: Any, yes: Any, no: Any) -> Any:
     """`yes` where the mask holds, else `no`."""
-    return _elementwise(lambda builder, *values: builder.select(*values), mask, yes, no)
+    return builder.select(mask, yes, no)
 
 
-@instruction
-def anywhere(_: Any, mask: Any) -> Any:
+@instruction(lambda mask: types.boolean(mask))
+def anywhere(site: Site, mask: Any) -> Any:
     """Whether the mask holds in any place."""
-
-    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        bits = ir.IntType(mask.width)
-        return builder.icmp_unsigned("!=", builder.bitcast(values[0], bits), bits(0))
-
-    return types.boolean(mask), emit
+    bits = ir.IntType(mask.type.count)
+    return site.builder.icmp_unsigned("!=", site.builder.bitcast(mask, bits), bits(0))
 
 
-def _tile_instruction(average: bool) -> Any:
-    def typer(_: Any, target: Any, source: Any, stride: Any, width: Any) -> Any:
-        if not isinstance(width, types.IntegerLiteral):
-            return None
-        size = width.literal_value
-        vector = ir.VectorType(_DOUBLE, size)
+def _tile_instruction(average: bool) -> Callable[..., Any]:
+    @instruction(lambda target, source, stride, width: types.void(target, source, types.int64, _constant(width)))
+    def tile(site: Site, target: Any, source: Any, stride: Any, width: int) -> None:
+        builder, starts = site.builder, [site.builder.mul(stride, _INT64(i)) for i in range(width)]
+        rows = [builder.load(_vector_address(site, source, start, width), align=8) for start in starts]
+        for start, row, column in zip(starts, rows, _transposed(builder, rows), strict=True):
+            result = builder.fmul(builder.fadd(column, row), row.type(0.5)) if average else column
+            builder.store(result, _vector_address(site, target, start, width), align=8)
 
-        def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-            def row(kind: Any, value: Any, number: int) -> Any:
-                data = context.make_array(kind)(context, builder, value).data if config.BOUNDSCHECK else value
-                address = builder.gep(data, [builder.mul(values[2], values[2].type(number))])
-                return builder.bitcast(address, vector.as_pointer())
-
-            rows = [builder.load(row(source, values[1], i), align=8) for i in range(size)]
-            for i, column in enumerate(_transposed(builder, rows)):
-                result = builder.fmul(builder.fadd(column, rows[i]), vector(0.5)) if average else column
-                builder.store(result, row(target, values[0], i), align=8)
-
-        return types.void(target, source, types.int64, width), emit
-
-    return instruction(typer)
+    return tile
 
 
 def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
@@ -348,11 +326,7 @@ transpose_tile = _tile_instruction(average=False)
 symmetrise_tile = _tile_instruction(average=True)
 
 
-@instruction
-def keep_small(_: Any) -> Any:
+@instruction(lambda: types.void())
+def keep_small(site: Site) -> None:
     """Stops LLVM unrolling the caller's loops: on a few turns that costs time, to run and above all to compile."""
-
-    def emit(_: Any, builder: Any, __: Any, values: Any) -> None:
-        builder.function.attributes.add("optsize")
-
-    return types.void(), emit
+    site.builder.function.attributes.add("optsize")
