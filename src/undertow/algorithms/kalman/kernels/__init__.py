@@ -16,6 +16,6 @@ carries the score r and its variance N backwards, and turns m and P into m + P r
 Two devices keep the digits that those recursions would lose:
 
 - `augmented` holds a diffuse or wide start δ apart, as the unknown of a regression that `least_squares` solves.
-- `square_root_filter` and `square_root_smoother` take over the rows on which P would cancel: around a long gap, and
-  where noiseless cells determine each other.
+- `square_root` takes over the rows on which P would cancel: around a long gap, and where noiseless cells determine
+  each other.
 """

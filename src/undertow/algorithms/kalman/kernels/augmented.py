@@ -10,7 +10,7 @@ Going back, δ is its smoothed mean plus W ξ for a standard normal ξ, and r ga
 
 import math
 
-from undertow.algorithms.kalman.kernels import algebra, layout, least_squares, square_root_smoother
+from undertow.algorithms.kalman.kernels import algebra, layout, least_squares, square_root
 from undertow.algorithms.kalman.kernels.factors import cholesky, fill
 from undertow.algorithms.kalman.kernels.layout import Job, cell_at, entry_at, future_of, header_of, is_root, square
 from undertow.algorithms.kalman.kernels.least_squares import CELLS, NEXT_TRY, regression_of, solution_at
@@ -174,8 +174,7 @@ def mark_unknown(job: Job, found: Pointer, A: Out2, terms: Out2, V: Out2, work: 
                 work[i, k] += A[i, j] * basis[k, j]
             depends |= abs(effect) > rounding + solution.null_errors[k] * math.sqrt(max(V[i, i], 0.0))
         if not depends:
-            for k in range(unknowns):
-                work[i, k] = 0.0
+            work[i, :] = 0.0
     for i in range(count):
         for j in range(i + 1):
             common = own = other = 0.0
@@ -228,7 +227,7 @@ def smoothed_effects(width: int, job: Job, t: int, B: Pointer, Bt: Pointer) -> N
     size, future, P = algebra.padded(width, job.size), future_of(job), entry_at(job, t)
     algebra.multiply(width, size, B, 0.0, columns_at(job, t), future.solution, size)
     if is_root(job.size, P):
-        square_root_smoother.add_smoothed(job, t, future.G_whitened, B, size)
+        square_root.add_smoothed(job, t, future.G_whitened, B, size)
     else:
         algebra.multiply(width, size, B, 1.0, P, future.G, size)
     algebra.transpose(width, size, Bt, B)

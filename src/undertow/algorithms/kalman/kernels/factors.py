@@ -82,27 +82,28 @@ def semidefinite_root(out: Floats, cov: Floats, scales: Floats, n: int) -> int:
 
 
 @subroutine
-def add_crossed(out: Floats, left: Floats, offset: int, right: Floats, rows: int, n: int) -> None:
-    """out += Aᵀ right, where A is the first `rows` rows of `left`, and `n` of its columns from `offset` on."""
+def add_product(out: Floats, left: Floats, right: Floats) -> None:
+    """out += left right, in the top left corner of `out`."""
     keep_small()
-    for k in range(rows):
-        for i in range(n):
-            factor = left[k, offset + i]
+    for i in range(len(left)):
+        for k in range(len(right)):
+            factor = left[i, k]
             if factor != 0:
-                for j in range(min(out.shape[1], right.shape[1])):
+                for j in range(right.shape[1]):
                     out[i, j] += factor * right[k, j]
 
 
-@subroutine
-def product(out: Floats, left: Floats, right: Floats, offset: int, n: int, columns: int) -> None:
-    """out = left B on the first `n` rows, where B is `columns` columns of `right` from `offset` on."""
+@inline
+def product(out: Floats, left: Floats, right: Floats) -> None:
+    """out = left right, padded with zeros."""
+    fill(out, 0.0)
+    add_product(out, left, right)
+
+
+@inline
+def inner(a: Floats, b: Floats) -> float:
     keep_small()
-    for i in range(n):
-        row = out[i]
-        for j in range(columns):
-            row[j] = 0.0
-        for k in range(n):
-            factor, source = left[i, k], right[k, offset:]
-            if factor != 0:
-                for j in range(columns):
-                    row[j] += factor * source[j]
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Callable
 
-from undertow.algorithms.kalman.kernels import algebra, augmented, cells, layout, least_squares, square_root_filter
+import numpy as np
+
+from undertow.algorithms.kalman.kernels import algebra, augmented, cells, layout, least_squares, square_root
+from undertow.algorithms.kalman.kernels.factors import add_product, product
 from undertow.algorithms.kalman.kernels.layout import Job, PaddedTransition, Span, cell_at, entry_at, header_of
-from undertow.algorithms.kalman.kernels.signal import write_signal
+from undertow.algorithms.kalman.kernels.on_demand import on_demand
 from undertow.compiled.jit import inline, kernel_family, subroutine
 from undertow.compiled.memory import Pointer, after
 from undertow.compiled.simd import keep_small, load, store
@@ -112,7 +115,7 @@ def filter_covariances(width: int) -> Callable[..., float]:
                     root_rows, folds = job.states + 1, False
                 header_of(size, entry).root_rows = root_rows
                 if root_rows:
-                    square_root_filter.filter_row(job, t, room)
+                    square_root.filter_row(job, t, room)
             is_augmented = is_augmented and not folds
             if is_augmented:
                 augmented.update(width, job, t)
@@ -198,3 +201,27 @@ def _complete_joseph_form(
             if P[i * size + i] <= _SETTLED * predicted[i * size + i] * (K[i] != 0):
                 for j in range(size):
                     P[i * size + j] = P[j * size + i] = 0.0
+
+
+@on_demand
+def write_signal(job: Job, row: int, t: int, is_augmented: bool) -> None:
+    """The filtered covariance of the signal H x, from factors. Taken from the state's covariance, it could cancel."""
+    n, p, entry = job.states, job.outputs, entry_at(job, t)
+    H = layout.matrix(layout.column_at(job, row, 0).h, p, n + p + 1 + job.inputs)[:, :n]
+    V = layout.matrix(after(job.covariances, row * job.covariance_size), p, p)
+    room = layout.matrix(job.work.by_column, 3 * p, n)
+    left, terms, effects = room[:p], room[p : 2 * p], room[2 * p :]
+    if layout.is_root(job.size, entry):
+        product(left, H, layout.root_at(job, t).filtered[:, :n].T)
+        product(V, left, left.T)
+    else:
+        product(left, H, layout.square(job, entry)[:n, :n].T)
+        product(V, left, H.T)
+    if is_augmented:
+        least_squares.solve(job)
+        solution, A = least_squares.regression_of(job).solution, layout.square(job, augmented.columns_at(job, t))
+        product(left, H, A[:n, :n])
+        product(terms, np.abs(H), np.abs(A[:n, :n]))
+        product(effects, left, layout.square(job, solution)[:n, :n])
+        add_product(V, effects, effects.T)
+        augmented.mark_unknown(job, solution, left, terms, V, effects, p)

@@ -22,11 +22,13 @@ SCORE_UNCHECKED, SCORE, FILTER, SIGNAL, SMOOTH, LEARN = range(6)
 NEVER, AS_NEEDED, ALWAYS = range(3)  # when rows are taken in square-root form
 LANES = 8  # the sequences whose means advance together
 SCALARS = 8  # the floats set aside for a few named numbers, which keeps what follows them aligned
+PASS_MATRICES, TEMPORARIES = 6, 3
+_CHECKS_BOUNDS = bool(numba.config.BOUNDSCHECK)  # then a pointer is a true array
 
 
 class Workspace(NamedTuple):
     terms: Pointer  # the members' log-likelihoods
-    distances: Pointer  # see `square_root_filter.check_cell`
+    distances: Pointer  # see `square_root.check_cell`
     matrices: Pointer  # see `pass_matrices`
     temporaries: Pointer
     future: Pointer
@@ -155,7 +157,7 @@ class Root(NamedTuple):
     filtered: Pointer  # (n, 2n): to the state, which is S, and to the predicted sources
     rounding: Pointer  # (n, n): a root of the covariance of the rounding error in S, over the machine precision
     unit: Pointer  # (n,): the size of the terms of each state's predicted sd
-    trusted: Pointer  # (n,): see `square_root_smoother`
+    trusted: Pointer  # (n,): see `square_root`
     pivot_scale: Pointer  # (n,): the predicted state's rounding error, over the machine precision
     predicted: Pointer  # (2n, 2n), triangular: to the predicted state, and to the sources of the row before
     gains: Pointer  # (p, n): what each cell's innovation adds to the predicted sources
@@ -206,34 +208,22 @@ def root_sizes(n: int, outputs: int) -> Root:
     return Root(2 * n * n, n * n, n, n, n, 4 * n * n, outputs * n)
 
 
-if numba.config.BOUNDSCHECK:
-
-    @inline
-    def matrix(pointer: Pointer, rows: int, columns: int) -> Floats:
+@inline
+def matrix(pointer: Pointer, rows: int, columns: int) -> Floats:
+    if _CHECKS_BOUNDS:
         return pointer[: rows * columns].reshape(rows, columns)  # type: ignore[no-any-return]
+    return numba.carray(pointer, (rows, columns))  # type: ignore[no-any-return]
 
-    @inline
-    def vector(pointer: Pointer, count: int) -> Floats:
-        return pointer[:count]  # type: ignore[no-any-return]
 
-else:
-
-    @inline
-    def matrix(pointer: Pointer, rows: int, columns: int) -> Floats:
-        return numba.carray(pointer, (rows, columns))  # type: ignore[no-any-return]
-
-    @inline
-    def vector(pointer: Pointer, count: int) -> Floats:
-        return numba.carray(pointer, (count,))  # type: ignore[no-any-return]
+@inline
+def vector(pointer: Pointer, count: int) -> Floats:
+    return matrix(pointer, 1, count)[0]  # type: ignore[no-any-return]
 
 
 @inline
 def square(job: Job, pointer: Pointer) -> Floats:
     """A padded matrix, as an array."""
     return matrix(pointer, job.size, job.size)
-
-
-PASS_MATRICES, TEMPORARIES = 6, 3
 
 
 @inline

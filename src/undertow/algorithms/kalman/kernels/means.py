@@ -7,10 +7,9 @@ vectors run along the states; with eight, across the sequences.
 import math
 from collections.abc import Callable
 
-from undertow.algorithms.kalman.kernels import algebra, augmented, layout, least_squares, square_root_smoother
+from undertow.algorithms.kalman.kernels import algebra, augmented, layout, least_squares, square_root
 from undertow.algorithms.kalman.kernels.algebra import WIDEST, padded, put
 from undertow.algorithms.kalman.kernels.layout import LANES, LEARN, Job, Span, cell_at, entry_at, header_of, mean_at
-from undertow.algorithms.kalman.kernels.square_root_filter import check_cell
 from undertow.compiled.jit import inline, kernel_family, subroutine
 from undertow.compiled.memory import Pointer, after
 from undertow.compiled.simd import Vector, gather, keep_small, load, splat, store, total
@@ -91,7 +90,7 @@ def filter_means(width: int, lanes: int) -> Callable[..., float]:
                     left = y - _project(width, lanes, size, h, m)
                     _push(width, lanes, size, m, left - cell.noise_share * innovation, K)
                     if cell.slack or (job.noiseless and layout.is_root(size, entry)):
-                        row = int(check_cell(job, t, j, lanes))
+                        row = int(square_root.check_cell(job, t, j, lanes))
                         impossible = row if impossible < 0 else impossible
                 if t < augmented_rows:
                     residual = _rotate(lanes, job, t, j, math.sqrt(cell.weight) * innovation)
@@ -130,8 +129,8 @@ def smooth_means(width: int, lanes: int) -> Callable[..., float]:
             was_rooted, rooted = rooted, layout.is_root(size, entry)
             if rooted:
                 if not was_rooted or (span.closing and t == span.rows - 1):
-                    square_root_smoother.enter(job, t, r, rho, lanes)
-                square_root_smoother.add_smoothed(job, t, rho, m, lanes)
+                    square_root.enter(job, t, r, rho, lanes)
+                square_root.add_smoothed(job, t, rho, m, lanes)
             else:
                 smooth(width, lanes, size, m, entry, r)
             if t < augmented_rows:
@@ -161,7 +160,7 @@ def smooth_means(width: int, lanes: int) -> Callable[..., float]:
                         for k in range(j):
                             put(lanes, scores, cell_at(job, size, entry, k).column * lanes, 1.0, whitening[k] * u)
             if rooted:
-                square_root_smoother.step_back(job, t, innovations, r, rho, lanes)
+                square_root.step_back(job, t, innovations, r, rho, lanes)
             if job.goal == LEARN:
                 _write(lanes, job, job.scores, job.score_size, t, r, n)
                 _write(lanes, job, table_u, job.score_size, t, scores, p)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from undertow.algorithms.kalman.kernels import algebra, augmented, cells, layout, moments, square_root_smoother
+from undertow.algorithms.kalman.kernels import algebra, augmented, cells, layout, moments, square_root
 from undertow.algorithms.kalman.kernels.factors import fill
 from undertow.algorithms.kalman.kernels.layout import LEARN, Job, PaddedTransition, Span, cell_at, entry_at, is_root
 from undertow.compiled.jit import inline, kernel_family
@@ -82,7 +82,7 @@ def smooth_covariances(width: int) -> Callable[..., float]:
 
             algebra.multiply(width, size, product, 0.0, N, P, size)
             if rooted:
-                square_root_smoother.smooth_covariance(job, t, V)
+                square_root.smooth_covariance(job, t, V)
             else:
                 smooth(width, size, V, P, product)
             if is_augmented:
@@ -102,9 +102,9 @@ def smooth_covariances(width: int) -> Callable[..., float]:
                     moments.add_start_to_row(width, job, scores, Bt, members)
             back_through_update(width, job, N, P, V)
             if rooted:
-                square_root_smoother.step_back_covariance(job, t)
+                square_root.step_back_covariance(job, t)
                 if is_augmented:
-                    square_root_smoother.step_back(job, t, innovations, G, future.G_whitened, size)
+                    square_root.step_back(job, t, innovations, G, future.G_whitened, size)
             if t == augmented_rows:
                 augmented.unfold(width, job, t, B)
 
@@ -116,12 +116,12 @@ def smooth_covariances(width: int) -> Callable[..., float]:
             back_through_predict(width, size, N, transition, product)
             enters = not rooted and is_root(size, entry_at(job, t - run))
             if enters:
-                square_root_smoother.enter_covariance(job, t - 1)
+                square_root.enter_covariance(job, t - 1)
             if t <= augmented_rows:
                 algebra.copy(width, product, G, size * size)
                 algebra.multiply(width, size, G, 0.0, transition.Ft, product, size)
                 if enters:
-                    square_root_smoother.enter(job, t - 1, G, future.G_whitened, size)
+                    square_root.enter(job, t - 1, G, future.G_whitened, size)
                 augmented.smoothed_effects(width, job, t - 1, B, Bt)
                 if job.goal == LEARN:
                     moments.add_start_to_transition(width, job, number, product, Bt, members)

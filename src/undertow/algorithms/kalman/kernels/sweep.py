@@ -118,10 +118,14 @@ def sweep(
     numbers: IntsIn1,  # the `Settings`
     transitions: In3, observation_models: In3, prior: In1,  # the model
     which: IntsIn1, values: In2, drives: In2, offsets: IntsIn1, links: IntsIn2,  # the data
-    terms: Out1, means: Out2, covariances: Out2, carried: Out2, future: Out1, scores: Out2, sums: Out1,  # `run.Results`
+    terms: Out1, means: Out2, covariances: Out2, carried: Out2, future: Out1, scores: Out2, sums: Out1,  # the results
     work: Out1, indices: IntsOut1,
 ) -> int:  # fmt: skip
-    """Run the passes on each group of sequences. Returns a row that is impossible, or -1."""
+    """Run the passes on each group of sequences. Returns a row that is impossible, or -1.
+
+    A result that is empty is left out. Sequences go on from the beliefs in `carried` and leave theirs there; zeros
+    stand for the start of a sequence. `future` is the same for the smoother, where zeros stand for the end.
+    """
     keep_small()
     settings = _as_settings(numbers)
     size, p, width, smooths = settings.size, settings.outputs, covariances.shape[1], settings.goal >= SMOOTH

@@ -1,4 +1,4 @@
-"""One row of the filter in square-root form, for where P would cancel.
+"""One row of the filter and of the smoother in square-root form, for where P would cancel.
 
 The state is m + Sᵀξ for a standard normal vector ξ of *sources*. A transition or a cell only rotates sources, so a
 variance of 1 survives beside one of 1e30. The rotations are applied to an identity matrix as well, which tells
@@ -6,13 +6,26 @@ the smoother how each row's sources are made of the next row's.
 
 A noiseless cell is certain if its sd is no more than rounding error. That error follows the same recursion as the
 state's own, so it has a covariance too. A certain cell corrects it by that covariance's gain, so it cannot grow.
+
+The smoother carries the smoothed law of the row's sources, with mean ρ and covariance Lᵀ L. The state is then m + Sᵀρ
+with the covariance (L S)ᵀ (L S), and nothing cancels. Earlier rows and learning still need r and N. They obey ρ = S r
+and Lᵀ L = I - S N Sᵀ. Where a source is large, their own recursion has cancelled, and they are solved from these.
+Such a source is *trusted*.
 """
 
 import math
 
 from undertow.algorithms.kalman.kernels import layout
-from undertow.algorithms.kalman.kernels.factors import absorb, fill, givens, product, semidefinite_root
-from undertow.algorithms.kalman.kernels.layout import Job, Root, entry_at, matrix, root_at, square, vector
+from undertow.algorithms.kalman.kernels.factors import (
+    absorb,
+    add_product,
+    fill,
+    givens,
+    inner,
+    product,
+    semidefinite_root,
+)
+from undertow.algorithms.kalman.kernels.layout import Job, Root, entry_at, future_of, matrix, root_at, square, vector
 from undertow.algorithms.kalman.kernels.on_demand import on_demand
 from undertow.arrays import Floats
 from undertow.compiled.jit import subroutine
@@ -24,6 +37,7 @@ from undertow.compiled.simd import keep_small
 _CERTAIN, _NEGLIGIBLE = 1e-12, 1e-7
 _SLACK = 3e-7  # how far a certain value may be off, in the sds that its states had before the row
 _AGREES = 1e-11  # and how far, relative to the numbers that its prediction came from
+_TRUSTED = 1e-4
 
 
 @on_demand
@@ -35,15 +49,13 @@ def filter_row(job: Job, t: int, room: Pointer) -> None:
     if not layout.is_root(size, entry_at(job, t - 1)):
         _root_of(job, before.filtered, entry_at(job, t - 1))
         fill(before.rounding, 0.0)
-        for i in range(n):
-            before.unit[i] = 0.0
+        before.unit[:] = 0.0
     _predict(job, before, root, sources)
     header = layout.header_of(size, entry)
     header.log_scale = 0.0
     for j in range(header.cells):
         cell, (h, K, _) = layout.cell_at(job, size, entry, j), layout.vectors_at(job, size, entry, j)
-        for i in range(size):
-            K[i] = 0.0
+        vector(K, size)[:] = 0.0
         f, cell.rounding_scale = _update(job, root, vector(h, n), vector(K, n), root.gains[j], cell.noise)
         cell.is_sharp = True
         if f:
@@ -51,14 +63,7 @@ def filter_row(job: Job, t: int, room: Pointer) -> None:
             header.log_scale -= 0.5 * math.log(math.tau * f)
         else:
             cell.weight, cell.noise_share, cell.slack = 0.0, 0.0, _slack(root, vector(h, n))
-    P = square(job, entry)
-    fill(P, 0.0)
-    for i in range(n):
-        for j in range(i + 1):
-            total = 0.0
-            for k in range(n):
-                total += root.filtered[k, i] * root.filtered[k, j]
-            P[i, j] = P[j, i] = total
+    product(square(job, entry), root.filtered[:, :n].T, root.filtered[:, :n])
 
 
 @subroutine
@@ -78,10 +83,9 @@ def _predict(job: Job, before: Root, root: Root, sources: Floats) -> None:
     """Rotate the moved sources and those of the noise into a triangle."""
     keep_small()
     n, transition = job.states, split(job.work.transition, layout.padded_transition_sizes(job.size))
-    F, Ft, Q = square(job, transition.F), square(job, transition.Ft), transition.Q
+    F, Ft, Q = square(job, transition.F), square(job, transition.Ft)[:n, :n], transition.Q
     fill(root.predicted, 0.0)
-    fill(sources, 0.0)
-    product(sources, before.filtered, Ft, 0, n, n)
+    product(sources, before.filtered[:, :n], Ft)
     for k in range(n):
         sources[k, n + k] = 1.0
         absorb(root.predicted, sources, k, 0, 2 * n)
@@ -92,7 +96,8 @@ def _predict(job: Job, before: Root, root: Root, sources: Floats) -> None:
             root.filtered[k, i], root.filtered[k, n + i] = root.predicted[k, i], k == i
 
     variances = vector(layout.temporaries(job)[2], n)
-    _variances(before.filtered, variances)
+    for i in range(n):
+        variances[i] = inner(before.filtered[:, i], before.filtered[:, i])
     for i in range(n):
         terms = Q[i * job.size + i]
         for j in range(n):
@@ -102,11 +107,10 @@ def _predict(job: Job, before: Root, root: Root, sources: Floats) -> None:
         root.unit[i] = root.pivot_scale[i] = before.unit[i] if is_settled else math.sqrt(terms)
     fill(root.rounding, 0.0)
     if job.noiseless:
-        product(root.rounding, before.rounding, Ft, 0, n, n)
+        product(root.rounding, before.rounding, Ft)
         _add_rounding(job, root.rounding, root.unit)
-        _variances(root.rounding, variances)
         for i in range(n):
-            root.pivot_scale[i] = math.sqrt(variances[i])
+            root.pivot_scale[i] = math.sqrt(inner(root.rounding[:, i], root.rounding[:, i]))
 
 
 @subroutine
@@ -123,16 +127,6 @@ def _add_rounding(job: Job, rounding: Floats, sds: Floats) -> None:
 
 
 @subroutine
-def _variances(S: Floats, out: Floats) -> None:
-    keep_small()
-    for i in range(len(out)):
-        out[i] = 0.0
-    for k in range(len(out)):
-        for i in range(len(out)):
-            out[i] += S[k, i] ** 2
-
-
-@subroutine
 def _update(job: Job, root: Root, h: Floats, K: Floats, source_gain: Floats, noise: float) -> tuple[float, float]:
     """Condition on one cell, and write its gains.
 
@@ -145,7 +139,9 @@ def _update(job: Job, root: Root, h: Floats, K: Floats, source_gain: Floats, noi
     own_rounding = 0.0  # that of the value itself
     for i in range(n):
         own_rounding += (h[i] * root.unit[i]) ** 2
-    explained, rounding_variance = _load(S, h, loadings), _load(rounding, h, errors) + own_rounding
+    for k in range(n):  # what each source adds to hᵀx
+        loadings[k], errors[k] = inner(h, S[k]), inner(h, rounding[k])
+    explained, rounding_variance = inner(loadings, loadings), inner(errors, errors) + own_rounding
     if noise == 0 and explained <= min(_CERTAIN**2 * rounding_variance, _NEGLIGIBLE**2 * own_rounding):
         f = 0.0
         for k in range(n):
@@ -156,9 +152,7 @@ def _update(job: Job, root: Root, h: Floats, K: Floats, source_gain: Floats, noi
     else:
         f = _rotate(S, loadings, vector(second, 2 * n), K, source_gain, noise)
     for k in range(n):  # hᵀ Sᵀ is known without cancellation, so make it so
-        excess = -loadings[k]
-        for i in range(n):
-            excess += S[k, i] * h[i]
+        excess = inner(h, S[k]) - loadings[k]
         for i in range(n):
             S[k, i] -= excess * K[i]
     if job.noiseless:
@@ -172,26 +166,12 @@ def _update(job: Job, root: Root, h: Floats, K: Floats, source_gain: Floats, noi
 
 
 @subroutine
-def _load(S: Floats, h: Floats, loadings: Floats) -> float:
-    """What each source adds to hᵀx. Returns the variance."""
-    keep_small()
-    variance = 0.0
-    for k in range(len(h)):
-        loading = 0.0
-        for i in range(len(h)):
-            loading += S[k, i] * h[i]
-        loadings[k], variance = loading, variance + loading * loading
-    return variance
-
-
-@subroutine
 def _rotate(S: Floats, loadings: Floats, carrier: Floats, K: Floats, source_gain: Floats, noise: float) -> float:
     """Gather into the noise's source all that the cell sees. `loadings` becomes hᵀ Sᵀ of the sources that are left."""
     keep_small()
     n = len(loadings)
     sd = noise_loading = math.sqrt(noise)
-    for i in range(2 * n):
-        carrier[i] = 0.0
+    carrier[:] = 0.0
     for k in range(n - 1, -1, -1):
         cos, sin = givens(sd, loadings[k])
         sd = cos * sd + sin * loadings[k]
@@ -208,10 +188,7 @@ def _slack(root: Root, h: Floats) -> float:
     keep_small()
     sd = 0.0
     for i in range(len(h)):
-        variance = 0.0
-        for k in range(i + 1):
-            variance += root.predicted[k, i] ** 2
-        sd += abs(h[i]) * math.sqrt(variance)
+        sd += abs(h[i]) * math.sqrt(inner(root.predicted[:, i], root.predicted[:, i]))
     return _SLACK * sd + 1e-300
 
 
@@ -238,3 +215,101 @@ def check_cell(job: Job, t: int, j: int, lanes: int) -> float:
         if cell.slack and abs(layout.innovations_at(job, lanes, t)[j * lanes + lane]) > allowed:
             job.work.terms[lane], impossible = -math.inf, row
     return float(impossible)
+
+
+@on_demand
+def enter_covariance(job: Job, t: int) -> None:
+    """Coming back from an ordinary row, make L a root of I - S N Sᵀ."""
+    n, future, (first, second, third) = job.states, future_of(job), layout.temporaries(job)
+    S, SN, cov, ones = root_at(job, t).filtered[:, :n], matrix(first, n, n), matrix(second, n, n), vector(third, n)
+    product(SN, S, square(job, future.N)[:n, :n])
+    for i in range(n):
+        ones[i] = 1.0
+        for j in range(i + 1):
+            cov[i, j] = cov[j, i] = (i == j) - inner(SN[i], S[j])
+    semidefinite_root(matrix(future.L, n, n), cov, ones, n)
+
+
+@on_demand
+def smooth_covariance(job: Job, t: int, V: Pointer) -> None:
+    """V = (L S)ᵀ (L S)"""
+    n = job.states
+    LS = matrix(job.work.temporaries, n, n)
+    product(LS, matrix(future_of(job).L, n, n), root_at(job, t).filtered[:, :n])
+    product(square(job, V), LS.T, LS)
+
+
+@on_demand
+def step_back_covariance(job: Job, t: int) -> None:
+    """Take L back through a row's cells and its transition. On the way it mends N, which has been through the cells."""
+    keep_small()
+    n, root, future, (first, second, third) = job.states, root_at(job, t), future_of(job), layout.temporaries(job)
+    L, predicted, earlier = matrix(future.L, n, n), matrix(first, n, n), matrix(second, n, n)
+    product(predicted, L, root.filtered[:, n:])
+    _restore_information(root, predicted, square(job, future.N)[:n, :n], earlier, matrix(third, n, n))
+    product(earlier, predicted, root.predicted[:n, n:])
+    for i in range(n):  # the sources that the transition forgot are as they were
+        for j in range(n):
+            L[i, j] = root.predicted[n + i, n + j]
+    for k in range(n):
+        absorb(L, earlier, k, 0, n)
+
+
+@subroutine
+def _restore_information(root: Root, L: Floats, N: Floats, whitened: Floats, half: Floats) -> None:
+    """Choose the trusted sources, and solve S N Sᵀ = I - Lᵀ L on them, where all are those before the row's cells."""
+    keep_small()
+    n = len(L)
+    S = root.predicted[:n, :n]
+    product(whitened, L.T, L)
+    product(half, S, N)
+    for k in range(n):
+        for j in range(n):
+            whitened[k, j] = (k == j) - whitened[k, j]
+        stands_out = whitened[k, k] > _TRUSTED and abs(S[k, k]) > _TRUSTED * root.pivot_scale[k]
+        root.trusted[k] = stands_out or S[k, k] ** 2 * abs(N[k, k]) > _TRUSTED
+    _solve(root, whitened, half.T)
+    _solve(root, half, N)
+    for i in range(n):
+        for j in range(n):
+            if root.trusted[i] and (j > i or not root.trusted[j]):
+                N[j, i] = N[i, j]
+
+
+@subroutine
+def _solve(root: Root, rho: Floats, r: Floats) -> None:
+    """Make the trusted rows of S r equal those of ρ."""
+    keep_small()
+    n, S = len(root.trusted), root.predicted
+    for k in range(n - 1, -1, -1):
+        if root.trusted[k]:
+            for j in range(rho.shape[1]):
+                rest = rho[k, j]
+                for i in range(k + 1, n):
+                    rest -= S[k, i] * r[i, j]
+                r[k, j] = rest / S[k, k]
+
+
+@on_demand
+def enter(job: Job, t: int, r: Pointer, rho: Pointer, columns: int) -> None:
+    """ρ = S r. Here and below, the vectors are the columns of a matrix."""
+    n = job.states
+    product(matrix(rho, n, columns), root_at(job, t).filtered[:, :n], matrix(r, n, columns))
+
+
+@on_demand
+def add_smoothed(job: Job, t: int, rho: Pointer, m: Pointer, columns: int) -> None:
+    """m += Sᵀρ"""
+    n = job.states
+    add_product(matrix(m, n, columns), root_at(job, t).filtered[:, :n].T, matrix(rho, n, columns))
+
+
+@on_demand
+def step_back(job: Job, t: int, innovations: Pointer, r: Pointer, rho: Pointer, columns: int) -> None:
+    """Take ρ back through a row's cells and its transition. On the way it mends r, which has been through the cells."""
+    n, root, cells = job.states, root_at(job, t), layout.header_of(job.size, layout.entry_at(job, t)).cells
+    sources, predicted = matrix(rho, n, columns), matrix(job.work.temporaries, n, columns)
+    product(predicted, root.filtered[:, n:].T, sources)
+    add_product(predicted, root.gains[:cells].T, matrix(innovations, cells, columns))
+    _solve(root, predicted, matrix(r, n, columns))
+    product(sources, root.predicted[:n, n:].T, predicted)
