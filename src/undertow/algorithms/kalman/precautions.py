@@ -77,10 +77,8 @@ def _filled(system: System, variances: Floats) -> Floats:
 
 def _can_be_certain(system: System) -> bool:
     """Whether some mix of a row's cells gets no fresh noise, from R or from the transition into the row."""
-    (H, R, _), Q = (
-        observation_parts(system.observation_models, system.transitions.shape[2]),
-        transition_parts(system.transitions)[1],
-    )
+    H, R, _ = observation_parts(system.observation_models, system.transitions.shape[2])
+    Q = transition_parts(system.transitions)[1]
     if len(H) > 2 and len(Q) == 2:
         Q = Q[np.minimum(np.arange(len(H)), 1)]
     terms = (H**2 @ Q.diagonal(axis1=1, axis2=2)[..., None])[..., 0] + R.diagonal(axis1=1, axis2=2)

@@ -1,4 +1,4 @@
-"""Cuts data into jobs of bounded time and memory, and runs them on every core.
+"""Calls the kernels: `Run` on whole data, in jobs of bounded time and memory, and `OnlineFilter` row by row.
 
 A job is some whole sequences, or one long one in blocks. The smoother keeps a checkpoint for each block, and
 filters it again on the way back. The cuts depend on the work alone, so the number of threads changes no result.
@@ -14,12 +14,14 @@ import numpy as np
 
 from undertow import checks
 from undertow.algorithms.kalman.kernels.beliefs import BEGUN, is_plain
-from undertow.algorithms.kalman.kernels.layout import LANES, LEARN, SCALARS, SCORE, SMOOTH
+from undertow.algorithms.kalman.kernels.layout import FILTER, LANES, LEARN, SCALARS, SCORE, SMOOTH
 from undertow.algorithms.kalman.kernels.moments import Sums, sum_sizes
-from undertow.algorithms.kalman.kernels.sweep import FEW, MEMBERS, group, sweep
+from undertow.algorithms.kalman.kernels.sweep import FEW, MEMBERS, group, index_count, sweep
 from undertow.algorithms.kalman.plan import plan_for, settings_for, workspace
-from undertow.algorithms.kalman.system import Rows, System
+from undertow.algorithms.kalman.system import NO_CLOCK, Rows, System
 from undertow.arrays import Floats, Ints
+from undertow.compiled.jit import Repeatable
+from undertow.compiled.memory import aligned
 from undertow.compiled.threads import parallel_map, stop_if_abandoned
 from undertow.errors import ImpossibleEvidence, UndertowError
 
@@ -27,7 +29,8 @@ _SHORTEST = 4e5  # nanoseconds of work for which a second thread pays
 _FIRST_OVERLAP = 32  # rows in which a filter is first asked to forget its start
 NOTHING = np.empty((0, 0))
 NO_FLOATS = np.empty(0)
-ALONE = np.array([[-1], [1]])
+_ALONE = np.array([[-1], [1]])  # the `links` of a single sequence
+_ONE_ROW = np.array([0, 1])
 
 
 class Scores(NamedTuple):
@@ -195,7 +198,7 @@ class Run:
         rows = slice(offsets.item(0), offsets.item(-1))
         transitions, which = system.on(data.clock[rows])
         values, longest, lanes = data.values[rows], rows.stop - rows.start, 1
-        offsets, links = offsets - rows.start if rows.start else offsets, ALONE
+        offsets, links = offsets - rows.start if rows.start else offsets, _ALONE
         opens, closes = not (len(beliefs) and beliefs[0, BEGUN]), not (len(future) and future[-1])
         if len(terms) > 1:
             if (key := (rows.start, rows.stop, opens)) not in data.memo:
@@ -217,6 +220,35 @@ class Run:
             return None
         named = Sums(*[sums[start:end] for start, end in pairwise(accumulate(sizes, initial=0))])
         return self.visit(Scores(rows, offsets[: -1 if opens else 0], closes, table, named, base.size, which))
+
+
+class OnlineFilter:
+    """The filter on one row at a time, prepared once so that a row is one call of a kernel.
+
+    Write a row's values and then its inputs into `cells`, and call `step`. It moves `belief` on, and `mean` and `cov`
+    then hold the filtered state, with a leading axis of one row.
+    """
+
+    def __init__(self, system: System, inputs: int) -> None:
+        n, plan = system.transitions.shape[2], plan_for(system)
+        self._system, self._outputs = system, plan.base.outputs
+        self._settings, self.floats = settings_for(plan.base, FILTER, 1, 1)
+        self.cells, self.belief = np.empty(self._outputs + inputs), np.zeros((1, plan.belief))
+        self.mean, self.cov, self._term = np.empty((1, n)), np.empty((1, n, n)), np.empty(1)
+        self._work = aligned(self.floats), np.empty(index_count(1), np.int64)
+        self._constant = self._prepared(system.transitions, NO_CLOCK)
+
+    def step(self, clock: Floats | Ints = NO_CLOCK) -> float:
+        """The row's log-likelihood: -inf if it is impossible, and NaN if the numbers overflow."""
+        impossible = (self._prepared(*self._system.on(clock)) if len(clock) else self._constant)()
+        term: float = self._term.item()
+        return -math.inf if impossible >= 0 else term if math.isfinite(term) else math.nan
+
+    def _prepared(self, transitions: Floats, which: Ints) -> Repeatable:
+        model = transitions, self._system.observation_models, self._system.prior
+        data = which, self.cells[None, : self._outputs], self.cells[None, self._outputs :], _ONE_ROW, _ALONE
+        results = self._term, self.mean, self.cov.reshape(1, -1), self.belief, NO_FLOATS, NOTHING, NO_FLOATS
+        return Repeatable(sweep, self._settings, *model, *data, *results, *self._work)
 
 
 def _piece_count(nanoseconds: float) -> int:

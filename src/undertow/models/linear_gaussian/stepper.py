@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from undertow import checks
-from undertow.algorithms.kalman.online import OnlineFilter
-from undertow.algorithms.kalman.run import impossible_at, overflow_at
+from undertow.algorithms.kalman.run import OnlineFilter, impossible_at, overflow_at
 from undertow.algorithms.kalman.system import NO_CLOCK, Rows
 from undertow.core.columns import Bound
 from undertow.core.engine import Stepper, Variables

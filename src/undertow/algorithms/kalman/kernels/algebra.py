@@ -6,7 +6,7 @@ widest vector, `size` is `width` itself, so those loops unroll completely.
 
 from undertow.compiled.jit import inline, subroutine
 from undertow.compiled.memory import Pointer, after
-from undertow.compiled.simd import Vector, keep_small, load, splat, store, symmetrise_tile, total, transpose_tile
+from undertow.compiled.simd import Vector, load, splat, store, symmetrise_tile, total, transpose_tile
 
 WIDEST = 8
 
@@ -19,14 +19,12 @@ def padded(width: int, size: int) -> int:
 
 @inline
 def clear(width: int, out: Pointer, count: int) -> None:
-    keep_small()
     for j in range(0, count, width):
         store(out, j, splat(0.0, width))
 
 
 @inline
 def copy(width: int, out: Pointer, source: Pointer, count: int) -> None:
-    keep_small()
     for j in range(0, count, width):
         store(out, j, load(source, j, width))
 
@@ -34,14 +32,12 @@ def copy(width: int, out: Pointer, source: Pointer, count: int) -> None:
 @inline
 def add(width: int, out: Pointer, factor: float, source: Pointer, count: int) -> None:
     """out += factor source"""
-    keep_small()
     for j in range(0, count, width):
         store(out, j, load(out, j, width) + factor * load(source, j, width))
 
 
 @inline
 def dot(width: int, size: int, a: Pointer, b: Pointer) -> float:
-    keep_small()
     terms = load(a, 0, width) * load(b, 0, width)
     for j in range(width, size, width):
         terms = terms + load(a, j, width) * load(b, j, width)

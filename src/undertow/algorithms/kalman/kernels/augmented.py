@@ -19,7 +19,7 @@ from undertow.arrays import Floats, Out2
 from undertow.compiled.jit import inline, subroutine
 from undertow.compiled.memory import Pointer, after
 from undertow.compiled.records import length, shared
-from undertow.compiled.simd import keep_small, load, maximum, splat, store, where
+from undertow.compiled.simd import load, maximum, splat, store, where
 
 _FOLDS = 1e3  # the most that δ's error may be, in variances of P, when it is folded in
 _CANCELLED = 1e-13  # a sum this far below its terms is zero
@@ -53,7 +53,6 @@ def regressors_at(job: Job, t: int, j: int) -> tuple[Pointer, Pointer, Pointer]:
 @subroutine
 def predict(width: int, job: Job, t: int, F: Pointer) -> None:
     """A ← F A"""
-    keep_small()
     size, A = algebra.padded(width, job.size), columns_at(job, t)
     algebra.multiply(width, size, A, 0.0, F, columns_at(job, t - 1), size)
     for at in range(0, size * size, width):  # a column that has decayed must not linger among the slow subnormals
@@ -64,7 +63,6 @@ def predict(width: int, job: Job, t: int, F: Pointer) -> None:
 @subroutine
 def update(width: int, job: Job, t: int) -> None:
     """A ← A - K hᵀ A for each cell of a row, whose hᵀ A also joins the regression."""
-    keep_small()
     size, n, regression = algebra.padded(width, job.size), job.states, regression_of(job)
     A, entry, row = columns_at(job, t), entry_at(job, t), job.work.temporaries
     for j in range(header_of(job.size, entry).cells):
@@ -97,7 +95,6 @@ def update(width: int, job: Job, t: int) -> None:
 @subroutine
 def try_fold(width: int, job: Job, t: int, P: Pointer, folded: Pointer) -> bool:
     """Whether δ can join the predicted P; if so, their sum is in `folded`. Tries become rarer as they fail."""
-    keep_small()
     size, n, regression = algebra.padded(width, job.size), job.states, regression_of(job)
     cells = regression.scalars[CELLS]
     if cells < regression.scalars[NEXT_TRY]:
@@ -118,7 +115,6 @@ def try_fold(width: int, job: Job, t: int, P: Pointer, folded: Pointer) -> bool:
 @subroutine
 def _is_within(B: Floats, P: Floats, n: int, jitter: float) -> bool:
     """Whether the trace of Bᵀ P⁻¹ B is small. Both are used up."""
-    keep_small()
     for i in range(n):
         P[i, i] *= 1 + jitter
     cholesky(P, n)
@@ -160,7 +156,6 @@ def mark_unknown(job: Job, found: Pointer, A: Out2, terms: Out2, V: Out2, work: 
 
     `terms` are the sizes of the sums that made the entries of A.
     """
-    keep_small()
     n, solution = job.states, solution_at(job, found)
     null, basis = square(job, solution.null), square(job, solution.basis)
     unknowns, tolerance = int(solution.scalars[least_squares.UNKNOWNS]), solution.scalars[least_squares.TOLERANCE]
@@ -199,7 +194,6 @@ def unfold(width: int, job: Job, t: int, B: Pointer) -> None:
 
     With B = A W and Uᵀ U = I - Bᵀ N B, the later rows turn W into W Uᵀ, and G is -N B U⁻¹.
     """
-    keep_small()
     size, n, future = algebra.padded(width, job.size), job.states, future_of(job)
     Gt, U, other = layout.temporaries(job)
     begin_smoothing(width, job)
@@ -236,7 +230,6 @@ def smoothed_effects(width: int, job: Job, t: int, B: Pointer, Bt: Pointer) -> N
 @subroutine
 def back_through_update(width: int, job: Job, t: int, innovations: Pointer, scores: Pointer) -> None:
     """Take G back through a row's cells, and write what ξ adds to each innovation and to each column's u."""
-    keep_small()
     size, entry, future = algebra.padded(width, job.size), entry_at(job, t), future_of(job)
     u = job.work.temporaries
     algebra.clear(width, innovations, job.outputs * size)

@@ -10,7 +10,6 @@ from undertow.arrays import Floats
 from undertow.compiled.jit import inline, subroutine
 from undertow.compiled.memory import Pointer
 from undertow.compiled.records import shared, split
-from undertow.compiled.simd import keep_small
 
 BEGUN, IS_AUGMENTED, ROOT_ROWS, COUNTED, DISTANCE = range(5)  # the scalars that it begins with
 
@@ -53,7 +52,6 @@ def zero(out: Pointer, count: int) -> None:
 @inline
 def open_covariances(job: Job, span: Span, prior: Pointer, is_augmented: bool) -> None:
     """Before row 0, the state is δ itself."""
-    keep_small()
     n, size, P = job.states, job.size, job.work.table
     zero(P, size * size + SCALARS)
     if is_augmented:
@@ -99,7 +97,6 @@ def load(job: Job, belief: Pointer) -> None:
 @inline
 def save(job: Job, belief: Pointer, t: int, lanes: int, lane: int, is_augmented: bool) -> None:
     """Write one member's belief after row `t`."""
-    keep_small()
     sizes, regression, entry = belief_sizes(job.states, job.size), regression_of(job), layout.entry_at(job, t)
     parts, mean = split(belief, sizes), layout.mean_at(job, job.size, lanes, t)
     belief[BEGUN], belief[IS_AUGMENTED], belief[ROOT_ROWS] = 1.0, is_augmented, header_of(job.size, entry).root_rows

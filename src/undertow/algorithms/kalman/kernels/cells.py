@@ -8,7 +8,6 @@ from undertow.algorithms.kalman.kernels.layout import Job, cell_at, header_of
 from undertow.algorithms.kalman.kernels.on_demand import on_demand
 from undertow.compiled.jit import inline, subroutine
 from undertow.compiled.memory import Pointer, after
-from undertow.compiled.simd import keep_small
 
 SETTLED = 5e-14  # a relative change that counts as none
 ROUNDING = 1e-13  # a variance this far below the terms that it came from is zero
@@ -18,14 +17,10 @@ BATCHED = 8  # the size above which cells are taken in batches
 @subroutine
 def is_settled(n: int, size: int, new: Pointer, old: Pointer) -> bool:
     """Whether two covariances are equal but for rounding, in the units of each variable."""
-    keep_small()
-    for i in range(n):
-        if not abs(new[i * size + i] - old[i * size + i]) <= SETTLED * abs(new[i * size + i]):
-            return False
     for i in range(n):
         sd = SETTLED * math.sqrt(abs(new[i * size + i]))
-        for j in range(i):
-            if abs(new[i * size + j] - old[i * size + j]) > sd * math.sqrt(abs(new[j * size + j])):
+        for j in range(i + 1):
+            if not abs(new[i * size + j] - old[i * size + j]) <= sd * math.sqrt(abs(new[j * size + j])):
                 return False
     return True
 
@@ -33,7 +28,6 @@ def is_settled(n: int, size: int, new: Pointer, old: Pointer) -> bool:
 @inline
 def read(width: int, job: Job, entry: Pointer, row: int) -> None:
     """Give an entry a cell for each value observed on a row, with its h and the variance of its noise."""
-    keep_small()
     size, count = padded(width, job.size), 0
     for column in range(job.outputs):
         cell, h = cell_at(job, size, entry, count), layout.vectors_at(job, size, entry, count)[0]
@@ -51,7 +45,6 @@ def read(width: int, job: Job, entry: Pointer, row: int) -> None:
 @on_demand
 def _whiten(job: Job, entry: Pointer, row: int) -> None:
     """Take from each cell what the noise of those before it predicts, which leaves them independent."""
-    keep_small()
     covariances = job.work.by_column
     for j in range(header_of(job.size, entry).cells):
         cell, (h, _, weights) = cell_at(job, job.size, entry, j), layout.vectors_at(job, job.size, entry, j)
@@ -92,7 +85,6 @@ def project(width: int, job: Job, out: Pointer, vectors: Pointer, matrix: Pointe
 @inline
 def tidy(width: int, job: Job, V: Pointer) -> None:
     """Make a covariance fit to be shown: exactly symmetric, and zero where rounding took it below."""
-    keep_small()
     size = padded(width, job.size)
     if job.goal == layout.FILTER:
         for i in range(job.states):

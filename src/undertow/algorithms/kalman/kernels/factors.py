@@ -102,7 +102,6 @@ def product(out: Floats, left: Floats, right: Floats) -> None:
 
 @inline
 def inner(a: Floats, b: Floats) -> float:
-    keep_small()
     total = 0.0
     for i in range(len(a)):
         total += a[i] * b[i]

@@ -11,7 +11,7 @@ from undertow.algorithms.kalman.kernels.layout import Job, PaddedTransition, Spa
 from undertow.algorithms.kalman.kernels.on_demand import on_demand
 from undertow.compiled.jit import inline, kernel_family, subroutine
 from undertow.compiled.memory import Pointer, after
-from undertow.compiled.simd import keep_small, load, store
+from undertow.compiled.simd import load, store
 
 _SHARP = 1e-4  # noise with this share of the innovation's variance makes P - K f Kᵀ cancel
 _SETTLED = 2e-15  # what rounding leaves of a variance that a noiseless cell takes away
@@ -140,7 +140,6 @@ def filter_covariances(width: int) -> Callable[..., float]:
 @inline
 def _repeats(job: Job, row: int) -> bool:
     """Whether a row has the same matrices and the same gaps as the one before."""
-    keep_small()
     same = not (job.transitions_vary or job.observations_vary) or job.which[row] == job.which[row - 1]
     for at in range(row * job.outputs, (row + 1) * job.outputs):
         same &= math.isnan(job.values[at]) == math.isnan(job.values[at - job.outputs])
@@ -160,7 +159,6 @@ def _root_rows(job: Job, span: Span, t: int, predicted: Pointer) -> int:
 @subroutine
 def _is_too_wide(job: Job, span: Span, t: int, P: Pointer) -> bool:
     """Whether a cell could cancel more of P than the noise of the next transition would cover."""
-    keep_small()
     n = job.states
     for column in range(job.outputs):
         h, noise, _, _ = layout.column_at(job, span.first + t, column)
@@ -179,7 +177,6 @@ def _is_too_wide(job: Job, span: Span, t: int, P: Pointer) -> bool:
 @subroutine
 def _seen(n: int, size: int, h: Pointer, P: Pointer) -> float:
     """The size of the terms of hᵀ P h."""
-    keep_small()
     total = 0.0
     for i in range(n):
         total += h[i] * h[i] * max(P[i * size + i], 0.0)
@@ -191,7 +188,6 @@ def _complete_joseph_form(
     width: int, size: int, P: Pointer, predicted: Pointer, h: Pointer, K: Pointer, M: Pointer, noise: float
 ) -> None:
     """P ← P - K (hᵀ P - noise Kᵀ), which is zero but for the digits that a precise cell has cancelled."""
-    keep_small()
     residual = after(M, size)
     algebra.combine(width, size, residual, 0.0, h, P)
     algebra.add(width, residual, -noise, K, size)

@@ -14,7 +14,6 @@ from undertow.arrays import Floats
 from undertow.compiled.jit import inline, subroutine
 from undertow.compiled.memory import IntPointer, Pointer, after
 from undertow.compiled.records import length, shared, split, viewer
-from undertow.compiled.simd import keep_small
 
 # Goals. SCORE_UNCHECKED scores data that are known to be possible and that fix the state exactly, as a path does.
 # SIGNAL filters for the covariance of H x.
@@ -333,7 +332,6 @@ def use_transition(width: int, job: Job, number: int) -> PaddedTransition:
 
 @subroutine
 def _pad(width: int, size: int, n: int, out: PaddedTransition, transition: Transition) -> None:
-    keep_small()
     for i in range(n):
         for j in range(n):
             out.F[i * size + j] = transition.F[i * n + j]

@@ -12,13 +12,12 @@ from undertow.algorithms.kalman.kernels.algebra import WIDEST, padded, put
 from undertow.algorithms.kalman.kernels.layout import LANES, LEARN, Job, Span, cell_at, entry_at, header_of, mean_at
 from undertow.compiled.jit import inline, kernel_family, subroutine
 from undertow.compiled.memory import Pointer, after
-from undertow.compiled.simd import Vector, gather, keep_small, load, splat, store, total
+from undertow.compiled.simd import Vector, gather, load, splat, store, total
 
 
 @inline
 def predict(width: int, lanes: int, job: Job, t: int, number: int) -> None:
     """m[t] = F m[t-1] + c + B u[t]"""
-    keep_small()
     size, n, transition = padded(width, job.size), job.states, layout.use_transition(width, job, number)
     m = mean_at(job, size, lanes, t)
     _apply(width, lanes, size, m, 0.0, transition.F, transition.Ft, mean_at(job, size, lanes, t - 1))
@@ -182,7 +181,6 @@ def _input(lanes: int, job: Job, t: int, k: int) -> Vector:
 @inline
 def _value(lanes: int, job: Job, span: Span, t: int, column: int) -> Vector:
     """y - d - D u in one column."""
-    keep_small()
     _, _, offset, input_effects = layout.column_at(job, span.first + t, column)
     y = gather(job.values, t * job.outputs + column, job.firsts, LANES, lanes) - offset[0]
     for k in range(job.inputs):
@@ -193,7 +191,6 @@ def _value(lanes: int, job: Job, span: Span, t: int, column: int) -> Vector:
 @inline
 def _rotate(lanes: int, job: Job, t: int, j: int, innovation: Vector) -> Vector:
     """Add a cell's standardised innovation to the regression on δ. Returns the part that δ cannot explain."""
-    keep_small()
     z, (_, cosines, sines) = least_squares.regression_of(job).z, augmented.regressors_at(job, t, j)
     for k in range(job.states):
         kept = load(z, k * lanes, lanes)
@@ -205,7 +202,6 @@ def _rotate(lanes: int, job: Job, t: int, j: int, innovation: Vector) -> Vector:
 @subroutine
 def _smooth_start(width: int, lanes: int, job: Job, t: int) -> None:
     """Where δ was folded in, its smoothed mean is the filtered one plus W Wᵀ Aᵀ r."""
-    keep_small()
     size, future, regression = padded(width, job.size), layout.future_of(job), least_squares.regression_of(job)
     (pulled, whitened, transposed), W = layout.temporaries(job), regression.solution
     for out, M, x in ((pulled, augmented.columns_at(job, t), future.r), (whitened, W, pulled)):
@@ -219,7 +215,6 @@ def _smooth_start(width: int, lanes: int, job: Job, t: int) -> None:
 @subroutine
 def _add_product(width: int, lanes: int, size: int, out: Pointer, M: Pointer, x: Pointer) -> None:
     """out += M x, where Mᵀ is not at hand."""
-    keep_small()
     size = padded(width, size)
     for i in range(size):
         put(lanes, out, i * lanes, 1.0, _project(width, lanes, size, after(M, i * size), x))
@@ -228,7 +223,6 @@ def _add_product(width: int, lanes: int, size: int, out: Pointer, M: Pointer, x:
 @inline
 def _project(width: int, lanes: int, size: int, h: Pointer, x: Pointer) -> Vector:
     """hᵀx"""
-    keep_small()
     if lanes == 1:
         return splat(algebra.dot(width, size, h, x), lanes)
     even, odd = h[0] * load(x, 0, lanes), h[1] * load(x, lanes, lanes)
@@ -240,7 +234,6 @@ def _project(width: int, lanes: int, size: int, h: Pointer, x: Pointer) -> Vecto
 @inline
 def _push(width: int, lanes: int, size: int, x: Pointer, amounts: Vector, direction: Pointer) -> None:
     """x += amounts direction"""
-    keep_small()
     if lanes == 1:
         algebra.add(width, x, total(amounts), direction, size)
     else:
@@ -251,7 +244,6 @@ def _push(width: int, lanes: int, size: int, x: Pointer, amounts: Vector, direct
 @inline
 def _apply(width: int, lanes: int, size: int, out: Pointer, sign: float, M: Pointer, Mt: Pointer, x: Pointer) -> None:
     """out += sign M x"""
-    keep_small()
     if lanes == 1:
         algebra.combine(width, size, out, sign, x, Mt)
     elif width == WIDEST:
@@ -265,7 +257,6 @@ def _apply(width: int, lanes: int, size: int, out: Pointer, sign: float, M: Poin
 @inline
 def _write(lanes: int, job: Job, table: Pointer, stride: int, t: int, x: Pointer, count: int) -> None:
     """Each sequence's part of `x`, to its row `t` of a table."""
-    keep_small()
     for i in range(count):
         for lane in range(lanes):
             table[(job.firsts[lane] + t) * stride + i] = x[i * lanes + lane]

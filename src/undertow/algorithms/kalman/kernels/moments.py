@@ -9,7 +9,7 @@ from undertow.arrays import In2, Out2
 from undertow.compiled.jit import inline, kernel, subroutine
 from undertow.compiled.memory import Pointer, after
 from undertow.compiled.records import shared, split
-from undertow.compiled.simd import keep_small, transpose_tile
+from undertow.compiled.simd import transpose_tile
 
 
 class Sums(NamedTuple):
@@ -35,7 +35,6 @@ def _sums_of(job: Job) -> Sums:
 @subroutine
 def add_row(width: int, job: Job, entry: Pointer, NP: Pointer, V: Pointer, times: int, ends: int) -> None:
     """Count a row `times`, and `ends` times as a last row."""
-    keep_small()
     size, p, sums = algebra.padded(width, job.size), job.outputs, _sums_of(job)
     algebra.add(width, sums.V, times, V, size * size)
     algebra.add(width, sums.last_V, ends, V, size * size)
@@ -66,7 +65,6 @@ def add_row(width: int, job: Job, entry: Pointer, NP: Pointer, V: Pointer, times
 @subroutine
 def add_start_to_row(width: int, job: Job, scores: Pointer, Bt: Pointer, times: int) -> None:
     """Correct a row's sums for the error in δ, which adds `scores` to u and B to the state."""
-    keep_small()
     size, p, sums = algebra.padded(width, job.size), job.outputs, _sums_of(job)
     for i in range(p):
         u = after(scores, i * size)
