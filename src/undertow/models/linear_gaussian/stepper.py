@@ -10,8 +10,7 @@ import numpy as np
 from undertow import checks
 from undertow.algorithms.kalman.kernels.beliefs import IS_AUGMENTED, ROOT_ROWS
 from undertow.algorithms.kalman.kernels.layout import FILTER
-from undertow.algorithms.kalman.online import OnlineFilter
-from undertow.algorithms.kalman.run import impossible_at, overflow_at
+from undertow.algorithms.kalman.run import OnlineFilter, impossible_at, overflow_at
 from undertow.algorithms.kalman.system import NO_CLOCK, Rows
 from undertow.arrays import Floats
 from undertow.core.columns import Bound

@@ -8,7 +8,7 @@ from undertow.algorithms.kalman.kernels.layout import Job, PaddedTransition, Spa
 from undertow.algorithms.kalman.kernels.signal import write_signal
 from undertow.compiled.jit import inline, kernel_family, subroutine
 from undertow.compiled.memory import Pointer, after
-from undertow.compiled.simd import keep_small, load, store
+from undertow.compiled.simd import load, store
 
 _SHARP = 1e-4  # noise with this share of the innovation's variance makes P - K f Kᵀ cancel
 _SETTLED = 2e-15  # what rounding leaves of a variance that a noiseless cell takes away
@@ -153,7 +153,6 @@ def _write_state(
 @inline
 def _repeats(job: Job, row: int) -> bool:
     """Whether a row has the same matrices and the same gaps as the one before."""
-    keep_small()
     same = not (job.transitions_vary or job.observations_vary) or job.which[row] == job.which[row - 1]
     for at in range(row * job.outputs, (row + 1) * job.outputs):
         same &= math.isnan(job.values[at]) == math.isnan(job.values[at - job.outputs])
@@ -173,7 +172,6 @@ def _root_rows(job: Job, span: Span, t: int, predicted: Pointer) -> int:
 @subroutine
 def _is_too_wide(job: Job, span: Span, t: int, P: Pointer) -> bool:
     """Whether a cell could cancel more of P than the noise of the next transition would cover."""
-    keep_small()
     n = job.states
     for column in range(job.outputs):
         h, noise, _, _ = layout.column_at(job, span.first + t, column)
@@ -192,7 +190,6 @@ def _is_too_wide(job: Job, span: Span, t: int, P: Pointer) -> bool:
 @subroutine
 def _seen(n: int, size: int, h: Pointer, P: Pointer) -> float:
     """The size of the terms of hᵀ P h."""
-    keep_small()
     total = 0.0
     for i in range(n):
         total += h[i] * h[i] * max(P[i * size + i], 0.0)
@@ -204,7 +201,6 @@ def _complete_joseph_form(
     width: int, size: int, P: Pointer, predicted: Pointer, h: Pointer, K: Pointer, M: Pointer, noise: float
 ) -> None:
     """P ← P - K (hᵀ P - noise Kᵀ), which is zero but for the digits that a precise cell has cancelled."""
-    keep_small()
     residual = after(M, size)
     algebra.combine(width, size, residual, 0.0, h, P)
     algebra.add(width, residual, -noise, K, size)
@@ -214,3 +210,27 @@ def _complete_joseph_form(
             if P[i * size + i] <= _SETTLED * predicted[i * size + i] * (K[i] != 0):
                 for j in range(size):
                     P[i * size + j] = P[j * size + i] = 0.0
+
+
+@on_demand
+def write_signal(job: Job, row: int, t: int, is_augmented: bool) -> None:
+    """The filtered covariance of the signal H x, from factors. Taken from the state's covariance, it could cancel."""
+    n, p, entry = job.states, job.outputs, entry_at(job, t)
+    H = layout.matrix(layout.column_at(job, row, 0).h, p, n + p + 1 + job.inputs)[:, :n]
+    V = layout.matrix(after(job.covariances, row * job.covariance_size), p, p)
+    room = layout.matrix(job.work.by_column, 3 * p, n)
+    left, terms, effects = room[:p], room[p : 2 * p], room[2 * p :]
+    if layout.is_root(job.size, entry):
+        product(left, H, layout.root_at(job, t).filtered[:, :n].T)
+        product(V, left, left.T)
+    else:
+        product(left, H, layout.square(job, entry)[:n, :n].T)
+        product(V, left, H.T)
+    if is_augmented:
+        least_squares.solve(job)
+        solution, A = least_squares.regression_of(job).solution, layout.square(job, augmented.columns_at(job, t))
+        product(left, H, A[:n, :n])
+        product(terms, np.abs(H), np.abs(A[:n, :n]))
+        product(effects, left, layout.square(job, solution)[:n, :n])
+        add_product(V, effects, effects.T)
+        augmented.mark_unknown(job, solution, left, terms, V, effects, p)
