@@ -33,8 +33,12 @@ class Graph(NamedTuple):
     """Each variable's parents, as pairs of a name and a lag. Parents come before their children."""
 
     parents: Mapping[str, Sequence[tuple[str, int]]]
-    discrete: frozenset[str] = frozenset()
+    labels: Mapping[str, Sequence[object]] = {}  # the states of each discrete variable
     static: frozenset[str] = frozenset()
+    inputs: frozenset[str] = frozenset()  # given to the model, and not described by it
+    titles: Mapping[str, str] = {}  # what to call a variable, if not by its name
+    # A variable's distribution, if it has one of its own, and the parents that its leading axes run over.
+    laws: Mapping[str, tuple[Any, Sequence[tuple[str, int]]]] = {}
 
 
 class GraphicalModel(Frozen):

@@ -26,7 +26,7 @@ def plot_history(fit: Fit, axes: "Axes | None") -> "Axes":
 
 def plot_graph(graph: Graph, axes: "Axes | None") -> "Axes":
     """A row for each variable and a column for each slice. Discrete variables are boxes."""
-    parents, discrete, static = graph
+    parents, discrete, static = graph[:3]
     lags = sorted({0, 1} | {lag for family in parents.values() for _, lag in family})
     rows = {name: -at for at, name in enumerate(parents)}
     longest = max(map(len, parents))

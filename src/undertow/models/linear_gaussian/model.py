@@ -14,7 +14,7 @@ from undertow.arrays import Bools, Ints
 from undertow.checks import Names, Seed
 from undertow.core import printing, verbs
 from undertow.core.columns import INPUT, OBSERVATION, Role
-from undertow.core.model import SequentialModel
+from undertow.core.model import Graph, SequentialModel
 from undertow.data import Data, Sequences
 from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
@@ -121,6 +121,11 @@ class LinearGaussian(SequentialModel):
         along = {"n": self.labels, "p": self.columns, "m": self.inputs}
         names = {name: [along[axis] for axis in axes] for name, axes in assembly.AXES.items()}
         yield from printing.argument_tables(self.arguments(), names | {"diffuse": [self.labels]})
+
+    def _graph(self) -> Graph:
+        from undertow.models.linear_gaussian.graph import graph
+
+        return graph(self)
 
     def _roles(self, data: Sequences | None) -> Sequence[Role]:
         return self._own_roles

@@ -9,19 +9,28 @@ from undertow.algorithms.discrete.observations import Observations
 from undertow.algorithms.discrete.planning.junction_tree import Plan
 from undertow.algorithms.discrete.run import Problem
 from undertow.algorithms.discrete.tables import Tables
+from undertow.core.columns import INPUT, OBSERVATION
 from undertow.core.model import Graph, SequentialModel
 from undertow.models.network.methods import Method
-from undertow.models.network.nodes import Network
+from undertow.models.network.nodes import Network, parse_parent
 
 
 class NetworkModel(SequentialModel):
     _network: Network
 
     def _graph(self) -> Graph:
-        structure = self._network.structure
+        network, structure = self._network, self._network.structure
         families = [family for family in structure.slices[0] if family.node in structure.static]
-        parents = {family.node: family.parents for family in (*families, *structure.slices[-1])}
-        return Graph(parents, frozenset(self._network.labels), structure.static)
+        laws = {f.node: (network.nodes[f.node].distribution, f.parents) for f in (*families, *structure.slices[-1])}
+        roles = [role for role in self._roles(None) if role.name != INPUT]
+        node_of = {column: role.name for role in roles for column in role.columns or ()}
+        parents = {}
+        for name, (law, given) in laws.items():
+            read = [(node_of.get(column, column), lag) for column, lag in map(parse_parent, law.inputs)]
+            parents[name] = [*given, *((name, lag + 1) for lag in range(law.lags)), *read]
+        inputs = {name: () for family in parents.values() for name, _ in family if name not in laws}
+        titles = {role.name: ", ".join(role.columns) for role in roles if role.name == OBSERVATION and role.columns}
+        return Graph({**inputs, **parents}, network.labels, structure.static, frozenset(inputs), titles, laws)
 
     @cached_property
     def _prepared(self) -> dict[tuple[Pattern, Method], tuple[Tables, Plan]]:
