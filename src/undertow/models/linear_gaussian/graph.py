@@ -48,7 +48,7 @@ def _entries(model: LinearGaussian) -> list[tuple[str, int]] | None:
     noise = _nonzero(model.transition_cov)
     if model.labels is None or model.continuous or np.triu(noise, 1).any():
         return None
-    pushed = noise.any(axis=1)
+    pushed = noise.diagonal().copy()
     if model.transition_input is not None:
         pushed |= _nonzero(model.transition_input).any(axis=1)
     if model.transition_offset is not None:
