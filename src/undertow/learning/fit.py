@@ -73,8 +73,9 @@ class Fit:
 
     def to(self, data: Sequences, **reading: object) -> Self:
         """For a family's `fit`: note what this was fitted to."""
-        for fit in [*self.candidates.values(), self]:
-            fit.data, fit.reading = data, reading
+        self.data, self.reading = data, reading
+        for fit in self.candidates.values():
+            fit.to(data, **reading)
         return self
 
     def detached(self, uncertainty: bool = True) -> Self:

@@ -210,27 +210,3 @@ def _complete_joseph_form(
             if P[i * size + i] <= _SETTLED * predicted[i * size + i] * (K[i] != 0):
                 for j in range(size):
                     P[i * size + j] = P[j * size + i] = 0.0
-
-
-@on_demand
-def write_signal(job: Job, row: int, t: int, is_augmented: bool) -> None:
-    """The filtered covariance of the signal H x, from factors. Taken from the state's covariance, it could cancel."""
-    n, p, entry = job.states, job.outputs, entry_at(job, t)
-    H = layout.matrix(layout.column_at(job, row, 0).h, p, n + p + 1 + job.inputs)[:, :n]
-    V = layout.matrix(after(job.covariances, row * job.covariance_size), p, p)
-    room = layout.matrix(job.work.by_column, 3 * p, n)
-    left, terms, effects = room[:p], room[p : 2 * p], room[2 * p :]
-    if layout.is_root(job.size, entry):
-        product(left, H, layout.root_at(job, t).filtered[:, :n].T)
-        product(V, left, left.T)
-    else:
-        product(left, H, layout.square(job, entry)[:n, :n].T)
-        product(V, left, H.T)
-    if is_augmented:
-        least_squares.solve(job)
-        solution, A = least_squares.regression_of(job).solution, layout.square(job, augmented.columns_at(job, t))
-        product(left, H, A[:n, :n])
-        product(terms, np.abs(H), np.abs(A[:n, :n]))
-        product(effects, left, layout.square(job, solution)[:n, :n])
-        add_product(V, effects, effects.T)
-        augmented.mark_unknown(job, solution, left, terms, V, effects, p)
