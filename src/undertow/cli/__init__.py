@@ -47,7 +47,7 @@ cat today.csv | undertow score model.json -
 # The library's errors name arguments, as in step="row". Here they are options, as in --step "row".
 ARGUMENT = re.compile(
     r"(?<![\w'(])(by|time|step|method|columns|sheet|header|separator|decimal|dates|empty_rows"
-    r"|fixed|tied|start|max_iter|checkpoint|score|max_lag|max_parents|given|draws|clusters)=(\S?)"
+    r"|fixed|tied|start|max_iter|checkpoint|score|max_lag|max_parents|given|draws|clusters|known|inputs|starts)=(\S?)"
 )
 
 

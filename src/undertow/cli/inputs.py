@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -17,6 +17,7 @@ from undertow.frozen import Frozen
 if TYPE_CHECKING:
     from undertow.core.model import GraphicalModel
 
+Names = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 InputsFile = Annotated[Path | None, Parameter(help="A table of the new rows' inputs, if the model has any.")]
 ModelFile = Annotated[Path, Parameter(help="A model file.")]
 DataFile = Annotated[
@@ -90,11 +91,15 @@ class Reading:
     empty_rows: Literal["skip", "missing"] | None = None
     "Whether an empty row is a spacer or a step with nothing observed."
 
+    def keeping(self, *names: str | None) -> "Reading":
+        """`columns` chooses among the observations, so it must not drop these columns, which have other jobs."""
+        return replace(self, columns=self.columns and list(dict.fromkeys([*self.columns, *filter(None, names)])))
+
     def options(self, model: object) -> dict[str, Any]:
         """As `read_table` takes them."""
         from undertow.tables.formats import MISSING
 
-        options = asdict(self)
+        options = asdict(self.keeping(*input_columns(model)))
         for number in (float, int):
             with suppress(TypeError, ValueError):
                 options["step"] = number(self.step or "")
@@ -114,8 +119,8 @@ class Reading:
         source = sys.stdin.buffer if str(data) == "-" else data
         if self.columns and self.time is self.step is None and model is not None and model.continuous:
             # The times may be in one of the other columns.
-            timed = as_sequences(ut.read_table(source, **options | {"columns": None})).in_time(self.columns)
-            names = tuple(find_column(name, timed.names or ()) for name in self.columns)
+            timed = as_sequences(ut.read_table(source, **options | {"columns": None})).in_time(options["columns"])
+            names = tuple(find_column(name, timed.names or ()) for name in options["columns"])
             return ut.Sequences(timed.table._replace(names=names))
         if batches and self.by is not None and str(data) != "-" and is_large(data):
             return Batches(read_batches(data, **options))
@@ -136,6 +141,15 @@ PLAIN = Reading()
 
 def separable(model: "GraphicalModel | None") -> bool:
     return model is not None and model.independent_sequences
+
+
+def input_columns(model: object) -> list[str]:
+    """The named columns that a model is given, and does not describe."""
+    from undertow.core.columns import INPUT
+    from undertow.core.model import Model
+
+    roles = model._roles(None) if isinstance(model, Model) else ()
+    return [name for role in roles if role.name == INPUT for name in role.columns or ()]
 
 
 def words_of(value: object) -> Iterator[str]:

@@ -9,16 +9,17 @@ from cyclopts import Parameter
 
 import undertow as ut
 from undertow.cli import printable, tell
-from undertow.cli.arcs import NO_SEARCH, Search
-from undertow.cli.inputs import PLAIN, DataFile, Reading, call, separable
+from undertow.cli.arcs import NO_ARCS, Arcs
+from undertow.cli.inputs import PLAIN, DataFile, Names, Reading, call, separable
 from undertow.cli.output import check_output, emit_result
+from undertow.cli.terms import emissions, named, sum_of_builders
 from undertow.errors import UndertowError
 from undertow.files import destination
 
 if TYPE_CHECKING:
     from undertow.core.model import GraphicalModel
+    from undertow.data import Sequences
 
-Names = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 _MOST_FOR_ERRORS = 10**8  # free parameters times rows, past which standard errors would keep the user waiting
 
 
@@ -27,6 +28,7 @@ def fit(
     /,
     *,
     states: str | None = None,
+    components: Names = None,
     model: Path | None = None,
     family: str | None = None,
     forces: int | None = None,
@@ -38,10 +40,11 @@ def fit(
     tied: Names = None,
     pseudocounts: float | None = None,
     max_iter: int | None = None,
+    starts: int | None = None,
     seed: int | None = None,
     checkpoint: Path | None = None,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
-    search: Search = NO_SEARCH,
+    network: Arcs = NO_ARCS,
     reading: Reading = PLAIN,
 ) -> None:
     """Learn a model from data alone, or improve the numbers in any model file.
@@ -49,6 +52,8 @@ def fit(
     ```
     undertow fit weather.csv --time date --states 3 -o model.json
     undertow fit tracks.csv --by id --states 2-4 --emission step=Gamma angle=VonMises
+    undertow fit sales.csv --time month --components 'trend + seasonal(12)' -o model.json
+    undertow fit weather.csv --parents 'sky=sky[t-1]' rain=sky wind=sky --hidden sky=3
     undertow fit sensors.csv --family linear-gaussian --states 2 -o model.json
     undertow fit panel.csv --by id --arcs --max-lag 2 -o network.json
     undertow fit weather.csv --time date --model guess.json --fixed transition -o model.json
@@ -58,6 +63,8 @@ def fit(
     ----------
     states
         The number of states, or a range such as 2-5 to choose from by BIC.
+    components
+        A sum of builders, such as level, trend, seasonal(12) and autoregressive([0.5]), with arguments as in Python.
     model
         A model file to start from.
     family
@@ -65,21 +72,24 @@ def fit(
     forces
         The number of latent forces.
     emission
-        A distribution for all columns, or COLUMN=DISTRIBUTION for each one to use.
+        A distribution for all columns, or COLUMN=DISTRIBUTION for each one to use. Options go in brackets, as in
+        'y=Regression(lags=1)'.
     covariates
-        Columns that move the transitions.
+        Columns that move an HMM's transitions, or that are a linear-Gaussian model's inputs.
     known
         A column that gives the state on some or all rows.
     start
         Whether the first state has a law of its own.
     fixed
-        Parameters of --model to hold.
+        Parameters of --model or --components to hold.
     tied
         Parameters that all states share, such as sd.
     pseudocounts
         A number to add to every count.
     max_iter
         The most passes over the data for each start.
+    starts
+        How many starting points the search begins with.
     seed
         Changes the starting points.
     checkpoint
@@ -87,9 +97,10 @@ def fit(
     output
         Write the model to this .json file. After Ctrl-C, a file that is already there is kept.
     """
-    settings = search.options()
-    if (model is not None) + search.arcs + (family is not None) > 1:
-        raise UndertowError("--model starts from a model; --arcs and --family each learn a new one. Give only one.")
+    ways = {"--model": model, "--components": components, "--parents": network.parents, "--arcs": network.arcs}
+    if len(given := [name for name, value in (ways | {"--family": family}).items() if value]) > 1:
+        raise UndertowError(f"{' and '.join(given)} each say which model to fit. Give only one.")
+    settings = network.options()
     if str(output) == "-":
         raise UndertowError("The summary takes standard output. Give -o a .json file.")
     check_output(output, data, model, checkpoint, suffixes=(".json",))
@@ -100,17 +111,23 @@ def fit(
     from undertow.partitions.subsample import Subsample, subsampled
 
     # What is asked to `fit` is a model, and what is asked to `learn` is a family.
-    subject: Any = ut.load(model) if model else _named("--family", "dbn" if search.arcs else family or "hmm", Model)
-    if model is None and "states" in inspect.signature(subject.learn).parameters and states is known is None:
+    subject: Any = ut.load(model) if model else sum_of_builders(components) if components else None
+    subject = subject or named("--family", "dbn" if network.arcs or network.parents else family or "hmm", Model)
+    takes = None if model or components else inspect.signature(subject.learn).parameters
+    if takes and "states" in takes and states is known is None:
         raise UndertowError(
-            "Give --states to learn an HMM, --arcs to learn a DBN, or --model to start from a model file."
+            "Give --states to learn an HMM, --components for a sum such as 'trend + seasonal(12)', --parents or "
+            "--arcs for a DBN, or --model to start from a model file."
         )
-    whole = reading.read(data, subject, batches=separable(subject) and not search.arcs)
+    kinds = emissions(emission or ())
+    reading = reading.keeping(known, *covariates or ())
+    whole = reading.read(data, subject, batches=separable(subject) and not network.arcs)
     sequences = subsampled(whole, None, stepped=not subject.continuous)
     options = {
         "states": states and _states(states),
-        "emission": emission and _emission(emission),
+        "emission": kinds.get("", kinds) or None,
         "forces": forces,
+        "starts": starts,
         "rng": seed,
         "covariates": covariates,
         "known": known,
@@ -121,7 +138,13 @@ def fit(
         "max_iter": max_iter,
         "checkpoint": checkpoint,
     }
-    found, lines = call(subject, "fit" if model else "learn", sequences, **options, **settings), []
+    if components:
+        subject, options["covariates"] = _on_columns(subject, sequences, covariates), None
+    elif network.parents:
+        options |= {"emission": None, "distributions": network.distributions(sequences, kinds)}
+    elif takes and "inputs" in takes:
+        options |= {"covariates": None, "inputs": covariates}
+    found, lines = call(subject, "learn" if takes else "fit", sequences, **options, **settings), []
     if model is None:
         found.model = found.model._with_named_columns()
         rows = verbs.bound(found.model._engine, sequences)
@@ -137,7 +160,7 @@ def fit(
         raise KeyboardInterrupt
     if model is None and sys.stdout.isatty() and not isinstance(sequences, Subsample):
         print()
-        emit_result(found.model.smooth(sequences), None, "Smoothed")
+        emit_result(call(found.model, "smooth", sequences, known=known), None, "Smoothed")
 
 
 def _save(model: "GraphicalModel", output: Path, finished: bool) -> None:
@@ -157,20 +180,26 @@ def _states(text: str) -> Any:
     return range(int(match[1]), int(match[2]) + 1) if match[2] else int(match[1])
 
 
-def _named(option: str, word: str, base: type[object]) -> type:
-    from undertow.core.registry import all_registered, registered
+def _on_columns(model: "ut.LinearGaussian", data: "Sequences", covariates: list[str] | None) -> "ut.LinearGaussian":
+    """A sum of builders that names the columns it reads, and has an effect on each for every covariate."""
+    from undertow.data.measurements import holds_numbers, measurement_columns
+    from undertow.data.names import listing
 
-    if (found := registered(word, base)) is None:
-        names = ", ".join(kind.__name__ for kind in all_registered(base))
-        raise UndertowError(f"{option} takes one of {names}; not {word!r}.")
-    return found
-
-
-def _emission(words: list[str]) -> Any:
-    found: dict[str, type] = {}
-    for word in words:
-        column, _, kind = word.rpartition("=")
-        if not column and len(words) > 1:
-            raise UndertowError(f"--emission takes one distribution, or COLUMN=one for each column; not {word!r}.")
-        found[column] = _named("--emission", kind, ut.Distribution)
-    return found.get("", found)
+    width = model.observation.shape[-2]
+    if covariates:
+        if model.inputs:
+            raise UndertowError("These components have inputs of their own. Leave out --covariates.")
+        model = model.replace(inputs=covariates, observation_input=[[0.0] * len(covariates)] * width)
+    if model.columns:
+        return model
+    taken = {data.find(name) or name for name in model.inputs or ()}
+    columns = [name for name in data.names or () if name not in taken]
+    if len(columns) != width:
+        data = data.in_time() if model.continuous else data
+        columns = [str(name) for name in measurement_columns(data, taken) if holds_numbers(data, name)]
+    if len(columns) != width:
+        raise UndertowError(
+            f"These components describe {width} column(s) of numbers, but the data have "
+            f"{listing(columns or data.names or ())}. Choose with --columns."
+        )
+    return model.replace(columns=columns)
