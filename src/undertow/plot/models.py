@@ -1,76 +1,67 @@
-"""A model's two-slice graph, and a fit's history."""
+"""The pictures of a model or a fit, by name."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
-import numpy as np
+from matplotlib.axes import Axes
 
-from undertow.core.model import Graph
+from undertow import checks
+from undertow.core.model import GraphicalModel
+from undertow.data import Data, as_sequences
+from undertow.errors import UndertowError
 from undertow.learning import Fit
-from undertow.plot.canvas import INK, colours, panels, plain
+from undertow.plot.canvas import BLUE, AxesLike, grid, title
+from undertow.plot.chains import plot_covariates, plot_transitions
+from undertow.plot.check import plot_check
+from undertow.plot.graph import plot_graph
+from undertow.results.marginals import checked_level
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+# The arguments that each picture takes.
+_TAKES = {
+    "history": (),
+    "graph": (),
+    "transitions": ("data", "at"),
+    "covariates": ("data", "columns", "at", "level"),
+    "check": ("data", "columns"),
+}
 
 
-def plot_history(fit: Fit, axes: "Axes | None") -> "Axes":
-    ax: Axes = panels(axes, 1, (6, 3.2))[0]
-    ax.plot(fit.history, color=colours(1)[0], marker="." * (len(fit.history) < 80))
+def plot_model(
+    model: GraphicalModel,
+    fit: Fit | None,
+    kind: str,
+    data: Data | None,
+    ax: AxesLike,
+    columns: checks.Names | None,
+    at: Mapping[str, float] | None,
+    level: float | None = None,
+) -> Axes:
+    """Draw what `GraphicalModel.plot` or `Fit.plot` describes."""
+    checks.choice("kind", kind, [name for name in _TAKES if fit is not None or name != "history"])
+    for name, value in {"data": data, "columns": columns, "at": at, "level": level}.items():
+        if value is not None and name not in _TAKES[kind]:
+            raise UndertowError(f"{name} does not apply to the picture {kind!r}. Leave it out.")
+    if not isinstance(at, Mapping | None):
+        raise UndertowError(f'at must be a dict of the covariates\' values, such as {{"depth": 20}}, not {at!r:.60}.')
+    if fit is not None and kind == "history":
+        return _plot_history(fit, ax)
+    if kind == "graph":
+        return plot_graph(model._graph(), ax)
+    rows = as_sequences(data) if data is not None else None if fit is None else fit.data
+    names = None if columns is None else checks.names("columns", columns)
+    if kind == "transitions":
+        return plot_transitions(model._graph(), rows, at or {}, ax)
+    if rows is None:
+        raise UndertowError(f"This picture needs data. Give them, as in plot({kind!r}, data).")
+    if kind == "check":
+        return plot_check(model, rows, fit.reading if fit is not None and data is None else {}, names, ax)
+    return plot_covariates(model, rows, names, at or {}, fit, checked_level(0.95 if level is None else level), ax)
+
+
+def _plot_history(fit: Fit, axes: AxesLike) -> Axes:
+    (ax,) = grid(axes, 1, 1, (6, 3.2))
+    ax.plot(fit.history, color=BLUE, marker="." * (len(fit.history) < 80))
     ax.set(xlabel="pass over the data", ylabel="objective (log-likelihood)")
     ax.locator_params(axis="x", integer=True)
     ax.ticklabel_format(axis="y", useOffset=False)
-    ax.set_title(
-        plain(f"{fit.stop_reason}: log-likelihood {fit.log_likelihood:.6g}"), loc="left", fontsize="medium", wrap=True
-    )
-    return ax
-
-
-def plot_graph(graph: Graph, axes: "Axes | None") -> "Axes":
-    """A row for each variable and a column for each slice. Discrete variables are boxes."""
-    parents, discrete, static = graph[:3]
-    lags = sorted({0, 1} | {lag for family in parents.values() for _, lag in family})
-    rows = {name: -at for at, name in enumerate(parents)}
-    longest = max(map(len, parents))
-    ax: Axes = panels(axes, 1, (len(lags) * (1.6 + 0.08 * longest) + 0.6, 0.8 + 0.62 * len(rows)))[0]
-    blue, orange = colours(2)
-    boxes = {}
-    for name, row in rows.items():
-        for lag in [0] if name in static else lags:
-            x = -(len(lags) - 1) / 2 if name in static else -lags.index(lag)
-            shape = "square,pad=0.45" if name in discrete else "round,pad=0.45,rounding_size=0.9"
-            box = {
-                "boxstyle": shape,
-                "facecolor": "#F3F3F3" if name in static else "white",
-                "edgecolor": "#999999" if lag else INK,
-            }
-            boxes[name, lag] = ax.text(
-                x, row, plain(name), ha="center", va="center", bbox=box, color="#666666" if lag else INK, zorder=3
-            )
-    for name, family in parents.items():
-        for parent in family:
-            start, end = boxes[parent], boxes[name, 0]
-            across, down = np.abs(np.subtract(start.get_position(), end.get_position()))
-            # An arc that would pass through other nodes bends around them.
-            bend = (
-                -0.25 - (0.5 + 0.06 * longest) / down
-                if across == 0 and down > 1
-                else -0.2
-                if down == 0 and across > 1
-                else 0.0
-            )
-            arrow = {
-                "arrowstyle": "-|>",
-                "color": blue if parent[1] else orange if parent[0] in static else INK,
-                "shrinkA": 0,
-                "shrinkB": 1,
-            }
-            arrow |= {
-                "patchA": start.get_bbox_patch(),
-                "patchB": end.get_bbox_patch(),
-                "connectionstyle": f"arc3,rad={bend}",
-            }
-            ax.annotate("", end.get_position(), start.get_position(), arrowprops=arrow, zorder=4)
-    for at, lag in enumerate(lags):
-        ax.text(-at, 0.7, f"t − {lag}" if lag else "t", ha="center", va="center", style="italic")
-    ax.set(xlim=(0.6 - len(lags), 0.75), ylim=(0.5 - len(rows), 1))
-    ax.set_axis_off()
+    title(ax, f"{fit.stop_reason}: log-likelihood {fit.log_likelihood:.6g}")
     return ax

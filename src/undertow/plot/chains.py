@@ -1,0 +1,196 @@
+"""How a chain moves: a diagram of its transitions, and their curves against a covariate."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from undertow import checks
+from undertow.arrays import Floats
+from undertow.core.model import Graph, GraphicalModel
+from undertow.data import Sequences
+from undertow.data.names import listing
+from undertow.distributions.transition import Transition
+from undertow.errors import UndertowError
+from undertow.learning import Fit
+from undertow.models.network.nodes import parse_parent
+from undertow.plot.canvas import GREY, INK, AxesLike, colours, footnote, grid, legend, plain, title
+from undertow.plot.graph import arc
+
+_MOST_NODES = 10  # the arrows of more states could not be told apart
+_LEAST_ARROW = 0.005  # as a share of all that leaves a state
+_POINTS = 60  # along a curve
+
+
+class Chain(NamedTuple):
+    """A discrete variable that depends on its own last state, and on no other variable's."""
+
+    name: str
+    labels: Sequence[Hashable]
+    law: Any
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(self.law.inputs)
+
+
+def chains(graph: Graph) -> list[Chain]:
+    found = [
+        Chain(name, graph.labels[name], law)
+        for name, (law, given) in graph.laws.items()
+        if name in graph.labels and tuple(given) == ((name, 1),)
+    ]
+    if not found:
+        raise UndertowError(
+            "This picture needs a discrete variable whose only parent is its own last state, as an HMM has. "
+            'This model has none; plot("graph") shows what depends on what.'
+        )
+    return found
+
+
+def _held(inputs: Sequence[str], data: Sequences | None, at: Mapping[str, float]) -> dict[str, float]:
+    """The value of each covariate: as given in `at`, or else its mean in the data."""
+    for name in at.keys() - set(inputs):
+        raise UndertowError(f"at names {name!r}, but the covariates to hold are {listing(inputs) or 'none'}.")
+    held = {}
+    for name in inputs:
+        if name in at:
+            value = checks.numbers(f"at[{name!r}]", at[name])
+        elif data is not None:
+            value = _values(data, name).mean()
+        else:
+            raise UndertowError(f"The moves depend on {name!r}. Give the data, or a value as in at={{{name!r}: 0}}.")
+        if value.ndim:
+            raise UndertowError(f"at[{name!r}] must be one number, not {at[name]!r:.60}.")
+        held[name] = float(value)
+    return held
+
+
+def _values(data: Sequences, covariate: str) -> Floats:
+    values = data.numbers([parse_parent(covariate)[0]])
+    if np.isnan(values).all():
+        raise UndertowError(f"The covariate {covariate!r} has no values in these data.")
+    return values[~np.isnan(values)]
+
+
+def _settings(held: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} = {value:.4g}" for name, value in held.items())
+
+
+def plot_transitions(graph: Graph, data: Sequences | None, at: Mapping[str, float], ax: AxesLike) -> Axes:
+    found = chains(graph)
+    held = _held(list(dict.fromkeys(name for chain in found for name in chain.inputs)), data, at)
+    most = max(len(chain.labels) for chain in found)
+    side = min(3.2 + 0.55 * most, 7.5)
+    axes = grid(ax, 1, len(found), (side * 1.15 * len(found), 2.4 if most < 3 else side))
+    for chain, each in zip(found, axes, strict=True):
+        law, values = chain.law, {name: held[name] for name in chain.inputs}
+        rates = isinstance(law, Transition) and law.continuous
+        moves = chain.law.generator if rates else chain.law.probs(list(values.values())) if values else chain.law.probs
+        draw = _diagram if len(chain.labels) <= _MOST_NODES else _matrix
+        draw(each, moves, chain.labels, rates)
+        what = "rates of moving, per unit of time" if rates else "chances of moving, per row"
+        title(each, f"{chain.name}: {what}" + f"\nat {_settings(values)}" * bool(values))
+    return axes[0]
+
+
+def _diagram(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -> None:
+    """States around a circle. An arrow is the wider the likelier its move."""
+    count, away = len(labels), moves * ~np.eye(len(labels), dtype=bool)
+    angles = math.pi / 2 + math.pi / count - math.tau * np.arange(count) / count
+    places, nodes = np.column_stack([np.cos(angles), np.sin(angles)]), []
+    for state, colour in enumerate(colours(count)):
+        leaving = away[state].sum()
+        stay = f"mean stay {1 / leaving:.3g}" if rates and leaving else f"stays {_chance(moves[state, state])}"
+        box = {"boxstyle": "round,pad=0.5", "facecolor": f"{colour}40", "edgecolor": colour}
+        text = f"{plain(labels[state])}\n{stay if leaving else 'never left'}"
+        nodes.append(ax.text(*places[state], text, ha="center", va="center", bbox=box, color=INK, zorder=3))
+    # A sticky state's way out is drawn however unlikely it is, if it has no likelier one.
+    shown = away > _LEAST_ARROW * (
+        away.sum(axis=1, keepdims=True) if rates else np.minimum(20 * away.max(axis=1, keepdims=True), 1)
+    )
+    for start, end in np.argwhere(shown):
+        bend = 0.16 * shown[end, start]
+        width = 0.6 + 2.6 * away[start, end] / away.max()
+        arc(ax, nodes[start], nodes[end], bend, color=colours(count)[start], linewidth=width, mutation_scale=14)
+        # The number lies short of the middle, where arrows across the circle would all meet.
+        step, along = places[end] - places[start], 0.5 if count < 4 else 0.4
+        place = places[start] + along * step + 2 * along * (1 - along) * bend * np.array([step[1], -step[0]])
+        box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none"}
+        ax.text(*place, f"{away[start, end]:.2g}", ha="center", va="center", fontsize="small", bbox=box, zorder=5)
+    (left, bottom), (right, top) = places.min(axis=0), places.max(axis=0)
+    ax.set(xlim=(left - 0.5, right + 0.5), ylim=(bottom - 0.35, top + 0.35), aspect="equal")
+    ax.set_axis_off()
+    if (hidden := away[~shown]).any():
+        footnote(ax, [f"Not shown: {np.count_nonzero(hidden)} rare move(s), of {max(hidden.max(), 1e-6):.1g} or less."])
+
+
+def _chance(chance: float) -> str:
+    """With enough digits to tell it from 0 and from 1."""
+    least = min(chance, 1 - chance)
+    return f"{chance:.{2 if least < 1e-9 else max(2, 1 - math.floor(math.log10(least) + 0.5))}f}"
+
+
+def _matrix(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -> None:
+    image = ax.imshow(np.maximum(moves, 0), cmap="Blues", vmin=0)
+    ax.figure.colorbar(image, ax=ax, label="rate" if rates else "chance", shrink=0.8)
+    ax.set(xlabel="to", ylabel="from")
+    if len(labels) <= 30:
+        ax.set_xticks(range(len(labels)), list(map(plain, labels)), rotation=90)
+        ax.set_yticks(range(len(labels)), list(map(plain, labels)))
+
+
+def plot_covariates(
+    model: GraphicalModel,
+    data: Sequences,
+    columns: tuple[str, ...] | None,
+    at: Mapping[str, float],
+    fit: Fit | None,
+    level: float,
+    ax: AxesLike,
+) -> Axes:
+    """For each covariate, a row of panels: the stationary probabilities, and then the moves from each state."""
+    moved = [chain for chain in chains(model._graph()) if chain.inputs]
+    if not moved or not hasattr(model, "stationary"):
+        raise UndertowError("This picture needs an HMM whose transitions have covariates, and this model's have none.")
+    (chain,) = moved
+    names = tuple(dict.fromkeys(checks.choice("columns", name, chain.inputs) for name in columns or chain.inputs))
+    seen = {name: _values(data, name) for name in names}
+    held = _held([name for name in chain.inputs if (name,) != names], data, at)
+    # One table holds the points of every curve, so that the bands take one call.
+    table = np.tile([held.get(name, 0.0) for name in chain.inputs], (len(names), _POINTS, 1))
+    for row, (name, values) in enumerate(seen.items()):
+        table[row, :, chain.inputs.index(name)] = np.linspace(values.min(), values.max(), _POINTS)
+    points, count = table.reshape(-1, len(chain.inputs)), len(chain.labels)
+
+    def curves(model: Any) -> Floats:
+        moves = model._graph().laws[chain.name][0].probs(points)
+        stacked = np.concatenate([model.stationary(inputs=points)[:, None], moves], axis=1)
+        return stacked.reshape(len(names), _POINTS, 1 + count, count)
+
+    estimate, *ends = [curves(model)] if fit is None else fit.interval(curves, level)
+    axes = grid(ax, len(names), 1 + count, (1.6 + 2.5 * (1 + count), 0.7 + 2.5 * len(names)), sharey=True)
+    headings = ["in the long run", *(f"after {chain.name} {label}" for label in chain.labels)]
+    for row, name in enumerate(names):
+        x, panels = table[row, :, chain.inputs.index(name)], axes[row * (1 + count) : (row + 1) * (1 + count)]
+        marks = np.unique(np.quantile(seen[name], np.linspace(0, 1, 200), method="nearest"))
+        for column, each in enumerate(panels):
+            lines = []
+            for state, colour in enumerate(colours(count)):
+                lines += each.plot(x, estimate[row, :, column, state], color=colour)
+                if ends:
+                    low, high = (end[row, :, column, state] for end in ends)
+                    each.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+            each.plot(marks, np.full(len(marks), -0.03), "|", color=GREY, markersize=5, alpha=0.5)
+            each.set(xlabel=plain(name), ylim=(-0.06, 1.02))
+            title(each, headings[column])
+        panels[0].set_ylabel("probability")
+        legend(panels[-1], lines, chain.labels, chain.name)
+    notes = [f"Others are held at {_settings(held)}."] * (len(chain.inputs) > 1)
+    notes += [f"The bands are {100 * level:g}% intervals."] * bool(ends)
+    if ends and not np.isfinite(ends).all():
+        notes.append("A band is missing where the data do not decide it.")
+    footnote(axes[-1 - count], notes)
+    return axes[0]
