@@ -397,6 +397,6 @@ def test_models_print_as_tables_and_labels_stay_text():
     fit = HMM.fit(VALUES, max_iter=1)
     for shown in (HMM, HMM.smooth(VALUES), fit, fit.summary()):
         assert "<table>" in shown._repr_html_() and "<b>" not in shown._repr_html_()
-    assert repr(ut.local_level()).endswith("labels: level\n\nfixed: transition, observation")
+    assert repr(ut.local_level()).endswith("components: level\n\nfixed: transition, observation")
     large = ut.HMM(np.full(300, 1 / 300), np.eye(300), ut.Poisson(np.arange(300)))
     assert len(repr(large)) < 4000

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, Unpack
 from numpy.typing import ArrayLike
 
 from undertow.arrays import Floats
-from undertow.checks import Seed
+from undertow.checks import Names, Seed
 from undertow.core import printing, verbs
 from undertow.core.columns import OBSERVATION, Role
 from undertow.core.engine import Engine, SequentialEngine
@@ -22,6 +22,7 @@ from undertow.learning.constraints import Constraints, Entries
 from undertow.partitions.subsample import subsampled
 from undertow.results import Path, Posterior, Sample
 from undertow.results.report import Report, Table
+from undertow.results.result import Scales
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,6 +51,10 @@ class GraphicalModel(Frozen):
     def _graph(self) -> Graph:
         return Graph({STATE: [(STATE, 1)], OBSERVATION: [(STATE, 0)]})
 
+    @cached_property
+    def _scales(self) -> Scales:
+        return Scales(self.continuous)
+
     def _tables(self) -> Iterator[str | Table]:
         """A heading, and then the numbers. By default those are the constructor's arguments."""
         yield type(self).__name__
@@ -65,11 +70,32 @@ class GraphicalModel(Frozen):
 
         save(self, path)
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the graph of two time slices, on new matplotlib axes or the given ones, and return them."""
-        from undertow.plot.models import plot_graph
+    def plot(
+        self,
+        kind: str = "graph",
+        data: Data | None = None,
+        *,
+        ax: "Axes | Sequence[Axes] | None" = None,
+        columns: Names | None = None,
+        at: Mapping[str, float] | None = None,
+    ) -> "Axes":
+        """Draw the model, and return the first matplotlib axes.
 
-        return plot_graph(self._graph(), ax)
+        Parameters
+        ----------
+        kind : "graph", "transitions", "covariates" or "check"
+            What depends on what; how a chain moves; how covariates change that; or how well the model fits `data`.
+        data : table
+            The rows to check on, or those that give the covariates their ranges and means.
+        ax : Axes, or one for each panel, default a new figure
+        columns : names
+            The columns to check, or the covariates to draw against.
+        at : dict of numbers
+            The values at which to hold covariates, in place of their means.
+        """
+        from undertow.plot.models import plot_model
+
+        return plot_model(self, None, kind, data, ax, columns, at)
 
     def __repr__(self) -> str:
         return str(printing.report(self._tables()))

@@ -45,6 +45,7 @@ def _each_partition(verb: Callable[..., Result], engine: Engine[Any], data: Any,
 def _about(result: Answer, engine: Engine[Any], rows: Bound) -> Answer:
     """Tell a result what it was worked out from."""
     result.data, result.observed_columns, result._static = rows.data, rows.observed(), engine.static
+    result._scales = engine.model._scales
     return result
 
 
@@ -195,7 +196,7 @@ def sample(
             raise UndertowError("The inputs of given= are columns of its own. Leave out inputs=, or give steps.")
         checks.fits_in_memory(f"Drawing {draws:,} paths", 4 * len(rows.index) * draws, "Draw fewer at a time.")
         drawn = engine.draw(engine.read(rows), draws, generator)
-        drawn._static = engine.static
+        drawn._static, drawn._scales = engine.static, engine.model._scales
         return drawn
     if times is not None and not checks.as_array("times", times).ndim:
         times = np.atleast_1d(times)
@@ -204,7 +205,7 @@ def sample(
     clock = bind(Sequences(np.zeros(steps), time=times), [Role("")], engine.model.continuous)
     rows = blank_rows(clock.index, engine.model._roles(None), inputs, clock.intervals)
     drawn = engine.simulate(rows, draws, generator)
-    drawn._static = engine.static
+    drawn._static, drawn._scales = engine.static, engine.model._scales
     return drawn
 
 

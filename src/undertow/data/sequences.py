@@ -115,11 +115,6 @@ class Sequences:
         """The number of scalar columns."""
         return sum((*self._load(name).shape, 1)[1] for name in self.names or [None])
 
-    @property
-    def used(self) -> list[str]:
-        """The named columns that have been read so far."""
-        return [name for name in self._loaded if name is not None and name in (self.names or ())]
-
     def find(self, name: str, others: Collection[str] = ()) -> str | None:
         """The column that `name` means, if any. One spelt exactly as any of `others` belongs to that name."""
         found = find(name, self.names or ())

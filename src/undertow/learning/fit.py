@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from undertow import checks
 from undertow.arrays import Floats, Ints
 from undertow.checks import Seed
-from undertow.data import Sequences
+from undertow.data import Data, Sequences
 from undertow.errors import UndertowError
 from undertow.learning.optimise import Run, Surface
 from undertow.learning.stop_reason import StopReason
@@ -258,8 +258,21 @@ class Fit:
     def _repr_html_(self) -> str:
         return Report.of([repr(self)])._repr_html_() + str(self.model._repr_html_())
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw `history`, on new matplotlib axes or the given ones, and return them."""
-        from undertow.plot.models import plot_history
+    def plot(
+        self,
+        kind: str = "history",
+        data: Data | None = None,
+        *,
+        ax: "Axes | Sequence[Axes] | None" = None,
+        columns: checks.Names | None = None,
+        at: Mapping[str, float] | None = None,
+        level: float | None = None,
+    ) -> "Axes":
+        """Draw the `history` of the search, or any `kind` of `model.plot`, and return the first matplotlib axes.
 
-        return plot_history(self, ax)
+        The arguments are those of `model.plot`, and `data` defaults to what was fitted. The curves of "covariates"
+        have bands that hold the probability `level`, by default 0.95.
+        """
+        from undertow.plot.models import plot_model
+
+        return plot_model(self.model, self, kind, data, ax, columns, at, level)

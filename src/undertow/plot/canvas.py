@@ -63,9 +63,17 @@ def title(ax: Axes, text: str) -> None:
 def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[object], heading: str | None = None) -> None:
     """Beside the axes, where it hides nothing. Past sixteen entries it would be no help."""
     if 0 < len(labels) <= 16:
-        place = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "alignment": "left", "ncols": 1 + (len(labels) > 8)}
-        texts = [plain(label) for label in labels]
-        ax.legend(handles, texts, title=heading and plain(heading), frameon=False, fontsize="small", **place)
+        ax.legend(
+            handles,
+            [plain(label) for label in labels],
+            title=heading and plain(heading),
+            loc="center left",
+            bbox_to_anchor=(1, 0.5),
+            alignment="left",
+            ncols=1 + (len(labels) > 8),
+            frameon=False,
+            fontsize="small",
+        )
 
 
 def footnote(ax: Axes, notes: Sequence[str]) -> None:

@@ -106,7 +106,8 @@ def _diagram(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -
         stay = f"mean stay {1 / leaving:.3g}" if rates and leaving else f"stays {_chance(moves[state, state])}"
         box = {"boxstyle": "round,pad=0.5", "facecolor": f"{colour}40", "edgecolor": colour}
         text = f"{plain(labels[state])}\n{stay if leaving else 'never left'}"
-        nodes.append(ax.text(*places[state], text, ha="center", va="center", bbox=box, color=INK, zorder=3))
+        x, y = places[state]
+        nodes.append(ax.text(x, y, text, ha="center", va="center", bbox=box, color=INK, zorder=3))
     # A sticky state's way out is drawn however unlikely it is, if it has no likelier one.
     shown = away > _LEAST_ARROW * (
         away.sum(axis=1, keepdims=True) if rates else np.minimum(20 * away.max(axis=1, keepdims=True), 1)
@@ -117,9 +118,9 @@ def _diagram(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -
         arc(ax, nodes[start], nodes[end], bend, color=colours(count)[start], linewidth=width, mutation_scale=14)
         # The number lies short of the middle, where arrows across the circle would all meet.
         step, along = places[end] - places[start], 0.5 if count < 4 else 0.4
-        place = places[start] + along * step + 2 * along * (1 - along) * bend * np.array([step[1], -step[0]])
+        x, y = places[start] + along * step + 2 * along * (1 - along) * bend * np.array([step[1], -step[0]])
         box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none"}
-        ax.text(*place, f"{away[start, end]:.2g}", ha="center", va="center", fontsize="small", bbox=box, zorder=5)
+        ax.text(x, y, f"{away[start, end]:.2g}", ha="center", va="center", fontsize="small", bbox=box, zorder=5)
     (left, bottom), (right, top) = places.min(axis=0), places.max(axis=0)
     ax.set(xlim=(left - 0.5, right + 0.5), ylim=(bottom - 0.35, top + 0.35), aspect="equal")
     ax.set_axis_off()

@@ -101,7 +101,7 @@ def _draw_densities(ax: Axes, mixture: _Mixture) -> None:
     whole, positive = law.value_range.whole, values[values > 0]
     # Amounts such as step lengths span orders of magnitude, and only a log scale tells their states apart.
     logs = law.value_range.low == 0 and not whole and len(positive) > 1
-    logs = logs and np.quantile(positive, 0.99) > 15 * np.median(positive)
+    logs = logs and bool(np.quantile(positive, 0.99) > 15 * np.median(positive))
     if law.circular:
         low = 0.0 if values.min() >= 0 and values.max() > math.pi else -math.pi
         values, high = low + (values - low) % math.tau, low + math.tau
@@ -174,9 +174,8 @@ def _draw_autocorrelation(ax: Axes, scores: Floats, index: Index) -> None:
     bound = 1.96 * np.sqrt(pairs) / known.sum()
     ax.bar(lags, correlations[0], width=0.5, color=BLUE, label="residuals")
     ax.plot(lags, correlations[1], ".", color=colours(2)[1], label="their squares")
-    ax.fill_between(
-        np.append(lags - 0.5, lags[-1] + 0.5), *np.outer([-1, 1], np.append(bound, bound[-1])), step="post", **_RANGE
-    )
+    edges, bound = np.append(lags - 0.5, lags[-1] + 0.5), np.append(bound, bound[-1])
+    ax.fill_between(edges, -bound, bound, step="post", **_RANGE)
     ax.axhline(0, color=GREY, linewidth=0.6)
     ax.set(xlabel="lag, in rows", ylabel="correlation")
     ax.locator_params(axis="x", integer=True)

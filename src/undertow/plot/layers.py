@@ -159,7 +159,7 @@ class Ticks(States):
     codes: Ints
 
     def chances(self, rows: Ints) -> Floats:
-        return (self.codes[rows, None] == np.arange(len(self.labels))).astype(float)
+        return np.asarray(self.codes[rows, None] == np.arange(len(self.labels)), float)
 
     def draw(self, ax: Axes, sequence: int) -> Key:
         rows = self.timeline.rows(sequence)
@@ -213,4 +213,4 @@ def stack(ax: Axes, edges: Array, probs: Floats, labels: Sequence[Hashable]) -> 
     heights = np.vstack([probs, probs[-1:]]).T
     areas = ax.stackplot(edges, heights, step="post", colors=colours(len(labels)), alpha=0.85, linewidth=0)
     ax.set(ylim=(0, 1), yticks=[0, 0.5, 1])
-    return list(zip(areas, labels, strict=True))[::-1]
+    return list(zip(areas[::-1], labels[::-1], strict=True))

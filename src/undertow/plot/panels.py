@@ -92,7 +92,8 @@ class Layout:
         """From top to bottom: the data, the observed variables, and the hidden ones."""
         if isinstance(self.result, Values) and not self.ahead:
             return self._shaded(self.result)
-        names = self.names or sorted(self.result.shown, key=lambda name: name not in self.described)
+        observed = [name for name in self.result if name in self.described]  # a table may leave out the signal
+        names = self.names or list(dict.fromkeys([*observed, *self.result.shown]))
         panels = [panel for name in names for panel in self._variable(name)]
         if not self.names:
             _mark_repeats(panels)

@@ -16,6 +16,7 @@ from undertow.data.names import listing
 from undertow.errors import UndertowError
 from undertow.plot.canvas import BLUE, INK, colours, plain
 from undertow.plot.layers import Key, Line, Numbers, States, stack
+from undertow.plot.timeline import on_axis
 
 MOST_SEQUENCES = 2000  # more than a page has lines of pixels
 _PIXELS = 1000  # across a carpet
@@ -70,10 +71,9 @@ def name_of(index: Index, sequence: int) -> str:
 
 def draw_lines(ax: Axes, layer: Numbers, sequences: Sequence[int]) -> Key:
     """A thin line for each sequence."""
-    ax.xaxis.update_units(layer.timeline.times)  # type: ignore[no-untyped-call]
     lines = []
     for rows in map(layer.timeline.rows, sequences if len(layer.timeline.offsets) > 2 else [0]):
-        points = np.column_stack([ax.convert_xunits(layer.timeline.times[rows]), layer.values[rows]])
+        points = np.column_stack([on_axis(ax, layer.timeline.times[rows]), layer.values[rows]])
         lines.append(points[np.isfinite(points[:, 1])])
     colour, label = (INK, "data") if isinstance(layer, Line) else (BLUE, "mean")
     alpha = float(np.clip(3 / np.sqrt(len(lines)), 0.08, 0.8))
@@ -117,10 +117,9 @@ def draw_shares(ax: Axes, layer: States, sequences: Sequence[int]) -> Key:
 def _on_pixels(ax: Axes, layer: States, sequences: Sequence[int]) -> tuple[Floats, np.ndarray]:
     """The edges of even steps along the axis, and for each sequence its row at each step, or -1."""
     timeline = layer.timeline
-    ax.xaxis.update_units(timeline.times)  # type: ignore[no-untyped-call]
     times = timeline.times.astype("M8[us]" if timeline.times.dtype.kind == "M" else float)
     span = np.ptp(times) if times.min() < times.max() else None
-    strips = [(ax.convert_xunits(edges), rows) for edges, rows in (timeline.strips(at, span) for at in sequences)]
+    strips = [(on_axis(ax, edges), rows) for edges, rows in (timeline.strips(at, span) for at in sequences)]
     steps = np.linspace(min(edges[0] for edges, _ in strips), max(edges[-1] for edges, _ in strips), _PIXELS + 1)
     middles = (steps[1:] + steps[:-1]) / 2
     return steps, np.array([np.pad(rows, 1, constant_values=-1)[edges.searchsorted(middles)] for edges, rows in strips])

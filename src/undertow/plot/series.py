@@ -32,7 +32,7 @@ def plot_result(
     """Draw what `Result.plot` describes."""
     if level is None:
         level = (0.8, 0.95) if result.index.ahead and track is False else 0.95
-    levels = sorted(map(checked_level, level if isinstance(level, list | tuple) and level else [level]))  # type: ignore[list-item]
+    levels = sorted({checked_level(each) for each in np.array(level, object).flat})
     layout = Layout(result, names, data, levels)
     chosen, notes = choose(layout.index, sequence), []
     if len(chosen) > MOST_SEQUENCES:

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
-from undertow.arrays import Ints
+from undertow.arrays import Floats, Ints
 from undertow.data import Index
 from undertow.data.columns import Array
 from undertow.data.times import _shift
@@ -81,6 +81,12 @@ class Timeline:
             return np.empty(0, np.int64)
         gaps = np.diff(times)
         return np.flatnonzero((gaps > 5 * np.median(gaps)) & (gaps > (times[-1] - times[0]) / _BARS)) + 1
+
+
+def on_axis(ax: Axes, times: Array) -> Floats:
+    """Times as matplotlib's numbers, for the artists that take no dates."""
+    ax.xaxis.update_units(times)  # type: ignore[no-untyped-call]
+    return np.asarray(ax.convert_xunits(times), np.float64)  # type: ignore[no-untyped-call]
 
 
 def label_time(ax: Axes, index: Index, narrow: bool = False) -> None:

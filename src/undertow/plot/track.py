@@ -104,7 +104,7 @@ def _draw_states(ax: Axes, points: np.ndarray, states: States, sequence: int) ->
     points, tints = points[known], np.array(palette)[states.chances(np.arange(rows.start, rows.stop)).argmax(axis=1)]
     steps = list(np.stack([points[:-1], points[1:]], axis=1))
     ax.add_collection(LineCollection(steps, colors=tints[known][:-1].tolist(), linewidths=1, zorder=3))
-    ax.scatter(*points.T, s=7, c=tints[known].tolist(), linewidths=0, zorder=3)
+    ax.scatter(points[:, 0], points[:, 1], s=7, c=tints[known].tolist(), linewidths=0, zorder=3)
     return [(Line2D([], [], color=c, marker="."), label) for c, label in zip(palette, states.labels, strict=True)]
 
 

@@ -2,8 +2,8 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,14 @@ class UnknownVariable(UndertowError, KeyError):
     __str__ = UndertowError.__str__
 
 
+class Scales(NamedTuple):
+    """How a model reads its data, which a picture cannot tell from the values alone."""
+
+    continuous: bool = False  # whether rows may lie at any times
+    labels: Mapping[str, Sequence[Hashable]] = {}  # of the discrete variables, whose labels may be numbers
+    angles: frozenset[str] = frozenset()
+
+
 class Result(Mapping[str, Variable]):
     """A mapping from names to variables, each with one entry for every row of `index`."""
 
@@ -40,6 +48,7 @@ class Result(Mapping[str, Variable]):
     _variables: Mapping[str, Variable]
     _unlisted: Collection[str] = ()
     _static: Collection[str] = ()
+    _scales = Scales()
     _terms: float | Floats = np.nan  # a log-probability, whole or as one term for each sequence
 
     __eq__ = object.__eq__  # a Mapping would compare arrays
@@ -128,26 +137,28 @@ class Result(Mapping[str, Variable]):
         self,
         *names: str,
         ax: "Axes | Sequence[Axes] | None" = None,
-        sequence: int = 0,
-        level: float = 0.95,
+        sequence: object = 0,
+        level: float | Sequence[float] | None = None,
         data: bool | Names = True,
+        track: bool | Names = False,
     ) -> "Axes":
-        """Draw the named variables, or all of them, and return the first matplotlib axes.
+        """Draw the named variables, or those that are `shown`, and return the first matplotlib axes.
 
         Parameters
         ----------
         ax : Axes, or one for each panel, default a new figure
-        sequence : int
-            Which sequence to draw, counting from 0.
-        level : float
-            The probability inside the bands.
+        sequence : int, id, a list of those, or "all"
+            The sequences to draw. A whole number is a position, counting from 0.
+        level : float, or a list of them
+            The probability inside each band. By default it is 0.95, and a forecast also has a band at 0.8.
         data : bool, or names of columns
-            The data to show. By default these are the first three columns that the model read.
+            The data to show. By default these are the columns that the model describes.
+        track : bool, or names
+            Draw in the plane: two columns, a variable with two dimensions, or with True the first such variable.
         """
         from undertow.plot.series import plot_result
 
-        first: Axes = plot_result(self, names, ax, sequence, level, data)
-        return first
+        return plot_result(self, names, ax, sequence, level, data, track)
 
     def _summary(self) -> str:
         return ""

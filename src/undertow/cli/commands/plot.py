@@ -108,8 +108,8 @@ def plot(
     if output.suffix.lower() not in PICTURE_SUFFIXES:
         raise UndertowError(f"A picture needs a file name that ends in one of {', '.join(PICTURE_SUFFIXES)}.")
     show = show or ("graph" if data is None else "smooth")
-    options = {"steps": steps, "inputs": inputs, "draws": draws, "seed": seed, "variables": variables, "id": id}
-    options |= {"sequence": sequence, "track": track, "level": level, "at": at, "method": method}
+    options: dict[str, object] = {"steps": steps, "inputs": inputs, "draws": draws, "seed": seed, "method": method}
+    options |= {"variables": variables, "sequence": sequence, "id": id, "track": track, "level": level, "at": at}
     _check_options(show, {name for name, value in options.items() if value is not None}, data is not None, fit, reading)
     checks.extra("matplotlib", "plot").use("agg")
     subject: Any = ut.load(model)

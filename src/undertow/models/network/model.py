@@ -13,6 +13,7 @@ from undertow.core.columns import INPUT, OBSERVATION
 from undertow.core.model import Graph, SequentialModel
 from undertow.models.network.methods import Method
 from undertow.models.network.nodes import Network, parse_parent
+from undertow.results.result import Scales
 
 
 class NetworkModel(SequentialModel):
@@ -31,6 +32,12 @@ class NetworkModel(SequentialModel):
         inputs = {name: () for family in parents.values() for name, _ in family if name not in laws}
         titles = {role.name: ", ".join(role.columns) for role in roles if role.name == OBSERVATION and role.columns}
         return Graph({**inputs, **parents}, network.labels, structure.static, frozenset(inputs), titles, laws)
+
+    @cached_property
+    def _scales(self) -> Scales:
+        nodes, labels = self._network.nodes, self._network.labels
+        angles = frozenset(name for name in nodes if name not in labels and nodes[name].distribution.circular)
+        return Scales(self.continuous, labels, angles)
 
     @cached_property
     def _networks(self) -> dict[object, Network]:
