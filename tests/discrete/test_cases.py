@@ -187,7 +187,7 @@ def test_a_network_too_large_is_refused_with_its_size_and_the_way_out():
         (lambda: umbrella().smooth([0, 1]), "No column matches"),
         (lambda: umbrella().smooth({"rain": ["no"]}, method="fast"), "method must be one of"),
         (lambda: two_states(ut.Poisson([1, 2])).smooth(np.ones((4, 2))), "takes 1 column"),
-        (lambda: two_states(ut.Poisson([1, 2])).sample(), "either steps"),
+        (lambda: two_states(ut.Poisson([1, 2])).sample(), "Give steps or times="),
     ],
 )
 def test_mistakes_are_explained(build, message):

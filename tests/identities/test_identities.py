@@ -86,7 +86,9 @@ def test_a_forecast_equals_smoothing_blank_rows(example):
     longer = {name: cells + [None] * 3 for name, cells in table.items()}
     if "t" in table:
         longer["t"][-3:] = table["t"][-1] + example.step * np.arange(1, 4)
-    same(model.forecast(example.data(table), 3), model.smooth(example.data(longer)), slice(-3, None), example.tolerance)
+    # A smoothed observation is the signal, while a forecast one has its noise too.
+    hidden = {name: each for name, each in model.smooth(example.data(longer)).items() if name != "observation"}
+    same(model.forecast(example.data(table), 3), hidden, slice(-3, None), example.tolerance)
 
 
 @sequential

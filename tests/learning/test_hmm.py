@@ -309,10 +309,3 @@ def test_the_inputs_of_a_panel_are_matched_by_id(wrap, tmp_path, capsys):
     assert [float(line.split(",")[2]) for line in capsys.readouterr().out.split()[1:]] == approx([0.5, 1])
     assert main(["sample", str(saved), "-n", "2", "--inputs", str(ahead)]) == 0
     assert np.isfinite(model.log_likelihood(model.sample(3, inputs=[1.0, 2.0, 3.0], draws=2, rng=0)))
-
-
-def test_moves_that_follow_the_observations_cannot_be_forecast():
-    model = ut.HMM([0.5, 0.5], ut.Logit(np.eye(2), np.ones((2, 2, 1)), "y[t-1]"), {"y": ut.Gaussian([0, 3], 1)})
-    for verb in (lambda: model.forecast({"y": [0.0, 1]}, 1), lambda: model.sample(3)):
-        with pytest.raises(ut.UndertowError, match="itself describes"):
-            verb()

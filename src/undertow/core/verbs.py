@@ -146,7 +146,11 @@ def decode(engine: SequentialEngine[Any, Any], data: Data) -> Path:
 def forecast(engine: Engine[Any], data: Data, steps: int, inputs: Data | None) -> Posterior:
     past = bound(engine, data)
     future = _rows_after(engine, past, steps, inputs)
-    return _about(posterior(engine, engine.forecast(past, future), future.index, predicts=True), engine, past)
+    found = engine.forecast(past, future)
+    for role in engine.roles(past.data):
+        if isinstance(variable := found.variables.get(role.name), Continuous):
+            _ = variable.sd  # these are the point of a forecast, so any error in them belongs to this call
+    return _about(posterior(engine, found, future.index, predicts=True), engine, past)
 
 
 def _rows_after(engine: Engine[Any], past: Bound, steps: int, inputs: Data | None) -> Bound:

@@ -14,6 +14,7 @@ from undertow.arrays import Floats, Rows
 from undertow.data.index import unused_name
 from undertow.data.names import listing
 from undertow.errors import UndertowError
+from undertow.frozen import refusing_overflow
 
 Lazy = Floats | Callable[[], Floats]
 _LEAST_TAIL = 1e-300  # keeps a residual finite, at about 37
@@ -192,6 +193,7 @@ class Mixed(Continuous):
         self._cov = self._sd = None
 
     @cached_property
+    @refusing_overflow
     def _moments(self) -> tuple[Floats, Floats]:
         return self._mixture.moments()
 

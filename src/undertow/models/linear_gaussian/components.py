@@ -56,6 +56,12 @@ def _number(name: str, value: float) -> float:
     return float(array.item())
 
 
+def _name(name: str) -> str:
+    if not isinstance(name, str) or not name:
+        raise UndertowError(f'name must be a word, such as "weekly", not {name!r:.60}.')
+    return name
+
+
 def _size(name: str, value: int, least: int) -> int:
     checks.fits_in_memory(f"{name}={value}", 64 * checks.count(name, value, least) ** 2, "Use a smaller one.")
     return int(value)
@@ -72,7 +78,7 @@ def local_level(
     [[1.0], [2.0], [3.0]]
     """
     F = 0 if rest.get("continuous") else 1
-    return _component(F, _number("variance", variance), 1, observation_cov, [name], {name: [1]}, rest)
+    return _component(F, _number("variance", variance), 1, observation_cov, [_name(name)], {name: [1]}, rest)
 
 
 def local_trend(
@@ -110,7 +116,7 @@ def seasonal(
     >>> (ut.local_level() + ut.seasonal(3)).labels
     ('level', 'season', 'season_lag1')
     """
-    period, variance = _number("period", period), _number("variance", variance)
+    period, variance, name = _number("period", period), _number("variance", variance), _name(name)
     if harmonics is None:
         if rest.get("continuous") or not period.is_integer():
             raise UndertowError("Give harmonics=, such as 2, for a fractional period or for continuous time.")
@@ -144,7 +150,7 @@ def autoregressive(
     >>> ut.autoregressive([0.5, 0.2]).transition.tolist()
     [[0.5, 0.2], [1.0, 0.0]]
     """
-    weights = np.atleast_1d(checks.numbers("coefficients", coefficients))
+    weights, name = np.atleast_1d(checks.numbers("coefficients", coefficients)), _name(name)
     if weights.ndim != 1 or rest.get("continuous"):
         raise UndertowError("An autoregression takes a list of coefficients, and runs in discrete time.")
     first = np.eye(_size("The number of coefficients", len(weights), 1), 1)

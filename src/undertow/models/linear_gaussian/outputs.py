@@ -13,6 +13,7 @@ from undertow.algorithms.kalman.system import Rows, System, observation_parts
 from undertow.arrays import Bools, Floats, Ints
 from undertow.core.columns import OBSERVATION
 from undertow.core.model import STATE
+from undertow.frozen import refusing_overflow
 from undertow.models.linear_gaussian import derived
 from undertow.results import Continuous
 
@@ -62,10 +63,12 @@ class Outputs(Mapping[str, Continuous]):
             self._made[name] = self._observation() if name == OBSERVATION else self._component(name)
         return self._made[name]
 
+    @refusing_overflow
     def _observation(self) -> Continuous:
         mean, H, R = signal(self.model._system, self.state.mean, self.inputs, self.clock)
         return self._mapped(mean, H, R * self.noisy, None, self.columns)
 
+    @refusing_overflow
     def _component(self, name: str) -> Continuous:
         weights, state = np.atleast_2d((self.model.components or {})[name]), self.state
         picked = weights.argmax(axis=1)
@@ -79,9 +82,11 @@ class Outputs(Mapping[str, Continuous]):
     def _mapped(
         self, mean: Floats, H: Floats, noise: Floats, extra: Floats | None, names: Sequence[str] | None
     ) -> Continuous:
+        @refusing_overflow
         def cov() -> Floats:
             return self._covariances(H, extra) + noise
 
+        @refusing_overflow
         def sd() -> Floats:
             variances = self._variances(H)
             if variances is None:

@@ -50,7 +50,7 @@ def forecast(model: NetworkModel, past: Bound, data: Observations, future: Bound
         return _by_simulation(model, data, regressors, way, forced, found, list(network.nodes))
     ahead = Observations(future.index)
     for name in network.structure.varying:
-        ahead.values[predictors_of(name)] = np.c_[np.zeros(len(future.index)), regressors.table(name)]
+        ahead.values[predictors_of(name)] = np.pad(np.ascontiguousarray(regressors.table(name)), ((0, 0), (1, 0)))
     for name, states in forced.items():
         force(network, ahead, name, np.tile(states, past.index.count))
     found = _given_predictors(model, data, ahead, way, {name: regressors.table(name) for name in regressors.terms})
