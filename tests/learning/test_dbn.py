@@ -47,7 +47,7 @@ def test_a_hidden_static_node_sorts_sequences_into_kinds():
     data = [{"y": counts} for counts in truth.sample(20, draws=200, rng=0)["y"].reshape(200, 20)]
     fit = ut.DBN.learn(data, {"y": "kind"}, hidden={"kind": ["calm", "busy"]}, static="kind")
     assert fit.log_likelihood == approx(truth.fit(data).log_likelihood, abs=1e-5)
-    assert fit.model.nodes["y"].distribution.rate == approx([2, 4], abs=0.15) and "rate[busy]" in fit.summary()
+    assert fit.model.nodes["y"].distribution.rate == approx([2, 4], abs=0.15) and "rate[busy]" in fit.summary(full=True)
 
 
 def test_one_sequence_does_not_collapse_a_continuous_initial_law():

@@ -87,7 +87,7 @@ def test_standard_errors_match_second_differences():
         [(loss(x + a + b) - loss(x + a - b) - loss(x - a + b) + loss(x - a - b)) / 4e-6 for a in steps] for b in steps
     ]
     assert fit.standard_errors["mean"] == pytest.approx(np.sqrt(np.diag(np.linalg.inv(hessian))), rel=1e-3)
-    assert "fixed" in fit.summary().splitlines()[-1]
+    assert "fixed" in fit.summary(full=True).splitlines()[-1]
 
 
 def test_the_limit_is_not_convergence():

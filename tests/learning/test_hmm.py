@@ -172,7 +172,7 @@ def test_a_fit_pickles_and_a_search_resumes(tmp_path):
     assert not ut.HMM.learn(Y, 2, checkpoint=path, max_iter=2).converged
     fit = pickle.loads(pickle.dumps(ut.HMM.learn(Y, 2, checkpoint=path)))
     assert fit.converged and fit.log_likelihood == approx(ut.HMM.learn(Y, 2).log_likelihood, abs=1e-5)
-    assert "mean[1]" in fit.summary()
+    assert "mean[1]" in fit.summary(full=True)
 
 
 @pytest.mark.parametrize(

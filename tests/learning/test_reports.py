@@ -49,7 +49,9 @@ def test_a_case_that_no_row_reached_has_no_estimate():
     data = {"a": a, "b": b, "c": rng.integers(2, size=200), "y": rng.normal(size=200)}
     fit = ut.DBN.learn(data, {"c": ["a", "b"], "y": ["a", "b"]})
     for errors in (True, False):
-        blank = [line.split("]")[0] for line in fit.summary(standard_errors=errors).splitlines() if "  no data" in line]
+        assert "no row reached" in fit.summary(standard_errors=errors)
+        lines = fit.summary(standard_errors=errors, full=True).splitlines()
+        blank = [line.split("]")[0] for line in lines if "  no data" in line]
         assert blank == ["c.probs[0, 1, 0", "c.probs[0, 1, 1", "y.mean[0, 1", "y.sd[0, 1"]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -16,12 +17,17 @@ from undertow.data import Data, Sequences
 from undertow.errors import UndertowError
 from undertow.learning.optimise import Run, Surface
 from undertow.learning.stop_reason import StopReason
+from undertow.learning.summary import Findings, full_table, legend, residual_table
 from undertow.learning.uncertainty import Uncertainty, flattened, free_entries
+from undertow.partitions.subsample import Subsample
+from undertow.results.estimates import Estimate
 from undertow.results.marginals import checked_level
-from undertow.results.report import Report, Table
+from undertow.results.report import Report, Table, within
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_LINES = 42  # of a summary's tables of parameters
 
 
 class Fit:
@@ -70,10 +76,11 @@ class Fit:
         self.candidates: Mapping[int, Fit] = {}
         self.data: Sequences | None = None
         self.reading: Mapping[str, object] = {}
+        self._sampled = False
 
     def to(self, data: Sequences, **reading: object) -> Self:
         """For a family's `fit`: note what this was fitted to."""
-        self.data, self.reading = data, reading
+        self.data, self.reading, self._sampled = data, reading, isinstance(data, Subsample)
         for fit in self.candidates.values():
             fit.to(data, **reading)
         return self
@@ -212,30 +219,61 @@ class Fit:
         low, high = self._uncertainty.interval(numbers, estimate, level, draws, checks.generator(rng))
         return estimate[()], low[()], high[()]
 
-    def summary(self, *, standard_errors: bool = True) -> Report:
-        """The measures of fit, and a table of the parameters."""
-        rows = [["parameter", "estimate", "std. error"][: 2 + standard_errors]]
-        for name, values in self.estimates.items():
-            for at, value in np.ndenumerate(values):
-                unreached = name in self.unreached and self.unreached[name][at]
-                rows.append([self._learner.entry(name, at), "no data" if unreached else f"{value:.6g}"])
-                if unreached:
-                    rows[-1] += [""] * standard_errors
-                elif standard_errors:
-                    error = self.standard_errors[name][at]
-                    rows[-1].append("fixed" if error == 0 else "-" if math.isnan(error) else f"{error:.3g}")
-        parts: list[str | Table] = [repr(self), Table(rows)]
-        if any(row[-1] == "-" for row in rows):
-            parts.append("A dash marks a value that is on a bound, or that the data do not decide.")
-        if self.unreached:
-            parts.append('Where it says "no data", no row reached that case, and the model holds a placeholder.')
+    def summary(self, *, standard_errors: bool = True, full: bool = False) -> Report:
+        """The measures of fit, the free parameters and tests of the residuals, cut to fit a screen.
+
+        Parameters
+        ----------
+        standard_errors : bool
+            Whether to work them out.
+        full : bool
+            Whether to give a row to every entry of `estimates` instead, fixed or free, however many there are.
+        """
+        asked, full = checks.flag("standard_errors", standard_errors), checks.flag("full", full)
+        errors = asked and (self._surface is not None or "_uncertainty" in vars(self))
+        estimates = self._estimates(errors)
+        if full:
+            body: list[str | Table] = [full_table(estimates, self._learner.entry, errors)]
+            abridged = False
+        else:
+            findings = Findings(estimates, lambda: self._on_data("smooth"))
+            body, abridged = within(_LINES, self._learner.tables(self._parameters, findings))
+        notes = legend(body) + ["This is abridged. summary(full=True), or fit --full, has every number."] * abridged
+        if asked and not errors:
+            notes.append("There are no standard errors, because this fit was detached without its uncertainty.")
+        if not self._has_all_rows and hasattr(self.model, "residuals"):
+            notes.append("The residuals are not tested, because this fit does not hold all its rows.")
+        parts = [repr(self), *body]
+        if (residuals := self._on_data("residuals")) is not None:
+            parts += residual_table(residuals, self._learner.column)
         if self.candidates:
             rows = [["states", "log-likelihood", "AIC", "BIC", "converged"]]
             for states, fit in self.candidates.items():
                 measures = (f"{value:.3f}" for value in (fit.log_likelihood, fit.aic, fit.bic))
                 rows.append([str(states), *measures, "yes" if fit.converged else "no"])
             parts.append(Table(rows))
-        return Report.of(parts)
+        return Report.of(parts + ["\n".join(notes)] * bool(notes))
+
+    def _estimates(self, errors: bool) -> dict[str, Estimate]:
+        found, begin = {}, 0
+        for name, values in self.estimates.items():
+            shape, size = np.shape(values), np.size(values)
+            free = np.isin(begin + np.arange(size), self._free).reshape(shape)
+            unreached = self.unreached.get(name, np.zeros(shape, bool))
+            found[name] = Estimate(np.asarray(values), self.standard_errors[name] if errors else None, unreached, free)
+            begin += size
+        return found
+
+    @property
+    def _has_all_rows(self) -> bool:
+        return self.data is not None and not self._sampled
+
+    def _on_data(self, verb: str) -> Any:
+        """The model's answer on the fitted rows. None if they are not at hand, or the model has no such answer."""
+        if self._has_all_rows and not self.interrupted and hasattr(self.model, verb):
+            with suppress(UndertowError):  # such as residuals of categories
+                return getattr(self.model, verb)(self.data, **self.reading)
+        return None
 
     def __repr__(self) -> str:
         outcome = "Converged" if self.converged else f"Not converged ({self.stop_reason})"
@@ -256,7 +294,7 @@ class Fit:
         return f"\n0 of {self.starts:,} independent starts reached this optimum; it came from varying their fits."
 
     def _repr_html_(self) -> str:
-        return Report.of([repr(self)])._repr_html_() + str(self.model._repr_html_())
+        return self.summary(standard_errors=False)._repr_html_()
 
     def plot(
         self,

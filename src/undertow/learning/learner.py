@@ -1,12 +1,14 @@
 """What a family tells the driver."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from undertow.arrays import Bools, Floats
 from undertow.learning.parameters import ParameterSet
 from undertow.learning.stop_reason import StopReason
+from undertow.learning.summary import Findings, free_table
+from undertow.results.report import Table
 
 Parameters = TypeVar("Parameters")
 
@@ -86,3 +88,11 @@ class Learner(ABC, Generic[Parameters]):
     def entry(self, name: str, at: tuple[int, ...]) -> str:
         """What the summary calls one entry of an estimate."""
         return f"{name}{list(at) or ''}"
+
+    def tables(self, parameters: Parameters, findings: Findings) -> Iterator[str | Table]:
+        """The body of the summary, with what matters most first. By default, a row for each free parameter."""
+        return free_table(findings.estimates, self.entry)
+
+    def column(self, name: str) -> tuple[str, bool]:
+        """What the summary calls these residuals, and whether they can be normal, which those of counts cannot."""
+        return name, True

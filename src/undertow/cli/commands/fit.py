@@ -43,6 +43,7 @@ def fit(
     starts: int | None = None,
     seed: int | None = None,
     checkpoint: Path | None = None,
+    full: bool = False,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     network: Arcs = NO_ARCS,
     reading: Reading = PLAIN,
@@ -94,6 +95,8 @@ def fit(
         Changes the starting points.
     checkpoint
         A file that saves progress, from which the same command goes on.
+    full
+        Print every number of the model, in place of the summary that fits a screen.
     output
         Write the model to this .json file. After Ctrl-C, a file that is already there is kept.
     """
@@ -155,7 +158,7 @@ def fit(
     if output is not None:
         _save(found.model, output, finished=not found.interrupted)
     errors = found.free_parameters * found.observations <= _MOST_FOR_ERRORS and found.converged
-    print(*map(printable, [*lines, *found.summary(standard_errors=errors).split("\n")]), sep="\n")
+    print(*map(printable, [*lines, *found.summary(standard_errors=errors, full=full).split("\n")]), sep="\n")
     if found.interrupted:
         raise KeyboardInterrupt
     if model is None and sys.stdout.isatty() and not isinstance(sequences, Subsample):

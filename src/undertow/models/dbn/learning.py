@@ -1,7 +1,7 @@
 """`DBN.fit`, and `DBN.learn` for given arcs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,15 @@ from undertow.distributions.categorical import Categorical
 from undertow.errors import UndertowError
 from undertow.learning import Fit, Options
 from undertow.learning.constraints import Constraints, Path
+from undertow.learning.summary import Findings
 from undertow.models.dbn.model import DBN
+from undertow.models.dbn.printing import node_tables
 from undertow.models.network.learning.choices import first_law, flat_table, labels_of, suitable
 from undertow.models.network.learning.learner import Laws, NetworkLearner
 from undertow.models.network.learning.search import from_data, from_model
 from undertow.models.network.methods import Method, choose
 from undertow.models.network.nodes import Network, Node, parse_parent
+from undertow.results.report import Table
 
 _MOST_LABELS = 200  # a parent with more distinct numbers than this is surely a measurement
 
@@ -33,6 +36,9 @@ class DBNLearner(NetworkLearner):
         name, row = key
         several = len(self.template.nodes[name].initials) > 1
         return (name,) if row == MAIN else (name, "initial", str(row))[: 2 + several]
+
+    def tables(self, parameters: Laws, findings: Findings) -> Iterator[Table]:
+        return node_tables(self.model(parameters)._network, self.by_law(findings))
 
     def counts(self, shard: Observations) -> Any:
         network = self.template._network

@@ -1,25 +1,38 @@
 """A network's nodes as tables."""
 
 from collections.abc import Iterator, Mapping
+from itertools import product
+
+import numpy as np
 
 from undertow.algorithms.discrete.structure import MAIN
-from undertow.core.printing import parameter_columns, table
 from undertow.distributions.categorical import Categorical
 from undertow.models.network.nodes import Network, Node, spell_parent
-from undertow.results.report import Report, Table
+from undertow.models.network.printing import Fitted, kind, law_columns
+from undertow.results.report import Report, Table, tabulate
 
 
-def node_tables(network: Network) -> Iterator[Table]:
-    """The numbers of each distribution, with a row for each state of its parents."""
+def node_tables(network: Network, fitted: Fitted | None = None) -> Iterator[Table]:
+    """The numbers of each distribution, with a row for each state of its parents. Those of the first rows come last.
+
+    Of a fit, only those with something free.
+    """
     parents = {family.key: family.parents for families in network.structure.slices for family in families}
-    for (name, part), law in network.laws.items():
-        axes = [(spell_parent(parent), network.labels[parent[0]]) for parent in parents[name, part]]
-        note = f", on row {part}" if part != MAIN else ", static" * network.nodes[name].static
-        columns = dict(parameter_columns(law, len(axes), network.labels.get(name)))
-        yield table(f"{name}: {type(law).__name__}{note}", axes, columns)
+    for (name, part), law in sorted(network.laws.items(), key=lambda item: item[0][1] != MAIN):
+        found = (fitted or {}).get((name, part), {})
+        if fitted is None or any(np.any(each.free) for each in found.values()):
+            node, given = network.nodes[name], parents[name, part]
+            note = f", on row {part}" if part != MAIN else ", static" * node.static
+            states = product(*(network.labels[parent] for parent, _ in given))
+            columns = law_columns(law, found, (node.columns or [name]) if law.dims else ())
+            if name in network.labels:  # which an initial table need not repeat
+                columns = (
+                    x._replace(heading=str(label)) for x, label in zip(columns, network.labels[name], strict=True)
+                )
+            yield tabulate(f"{name}: {kind(law)}{note}", [*map(spell_parent, given)], states, columns)
 
 
-def outline(kind: str, nodes: Mapping[str, Node]) -> Report:
+def outline(family: str, nodes: Mapping[str, Node]) -> Report:
     """Each node's values and parents."""
     arcs = [parent for node in nodes.values() for parent in node.parents]
     counts = {
@@ -38,5 +51,5 @@ def outline(kind: str, nodes: Mapping[str, Node]) -> Report:
             )
         first = "" if node.initial_parents is None else f" (on row 0: {', '.join(node.initial_parents) or 'none'})"
         rows.append([name + " (static)" * node.static, values, ", ".join(node.parents) + first])
-    title = f"{kind} ({', '.join(f'{what}: {count:,}' for what, count in counts.items() if count)})"
+    title = f"{family} ({', '.join(f'{what}: {count:,}' for what, count in counts.items() if count)})"
     return Report.of([Table(rows, title, keys=3)])

@@ -1,6 +1,6 @@
 """`HMM.fit` and `HMM.learn`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,14 @@ from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
 from undertow.learning import Fit, Options
 from undertow.learning.constraints import Constraints, Path
+from undertow.learning.summary import Findings
+from undertow.models.hmm import printing
 from undertow.models.hmm.model import HMM
 from undertow.models.network.learning.choices import first_law, flat_table, labels_of, suitable
 from undertow.models.network.learning.learner import Laws, NetworkLearner
 from undertow.models.network.learning.search import from_data, from_model
 from undertow.models.network.nodes import parse_parent
+from undertow.results.report import Table
 
 _START, _CHAIN = (STATE, 0), (STATE, MAIN)
 
@@ -43,6 +46,12 @@ class HMMLearner(NetworkLearner):
         emission = dict(zip(old.emission, emitted, strict=True)) if isinstance(old.emission, Mapping) else emitted[0]
         transition = laws[_CHAIN] if isinstance(old.transition, Transition) else laws[_CHAIN].probs
         return HMM(laws[_START].probs, transition, emission, old.labels, old.column)
+
+    def tables(self, parameters: Laws, findings: Findings) -> Iterator[Table]:
+        posterior, law = findings.smooth(), parameters[_CHAIN]
+        shares = None if posterior is None else posterior[STATE].probs.mean(axis=0)
+        held = np.zeros(len(law.inputs)) + np.ravel(getattr(law, "centre", 0)) if law.inputs else None
+        return printing.tables(self.model(parameters), self.by_law(findings), shares, held)
 
 
 class StationaryLearner(HMMLearner):

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from undertow import checks
 from undertow.arrays import Floats
 from undertow.checks import Names, Seed
-from undertow.core import printing, verbs
+from undertow.core import verbs
 from undertow.core.columns import OBSERVATION, Role
 from undertow.core.model import STATE
 from undertow.core.stream import Stream
@@ -22,7 +22,7 @@ from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
 from undertow.learning import Fit, Options, checked
 from undertow.learning.constraints import Constraints, Entries, Pseudocounts
-from undertow.models.hmm import chain
+from undertow.models.hmm import chain, printing
 from undertow.models.hmm.chain import Covariates
 from undertow.models.network.engine import NetworkEngine
 from undertow.models.network.model import NetworkModel
@@ -140,21 +140,7 @@ class HMM(NetworkModel):
 
     def _tables(self) -> Iterator[str | Table]:
         yield f"HMM with {len(self.labels)} states"
-        states, law = [(STATE, self.labels)], self._network.nodes[STATE].distribution
-        moves = dict(printing.parameter_columns(law, 1, [f"to {label}" for label in self.labels]))
-        yield printing.table("start and transition", states, {"start": self.start} | moves)
-        for name in self._emitted:
-            node = self._network.nodes[name]
-            title = f"{', '.join(node.columns or [self.column or name])}: {type(node.distribution).__name__}"
-            yield printing.table(title, states, dict(printing.parameter_columns(node.distribution, 1)))
-
-    def _choices(self) -> list[str]:
-        lines = []
-        for name in self._emitted:
-            node = self._network.nodes[name]
-            zeros = ", with a mass at zero" * (node.distribution.arguments().get("zero_mass") is not None)
-            lines.append(f"{', '.join(node.columns or [name])}: {type(node.distribution).__name__}{zeros}")
-        return lines
+        yield from printing.tables(self, {})
 
     def _with_named_columns(self) -> Self:
         return self if self.column is None else self.replace(emission={self.column: self.emission})

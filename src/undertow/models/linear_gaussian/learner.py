@@ -1,7 +1,7 @@
 """Maximum likelihood for a `LinearGaussian`, as the shared driver wants it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -19,15 +19,19 @@ from undertow.learning import Executor, Learner
 from undertow.learning.optimise import INVALID
 from undertow.learning.shards import whole_of
 from undertow.learning.stop_reason import StopReason
+from undertow.learning.summary import Findings
+from undertow.models.linear_gaussian import printing
 from undertow.models.linear_gaussian.arguments import both_tied
 from undertow.models.linear_gaussian.coordinates import Coordinates, Parameters, free_masks, unflatten
 from undertow.models.linear_gaussian.em import Regression, Statistics, e_step
 from undertow.models.linear_gaussian.identification import redundant_parameters
+from undertow.results.report import Table
 
 if TYPE_CHECKING:
     from undertow.models.linear_gaussian.model import LinearGaussian
 
 _VANISHED = 1e-6  # a variance this far below its unit is zero
+_ON_BOUND = 1e-8  # and one this far below is printed as 0
 _EXACT = 1e-13  # errors this far below the values are rounding
 
 
@@ -211,6 +215,19 @@ class KalmanLearner(Learner[Parameters]):
     def estimates(self, parameters: Parameters) -> dict[str, Floats]:
         system = unflatten(parameters.flat, self.template._plain)
         return {name: system.view(name)[0] for name, mask in self.masks.items() if mask.any()}
+
+    def entry(self, name: str, at: tuple[int, ...]) -> str:
+        return printing.entry(self.template, name, at)
+
+    def tables(self, parameters: Parameters, findings: Findings) -> Iterator[str | Table]:
+        units, estimates = self.estimates(Parameters(self.free.units)), {}
+        for name, estimate in findings.estimates.items():
+            vanished = np.abs(estimate.values) < _ON_BOUND * units[name]
+            vanished &= self.masks[name] & (name in COVARIANCES)
+            if estimate.errors is not None:
+                vanished &= ~(estimate.errors > 0)
+            estimates[name] = estimate._replace(values=np.where(vanished, 0, estimate.values))
+        return printing.fitted_tables(self.template, estimates)
 
     def model(self, parameters: Parameters) -> "LinearGaussian":
         """It keeps the kind of start that was fitted, even if its new transition would suggest another."""

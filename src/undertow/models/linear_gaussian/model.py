@@ -12,7 +12,7 @@ from undertow.algorithms.kalman import assembly, precautions
 from undertow.algorithms.kalman.system import System
 from undertow.arrays import Bools, Ints
 from undertow.checks import Names, Seed
-from undertow.core import printing, verbs
+from undertow.core import verbs
 from undertow.core.columns import INPUT, OBSERVATION, Role
 from undertow.core.model import Graph, SequentialModel
 from undertow.data import Data, Sequences
@@ -20,7 +20,7 @@ from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
 from undertow.learning import Fit, Options, checked
 from undertow.learning.constraints import Constraints, Entries
-from undertow.models.linear_gaussian import arguments
+from undertow.models.linear_gaussian import arguments, printing
 from undertow.models.linear_gaussian.engine import KalmanEngine
 from undertow.partitions.subsample import subsampled
 from undertow.results import Posterior, Sample
@@ -121,11 +121,7 @@ class LinearGaussian(SequentialModel):
         return precautions.guarded(self._plain, self.initial_cov is not None)
 
     def _tables(self) -> Iterator[str | Table]:
-        yield type(self).__name__
-        along = {"n": self.labels, "p": self.columns, "m": self.inputs}
-        names = {name: [along[axis] for axis in axes] for name, axes in assembly.AXES.items()}
-        shown = self.arguments() | {"components": tuple(self.components or ())}
-        yield from printing.argument_tables(shown, names | {"diffuse": [self.labels]})
+        return printing.tables(self)
 
     def _graph(self) -> Graph:
         from undertow.models.linear_gaussian.graph import graph

@@ -21,7 +21,9 @@ from undertow.learning.constraints import Constraints, Path
 from undertow.learning.parameters import ParameterSet, Simplex
 from undertow.learning.shards import whole_of
 from undertow.learning.stop_reason import StopReason
+from undertow.learning.summary import Findings
 from undertow.models.network.methods import EXACT, Method
+from undertow.models.network.printing import Fitted
 
 Laws = dict[Key, Any]
 _TRACE = 1e-10
@@ -213,6 +215,24 @@ class NetworkLearner(Learner[Laws]):
                     found[_name(path)] = entries
         return found
 
+    def by_law(self, findings: Findings) -> Fitted:
+        """The estimates of each law, by the names of its arguments."""
+        return {
+            key: {
+                ".".join(path[len(self.path(key) or ()) :]) or "probs": findings.estimates[_name(path)]
+                for path in each.paths
+            }
+            for key, each in self.estimators.items()
+        }
+
+    def column(self, name: str) -> tuple[str, bool]:
+        nodes = self.template._network.nodes
+        for role in self.template._roles(None):
+            if role.name in nodes and name in (role.name, *(role.columns or ())):
+                lone = role.columns is not None and len(role.columns) == 1
+                return role.columns[0] if lone else name, not _has_masses(nodes[role.name].distribution)
+        return name, True
+
     def entry(self, name: str, at: tuple[int, ...]) -> str:
         """States go by their labels, and coefficients by their predictors."""
         network = self.template._network
@@ -231,6 +251,13 @@ class NetworkLearner(Learner[Laws]):
 
 def _name(path: Path) -> str:
     return ".".join(path[1:] if path[0] == "emission" else path)
+
+
+def _has_masses(law: Distribution) -> bool:
+    """Whether some single values have a chance of their own."""
+    arguments = law.arguments()
+    inner = (each for each in arguments.values() if isinstance(each, Distribution))
+    return law.value_range.whole or bool(np.any(arguments.get("zero_mass"))) or any(map(_has_masses, inner))
 
 
 def _valid(law: Distribution) -> Distribution:

@@ -1,0 +1,83 @@
+"""An HMM as tables: a row for each state, and then its moves."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, product
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from undertow.algorithms.discrete.structure import MAIN
+from undertow.arrays import Floats
+from undertow.core.model import STATE
+from undertow.distributions.transition import Transition
+from undertow.errors import UndertowError
+from undertow.models.network.printing import Fitted, kind, law_columns
+from undertow.results.estimates import Estimate
+from undertow.results.report import MOST_ROWS, Column, Table, number, tabulate
+
+if TYPE_CHECKING:
+    from undertow.models.hmm.model import HMM
+
+_STATES = 10  # that are shown
+_STATES_WITH_ERRORS = 5  # past which a matrix of moves has no room for standard errors
+_STATES_IN_THE_LONG_RUN = 500  # past which the stationary distribution would keep the reader waiting
+
+
+def tables(model: "HMM", fitted: Fitted, shares: Floats | None = None, held: Floats | None = None) -> Iterator[Table]:
+    """`shares` are those of the fitted rows. Moves that depend on covariates are shown where those are `held`."""
+    titles, emissions = [], []
+    for name in model._emitted:
+        node = model._network.nodes[name]
+        names = node.columns or [model.column or name]
+        titles.append(f"{', '.join(names)}: {kind(node.distribution)}")
+        above = names if len(model._emitted) > 1 or node.distribution.dims else ()
+        emissions.append(law_columns(node.distribution, fitted.get((name, MAIN), {}), above))
+    title = "\n".join(titles[:_STATES] + ["..."] * (len(titles) > _STATES))
+    columns = chain(_occupancy(model, shares, held), *emissions)
+    yield tabulate(title, [STATE], zip(model.labels), columns, _STATES, 20 if len(model.labels) < 7 else 10)
+    yield from _moves(model, fitted, held)
+
+
+def _occupancy(model: "HMM", shares: Floats | None, held: Floats | None) -> Iterator[Column]:
+    inputs, heading = None if held is None else held[None], "share"
+    if shares is None and len(model.labels) <= _STATES_IN_THE_LONG_RUN:
+        with suppress(UndertowError):  # it has none, or none without covariates
+            shares, heading = model.stationary(inputs).ravel(), "long-run share"
+    if shares is not None:
+        yield Column(heading, [f"{share:.1%}" for share in shares[:MOST_ROWS]])
+    with suppress(UndertowError), np.errstate(over="ignore"):
+        stays = model.dwell_times(inputs).ravel()[:MOST_ROWS]
+        yield Column("mean stay", ["forever" if stay > 1e12 else number(stay, 3) for stay in stays])
+
+
+def _moves(model: "HMM", fitted: Fitted, held: Floats | None) -> Iterator[Table]:
+    law, labels, found = model.transition, model.labels, fitted.get((STATE, MAIN), {})
+
+    def matrix(title: str, moves: Estimate, chances: bool = True) -> Table:
+        start = fitted.get((STATE, 0), {}).get("probs", Estimate(model.start))._replace(errors=None)
+        moves = moves if len(labels) <= _STATES_WITH_ERRORS else moves._replace(errors=None)
+        columns = (Column(f"to {to}", moves.at(slice(None), at).cells(chances)) for at, to in enumerate(labels))
+        first = Column("start", start.cells(chances=True))
+        return tabulate(title, [STATE], zip(labels), chain([first], columns), _STATES, _STATES + 1)
+
+    if not isinstance(law, Transition):
+        yield matrix("start and transition", found.get("probs", Estimate(law)))
+    elif law.continuous and not law.inputs:
+        yield matrix("start, and rates per unit of time", Estimate(law.steady(np.empty(0))), chances=False)
+    else:
+        held = np.zeros(len(law.inputs)) if held is None else held
+        where = ", ".join(f"{name} = {number(value, 4)}" for name, value in zip(law.inputs, held, strict=True))
+        yield matrix(f"start and transition, at {where}", Estimate(law.steady(held)), not law.continuous)
+        yield from _effects(law, labels, found)
+
+
+def _effects(law: Transition, labels: Sequence[object], found: Mapping[str, Estimate]) -> Iterator[Table]:
+    """The numbers of each move. One whose numbers are all zero, which the others are measured against, is left out."""
+    arrays = [x for x in law.arguments().values() if isinstance(x, np.ndarray) and x.shape[:2] == law.shape]
+    numbers = np.hstack([np.empty((law.states, 0)), *(array.reshape(law.states, -1) for array in arrays)])
+    kept = np.flatnonzero(numbers.any(axis=1) & np.isfinite(numbers).all(axis=1))
+    moves = list(product(labels, labels))
+    if len(kept):
+        columns = law_columns(law, found, states=kept)
+        yield tabulate(f"transition: {kind(law)}", ["from", "to"], (moves[at] for at in kept), columns, 12)

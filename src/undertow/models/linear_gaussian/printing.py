@@ -1,0 +1,91 @@
+"""A linear-Gaussian model as tables, with its entries named after its states, columns and inputs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from undertow.algorithms.kalman.assembly import AXES
+from undertow.arrays import Bools
+from undertow.core.printing import argument_tables, matrix
+from undertow.learning.summary import free_table
+from undertow.results.estimates import Estimate
+from undertow.results.report import Table
+
+if TYPE_CHECKING:
+    from undertow.models.linear_gaussian.model import LinearGaussian
+
+_FEW = 3  # free entries of a matrix, which are listed
+_VANISHED = 1e-13  # a variance this far below the largest is where a fit leaves one that is 0
+
+
+def _axes(model: "LinearGaussian", name: str) -> list[Sequence[str] | None]:
+    return [{"n": model.labels, "p": model.columns, "m": model.inputs}[axis] for axis in AXES[name]]
+
+
+def entry(model: "LinearGaussian", name: str, at: tuple[int, ...]) -> str:
+    """Such as "level variance", or "observation_input[sales, price]"."""
+    words = [str(i) if names is None else names[i] for names, i in zip(_axes(model, name), at, strict=True)]
+    if name == "transition_cov" and at[0] == at[1] and model.labels:
+        return f"{_sharing(model, at[0]) or words[0]} variance"
+    if name == "observation_cov" and at[0] == at[1]:
+        return "observation variance" + f"[{words[0]}]" * (model._sizes["p"] > 1)
+    if name == "observation_input" and model._sizes["p"] == 1 and model.inputs:
+        return f"{words[1]} coefficient"
+    return f"{name}[{', '.join(words)}]"
+
+
+def _tied_to(model: "LinearGaussian", state: int) -> Bools:
+    """The states whose variances are held equal to this one's."""
+    if (groups := (model.tied or {}).get("transition_cov")) is None or "transition_cov" in model._varying:
+        return np.zeros(model._sizes["n"], bool)
+    groups, variances = groups.diagonal() if groups.ndim == 2 else groups, model.transition_cov.diagonal()
+    return np.asarray((groups > 0) & (groups == groups[state]) & (variances == variances[state]))
+
+
+def _sharing(model: "LinearGaussian", state: int) -> str | None:
+    """The component whose states all have this one's variance, if this is the first of them."""
+    tied = _tied_to(model, state)
+    parts = {name: np.atleast_2d(weights).any(axis=0) for name, weights in (model.components or {}).items()}
+    met = [name for name, states in parts.items() if (states & tied).any()]
+    return met[0] if len(met) == 1 and tied.argmax() == state and tied[parts[met[0]]].all() else None
+
+
+def fitted_tables(model: "LinearGaussian", estimates: Mapping[str, Estimate]) -> Iterator[Table]:
+    """Matrices that are mostly free are shown whole, and other free entries have a row each."""
+    whole = {}
+    for name, estimate in estimates.items():
+        if estimate.values.ndim == 2 and min(estimate.values.shape) > 1:
+            count, shape = np.count_nonzero(np.asarray(estimate.free)), estimate.values.shape
+            if count > max(_FEW, *shape) and 2 * count > estimate.values.size:
+                whole[name] = estimate
+    yield from free_table({name: x for name, x in estimates.items() if name not in whole}, partial(entry, model))
+    for name, estimate in whole.items():
+        yield matrix(name, estimate, _axes(model, name))
+
+
+def tables(model: "LinearGaussian") -> Iterator[str | Table]:
+    """A model from the builders shows its numbers, and leaves out the matrices that only arrange them."""
+    arguments = model.arguments() | {"components": tuple(model.components or ())}
+    if not (model.components and model.fixed):
+        yield type(model).__name__
+        yield from argument_tables(arguments, {name: _axes(model, name) for name in AXES} | {"diffuse": [model.labels]})
+        return
+    yield f"{type(model).__name__} with {model._sizes['n']:,} state{'s' * (model._sizes['n'] > 1)}"
+    numbers, one_unit = {}, model._sizes["p"] == 1 and not (model.continuous or model._varying)
+    least = _VANISHED * max(model.transition_cov.max(), model.observation_cov.max()) * one_unit
+    for name, values in model._arrays.items():
+        if name not in model._varying:
+            free = ~np.broadcast_to(model.fixed.get(name, False), values.shape)
+            shown = free if name in ("transition", "observation") else free | (values != 0)
+            if name in ("transition_cov", "observation_cov"):
+                shown, values = np.triu(values != 0), np.where(np.abs(values) < least, 0, values)
+            for at in range(len(values)) if name == "transition_cov" else ():
+                if _sharing(model, at):
+                    shown &= ~np.diag(_tied_to(model, at) & (np.arange(len(values)) > at))
+            numbers[name] = Estimate(values, free=shown)
+    yield from free_table(numbers, partial(entry, model))
+    rest = ("components", "columns", "inputs", "continuous", *model._varying)
+    yield from argument_tables({name: arguments[name] for name in rest})
+    yield "The fixed entries of transition and observation are not shown. They are in those attributes."
