@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from undertow.arrays import Array, Bools, Floats, Ints
+from undertow.arrays import Bools, Floats, Ints
+from undertow.data.columns import Array
 from undertow.results.report import MOST_ROWS, chance, number
 
 NO_DATA, FIXED, UNDECIDED = "no data", "fixed", "-"
@@ -29,7 +30,7 @@ class Estimate(NamedTuple):
         return self._each(lambda array: array.reshape(-1, *array.shape[axes:])[rows])
 
     def _each(self, change: Callable[[Array], Array]) -> "Estimate":
-        return self._make(None if array is None else change(np.asarray(array)) for array in self)
+        return Estimate(change(self.values), *(None if array is None else change(array) for array in self[1:]))
 
     def spell(self, at: int, chances: bool = False) -> tuple[str, str]:
         """One entry of a vector, and its standard error. The value has no digits that the error makes meaningless."""
