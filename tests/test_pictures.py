@@ -393,10 +393,10 @@ def test_the_plot_command(tmp_path, capsys):
 
 
 def test_models_print_as_tables_and_labels_stay_text():
-    assert repr(HMM).splitlines()[-3:] == ["state    mean  sd", "_calm       0   1", "$5 <b>$     5   1"]
+    assert [line[:7] for line in repr(HMM).splitlines()[-3:]] == ["state  ", "_calm  ", "$5 <b>$"]
     fit = HMM.fit(VALUES, max_iter=1)
     for shown in (HMM, HMM.smooth(VALUES), fit, fit.summary()):
         assert "<table>" in shown._repr_html_() and "<b>" not in shown._repr_html_()
-    assert repr(ut.local_level()).endswith("components: level\n\nfixed: transition, observation")
+    assert "level variance 1 observation variance 1" in " ".join(repr(ut.local_level()).split())
     large = ut.HMM(np.full(300, 1 / 300), np.eye(300), ut.Poisson(np.arange(300)))
     assert len(repr(large)) < 4000

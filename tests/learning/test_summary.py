@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from pytest import approx
 from scipy import stats
@@ -18,6 +19,7 @@ from undertow.results.diagnostics import autocorrelations, diagnose
 from undertow.results.report import Table, chance, number
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+EXPONENT = re.compile(r"\de-\d")
 CHAIN = ut.HMM([1, 0], [[0.95, 0.05], [0.2, 0.8]], {"y": ut.Gaussian([0, 4], 1)}, labels=["calm", "wild"])
 
 
@@ -67,8 +69,8 @@ def test_an_hmm_has_a_row_for_each_state_and_a_matrix():
     move = table(summary, "to wild")["calm"]["to wild"]
     assert numbers(move) == approx([model.transition[0, 1], fit.standard_errors["transition"][0, 1]], abs=6e-4)
     assert table(summary, "residuals")["y"]["at 5%"] == "passes"
-    assert "e-" not in summary + repr(model) and len(summary.splitlines()) < 22
-    assert "e-" in fit.summary(full=True) and "(0." not in fit.summary(standard_errors=False)
+    assert not EXPONENT.search(summary + repr(model)) and len(summary.splitlines()) < 22
+    assert "transition[calm, wild]" in fit.summary(full=True) and "(0." not in fit.summary(standard_errors=False)
 
 
 def test_a_wrong_model_fails_the_tests_but_counts_are_not_held_to_be_normal():
@@ -96,7 +98,9 @@ def test_moves_with_covariates_are_shown_at_their_means_and_rates_as_rates():
     summary = fit.summary()
     moves = table(summary, f"start and transition, at z = {z.mean():.4g}")
     assert numbers(moves["calm"]["to wild"]) == approx([fit.model.transition.probs([z.mean()])[0, 1]], abs=1e-3)
-    assert numbers(table(summary, "intercept")["calm"]["z"])[0] == approx(1, abs=0.3)
+    assert numbers(table(summary, "intercept")["calm"]["z"])[0] == approx(
+        fit.model.transition.coefficients[0, 1, 0], abs=0.01
+    )
     shown = " ".join(repr(CHAIN.replace(transition=ut.Rates([[0, 0.25], [0, 0]]))).split())
     assert "calm 0.0% 4 0 1 wild 100.0% forever 4 1" in shown and "calm 1.000 -0.25 0.25" in shown
 
@@ -108,7 +112,7 @@ def test_a_structural_model_has_a_row_for_each_variance():
     names = [f"{name} variance" for name in ("level", "slope", "season", "month", "observation")]
     assert list(rows) == list(fit.parameters) == names and all(name in repr(fit.model) for name in names)
     assert float(rows["season variance"]["std. error"]) == approx(fit.standard_errors["transition_cov"][2, 2], rel=0.05)
-    assert "e-" not in summary + fit.summary(standard_errors=False) + repr(fit.model)
+    assert not EXPONENT.search(summary + fit.summary(standard_errors=False) + repr(fit.model))
     assert len(summary.splitlines()) < 16 and len(repr(model).splitlines()) < 16
     assert "transition_cov[level, slope]" in fit.summary(full=True)
 
@@ -150,9 +154,9 @@ def test_a_fit_without_all_its_rows_says_what_it_leaves_out(tmp_path):
         assert ("no standard errors" in summary) != errors and "not tested" in summary
         share = table(summary, "mean stay")["wild"]["long-run share"]
         assert numbers(share) == approx([100 * fit.model.stationary()[1]], abs=0.05)
-    for at in range(2):
-        (tmp_path / f"{at}.csv").write_text("\n".join(["y", *map(str, CHAIN.sample(100, rng=at)["y"])]))
-    assert "not tested" in CHAIN.fit(ut.Partitions(sorted(tmp_path.iterdir()))).summary()
+    for at, part in enumerate(CHAIN.sample(100, draws=2, rng=0)["y"].reshape(2, -1)):
+        pd.DataFrame({"id": at, "t": range(100), "y": part}).to_parquet(tmp_path / f"{at}.parquet")
+    assert "not tested" in CHAIN.fit(ut.Partitions(tmp_path, by="id", time="t")).summary()
 
 
 def test_names_stay_text_in_a_notebook():

@@ -16,6 +16,7 @@ from undertow.errors import UndertowError
 from undertow.plot.canvas import BLUE, GREY, INK, AxesLike, colours, footnote, grid, left_out, plain, title
 from undertow.plot.timeline import Timeline, label_time
 from undertow.results import Posterior
+from undertow.results.diagnostics import autocorrelations
 from undertow.results.marginals import headings
 
 _MOST_COLUMNS, _MOST_POINTS = 6, 5000
@@ -163,17 +164,12 @@ def _draw_quantiles(ax: Axes, scores: Floats) -> None:
 
 def _draw_autocorrelation(ax: Axes, scores: Floats, index: Index) -> None:
     """Of the residuals, and of their squares, which show a changing variance. No pair spans two sequences."""
-    known, ages = np.isfinite(scores), index.ages()
+    known = np.isfinite(scores)
     lags = np.arange(1, max(min(25, known.sum() // 4, index.lengths.max() - 1), 1) + 1)
-    correlations = []
-    for values in (scores, scores**2):
-        centred = np.where(known, values - values[known].mean(), 0)
-        sums = [(centred[lag:] * centred[:-lag])[ages[lag:] >= lag].sum() for lag in lags]
-        correlations.append(np.array(sums) / max(centred @ centred, 1e-300))
-    pairs = np.array([(known[lag:] & known[:-lag] & (ages[lag:] >= lag)).sum() for lag in lags])
+    (plain, pairs), (squared, _) = (autocorrelations(values, index, len(lags)) for values in (scores, scores**2))
     bound = 1.96 * np.sqrt(pairs) / known.sum()
-    ax.bar(lags, correlations[0], width=0.5, color=BLUE, label="residuals")
-    ax.plot(lags, correlations[1], ".", color=colours(2)[1], label="their squares")
+    ax.bar(lags, plain, width=0.5, color=BLUE, label="residuals")
+    ax.plot(lags, squared, ".", color=colours(2)[1], label="their squares")
     edges, bound = np.append(lags - 0.5, lags[-1] + 0.5), np.append(bound, bound[-1])
     ax.fill_between(edges, -bound, bound, step="post", **_RANGE)
     ax.axhline(0, color=GREY, linewidth=0.6)

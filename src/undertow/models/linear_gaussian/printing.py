@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from undertow.models.linear_gaussian.model import LinearGaussian
 
 _FEW = 3  # free entries of a matrix, which are listed
-_VANISHED = 1e-13  # a variance this far below the largest is where a fit leaves one that is 0
+_VANISHED = 1e-11  # a variance this far below the largest is where a fit leaves one that is 0
 
 
 def _axes(model: "LinearGaussian", name: str) -> list[Sequence[str] | None]:
@@ -73,7 +73,8 @@ def tables(model: "LinearGaussian") -> Iterator[str | Table]:
         yield from argument_tables(arguments, {name: _axes(model, name) for name in AXES} | {"diffuse": [model.labels]})
         return
     yield f"{type(model).__name__} with {model._sizes['n']:,} state{'s' * (model._sizes['n'] > 1)}"
-    numbers, one_unit = {}, model._sizes["p"] == 1 and not (model.continuous or model._varying)
+    numbers, vanished = {}, False
+    one_unit = model._sizes["p"] == 1 and not (model.continuous or model._varying)
     least = _VANISHED * max(model.transition_cov.max(), model.observation_cov.max()) * one_unit
     for name, values in model._arrays.items():
         if name not in model._varying:
@@ -81,6 +82,7 @@ def tables(model: "LinearGaussian") -> Iterator[str | Table]:
             shown = free if name in ("transition", "observation") else free | (values != 0)
             if name in ("transition_cov", "observation_cov"):
                 shown, values = np.triu(values != 0), np.where(np.abs(values) < least, 0, values)
+                vanished |= bool((values[shown] == 0).any())
             for at in range(len(values)) if name == "transition_cov" else ():
                 if _sharing(model, at):
                     shown &= ~np.diag(_tied_to(model, at) & (np.arange(len(values)) > at))
@@ -88,4 +90,7 @@ def tables(model: "LinearGaussian") -> Iterator[str | Table]:
     yield from free_table(numbers, partial(entry, model))
     rest = ("components", "columns", "inputs", "continuous", *model._varying)
     yield from argument_tables({name: arguments[name] for name in rest})
-    yield "The fixed entries of transition and observation are not shown. They are in those attributes."
+    notes = ["A variance that is negligible beside the largest is shown as 0."] * vanished
+    yield "\n".join(
+        [*notes, "The fixed entries of transition and observation are left out. The attributes have every number."]
+    )
