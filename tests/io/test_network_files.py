@@ -298,7 +298,7 @@ def test_info(capsys):
         "site (static)",
         "between rows 6",
         r"\x1b[2J",
-        "y: Poisson state rate 0 2 1 9",
+        "y: Poisson state mean stay rate 0 forever 2 1 forever 9",
     ):
         assert part in shown
     assert main(["info", "hmm.json", "--observed", "y"]) == 1
