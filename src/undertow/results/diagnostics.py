@@ -19,7 +19,7 @@ def autocorrelations(values: Floats, index: Index, lags: int) -> tuple[Floats, I
     for lag in range(1, min(lags, len(values) - 1) + 1):
         paired = (ages[lag:] >= lag) & present[lag:] & present[:-lag]
         sums[lag - 1], pairs[lag - 1] = (centred[lag:] * paired) @ centred[:-lag], np.count_nonzero(paired)
-    return sums / max(centred @ centred, 1e-300), pairs
+    return sums / max(float(centred @ centred), 1e-300), pairs
 
 
 class Diagnostics(NamedTuple):
