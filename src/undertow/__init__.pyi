@@ -1,5 +1,7 @@
 from . import algorithms as algorithms
 from . import matlab as matlab
+from .core.each import fit_each as fit_each
+from .core.fits import Fits as Fits
 from .data import Sequences as Sequences
 from .distributions.base import Distribution as Distribution
 from .distributions.categorical import Categorical as Categorical

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from undertow.arrays import Floats
 from undertow.checks import Names, Seed
 from undertow.core import printing, verbs
+from undertow.core.batch import Batch
 from undertow.core.columns import OBSERVATION, Role
 from undertow.core.engine import Engine, SequentialEngine
 from undertow.core.stream import Stream
@@ -138,6 +139,14 @@ class Model(GraphicalModel, ABC):
     def _maximise(self, data: Any, constraints: Constraints, options: Options) -> Fit:
         """Climb from this model's numbers, on the arrays of its engine."""
         raise UndertowError(f"A {type(self).__name__} cannot be fitted.")
+
+    def _batch_rows(self) -> int:
+        """If the family has a `_fit_batch` for this model, the rows that one thread should be given at a time."""
+        return 0
+
+    def _fit_batch(self, data: Sequences, options: dict[str, Any]) -> Batch | None:
+        """What `fit` gives on each of these series, or on those that the family has a quicker way for."""
+        return None
 
     def log_likelihood(self, data: Data, *, per_sequence: bool = False) -> float | Floats:
         """The natural log of the probability of the data; with `per_sequence`, an array of each sequence's."""

@@ -161,6 +161,10 @@ def blank(column: Column, where: Any) -> Column:
 def take(column: Column, rows: Ints) -> Column:
     """Some rows of a column; -1 gives a missing row."""
     taken = column[rows]
+    if isinstance(taken, Coded) and len(taken.values) > max(taken.codes.size, _FEW):
+        # A few rows of a large panel would otherwise each carry, and convert, the values of them all.
+        used, codes = np.unique(np.append(taken.codes, MISSING), return_inverse=True)
+        taken = Coded(codes[:-1].reshape(taken.shape) - 1, [taken.values[at] for at in used[1:].tolist()])
     if rows.min(initial=0) >= 0:
         return taken
     return blank(taken, (rows < 0).reshape(-1, *[1] * (len(column.shape) - 1)))

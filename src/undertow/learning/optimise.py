@@ -22,7 +22,7 @@ INVALID = (UndertowError, np.linalg.LinAlgError, ArithmeticError)
 _MOST_FOR_NEWTON = 1000  # past this many parameters, a dense curvature costs more than it saves over EM
 _MEMORY = 5  # the updates that a leap looks back on
 _RIDGE, _TINY = 1 + 1e-9 * np.eye(_MEMORY), 1e-300 * np.eye(_MEMORY)
-_LONGEST_STEP = 3.0  # in any one entry of the vector
+LONGEST_STEP = 3.0  # in any one entry of the vector
 
 
 class Point(NamedTuple):
@@ -185,7 +185,7 @@ def quasi_newton(surface: Surface, point: Point, tol: float) -> Steps:
     scales = np.ones(len(vector)) if rough is None else 1 / rough
     while gradient is not None and np.isfinite(gradient).all():
         direction = scales * gradient if inverse is None else inverse @ gradient
-        direction = direction / max(1, np.abs(direction).max() / (1 if inverse is None else _LONGEST_STEP))
+        direction = direction / max(1, np.abs(direction).max() / (1 if inverse is None else LONGEST_STEP))
         promise, length, small = float(direction @ gradient), 1.0, max(1e-3 * tol, rounding(point))
         while promise * length > rounding(point):
             trial = surface.trial(vector + length * direction, point.parameters)
@@ -202,7 +202,7 @@ def quasi_newton(surface: Surface, point: Point, tol: float) -> Steps:
             far = length < 1 and promise > max(1e-2, 1e6 * rounding(point))
             return point, StopReason.STALLED if stuck or far else None
         yield (point := trial)
-        while gain > 0.8 * length * promise and 3 * length * np.abs(direction).max() < _LONGEST_STEP:
+        while gain > 0.8 * length * promise and 3 * length * np.abs(direction).max() < LONGEST_STEP:
             trial = surface.trial(vector + 3 * length * direction, point.parameters)  # hardly any curve yet: go further
             if trial.objective <= point.objective:
                 yield point

@@ -18,7 +18,7 @@ from undertow.learning.constraints import ties_of
 if TYPE_CHECKING:
     from undertow.models.linear_gaussian.model import LinearGaussian
 
-_FLOOR = 1e-14  # of a variance, in its unit: the likelihood of an exact fit stays finite
+FLOOR = 1e-14  # of a variance, in its unit: the likelihood of an exact fit stays finite
 
 
 class Parameters(NamedTuple):
@@ -145,11 +145,11 @@ class Coordinates:
             flat[offset] += mean * (flat[effect] - self.centre[effect])
         vector = flat[heads] / self.units[heads]
         vector[:cut] = (flat[heads[:cut]] - self.centre[heads[:cut]]) / self.units[heads[:cut]]
-        vector[cut:] = np.arcsinh(np.sqrt(np.maximum(vector[cut:] - _FLOOR, 0)))
+        vector[cut:] = np.arcsinh(np.sqrt(np.maximum(vector[cut:] - FLOOR, 0)))
         parts = [vector]
         for block, lower in zip(self.blocks, self.triangles, strict=True):
             cov = flat[block] / self._scale(block)
-            parts.append(np.arcsinh(np.linalg.cholesky(cov + np.diag(1e-14 * cov.diagonal() + _FLOOR))[lower]))
+            parts.append(np.arcsinh(np.linalg.cholesky(cov + np.diag(1e-14 * cov.diagonal() + FLOOR))[lower]))
         return np.concatenate(parts)
 
     def _scale(self, block: Ints) -> Floats:
@@ -159,14 +159,14 @@ class Coordinates:
     def unpack(self, vector: Floats) -> Parameters:
         heads, cut, flat = self.heads, self.linear, self.centre.copy()
         values = vector[: len(heads)].copy()
-        values[cut:] = np.sinh(values[cut:]) ** 2 + _FLOOR
+        values[cut:] = np.sinh(values[cut:]) ** 2 + FLOOR
         values *= self.units[heads]
         values[:cut] += flat[heads[:cut]]
         flat[self.entries] = values[self.group] * self.ratios
         for effect, offset, mean in self.compensations:
             flat[offset] -= mean * (flat[effect] - self.centre[effect])
         for block, _, factor in self._factors(vector):
-            flat[block] = (factor @ factor.T + _FLOOR * np.eye(len(block))) * self._scale(block)
+            flat[block] = (factor @ factor.T + FLOOR * np.eye(len(block))) * self._scale(block)
         return Parameters(flat, vector)
 
     def _factors(self, vector: Floats) -> Iterator[tuple[Ints, Bools, Floats]]:

@@ -64,6 +64,11 @@ class KalmanLearner(Learner[Parameters]):
     def free_parameters(self) -> int:  # type: ignore[override]
         return len(self.free.homes) - redundant_parameters(self.template, self.free)
 
+    @property
+    def fewest_values(self) -> int:
+        """Each diffuse state takes a value to place, and each parameter needs one more."""
+        return int(self.template._diffuse.sum()) + self.free_parameters
+
     def system(self, flat: Floats) -> System:
         model, system = self.template, unflatten(flat.copy(), self.template._plain)
         system.correlated = self.correlated
@@ -126,8 +131,7 @@ class KalmanLearner(Learner[Parameters]):
         return self.free.unpack(vector)
 
     def flaw(self, parameters: Parameters, statistics: Statistics) -> StopReason | None:
-        precisions = np.abs(statistics.variances[self.regressions[2].variances]) / self.observations
-        if (np.sqrt(precisions) * _EXACT * np.where(self.magnitudes > 0, self.magnitudes, 1) > 1).any():
+        if fits_exactly(statistics.variances[self.regressions[2].variances], self.observations, self.magnitudes):
             return StopReason.EXACT_FIT
         return None
 
@@ -236,6 +240,12 @@ class KalmanLearner(Learner[Parameters]):
             default = start.unstable_states(changes["transition"], model.continuous)
             changes["diffuse"] = model.diffuse if (default == model._diffuse).all() else model._diffuse
         return model.replace(**changes)
+
+
+def fits_exactly(precisions: Floats, observations: int | Ints, magnitudes: Floats) -> Bools:
+    """Whether the errors in any column are only rounding, given the expected squares of each column's scores."""
+    relative = np.sqrt(np.abs(precisions) / np.maximum(observations, 1)) * np.where(magnitudes > 0, magnitudes, 1)
+    return np.asarray((relative * _EXACT > 1).any(axis=-1))
 
 
 def _rows_with_data(_: None, data: Rows) -> int:

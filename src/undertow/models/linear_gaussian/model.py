@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from numpy.typing import ArrayLike
 
@@ -13,6 +13,7 @@ from undertow.algorithms.kalman.system import System
 from undertow.arrays import Bools, Ints
 from undertow.checks import Names, Seed
 from undertow.core import verbs
+from undertow.core.batch import Batch
 from undertow.core.columns import INPUT, OBSERVATION, Role
 from undertow.core.model import Graph, SequentialModel
 from undertow.data import Data, Sequences
@@ -134,6 +135,16 @@ class LinearGaussian(SequentialModel):
     @cached_property
     def _engine(self) -> KalmanEngine:
         return KalmanEngine(self)
+
+    def _batch_rows(self) -> int:
+        from undertow.models.linear_gaussian.batch import batch_rows
+
+        return batch_rows(self)
+
+    def _fit_batch(self, data: Sequences, options: dict[str, Any]) -> Batch | None:
+        from undertow.models.linear_gaussian.batch import fit_batch
+
+        return fit_batch(self, data, options)
 
     def smooth(self, data: Data, *, joint: bool = False) -> Posterior:
         """The state on each row, given all rows. With `joint`, `.joint("state")` pairs it with the one before."""

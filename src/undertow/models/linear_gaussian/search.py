@@ -25,6 +25,7 @@ from undertow.models.linear_gaussian.learner import KalmanLearner
 from undertow.models.linear_gaussian.model import LinearGaussian
 from undertow.models.linear_gaussian.subspace import Guesses
 
+CALIBRATIONS = 12  # the most rounds that bring variances to the scale of the data
 _STARTS, _ROUND = 10, 4  # at first, and of each kind in a later round
 _SAMPLE_ROWS, _STRETCH = 20_000, 2000  # starts compete on about this many rows, if there are far more
 
@@ -60,7 +61,7 @@ def _in_form(model: LinearGaussian, forms: Forms, held: dict[str, Bools], tied: 
 
 def _calibrated(learner: KalmanLearner, rows: Rows, options: Options) -> Parameters:
     """The learner's own model, with its variances brought to the scale of the data."""
-    return learner.calibrate(whole_of(rows), learner.free.centre, 0 if options.get("max_iter") == 0 else 12)
+    return learner.calibrate(whole_of(rows), learner.free.centre, 0 if options.get("max_iter") == 0 else CALIBRATIONS)
 
 
 def fit(model: LinearGaussian, rows: Rows, constraints: Constraints, forms: Forms, options: Options) -> Fit:

@@ -1,0 +1,239 @@
+"""Fits the variances of each of many short series, with no Python between one pass and the next.
+
+On 100 rows a pass takes microseconds, so `fit` spends its time in the interpreter. This loop calls the same `sweep`,
+and takes the steps of `KalmanLearner.calibrate` and `optimise.quasi_newton`, so that it ends at the same optimum.
+
+The diagonals of Q and of R, end to end, are `held + θ @ shares`. The gradient by θ is half of what the squares of the
+smoother's scores exceed their expectation by (Koopman and Shephard 1992).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from undertow.algorithms.kalman.kernels.moments import sum_sizes
+from undertow.arrays import Floats, In2, IntsIn1, IntsOut1, Out1, Out2, Out3
+from undertow.compiled.calls import invoke
+from undertow.compiled.jit import inline, kernel, subroutine
+from undertow.compiled.records import length, split
+
+VECTOR, THETA, GRADIENT = range(3)  # the rows of a point: its coordinates, their θ, and the gradient by the coordinates
+
+
+class Space(NamedTuple):
+    """What `sweep` is called with. Each thread has its own."""
+
+    sweep: int  # its address
+    settings: IntsOut1
+    size: int  # the padded side of its matrices
+    transitions: Out3
+    observation_models: Out3
+    prior: Out1
+    table: Out2  # the scores r and u of each row
+    work: Out1
+    indices: IntsOut1
+
+
+class Rules(NamedTuple):
+    """The free variances, and the constants of the steps."""
+
+    held: Out1  # (states + outputs,)
+    shares: Out2  # (free, states + outputs)
+    tol: float
+    floor: float
+    longest_step: float
+    calibrations: int
+
+
+class Series(NamedTuple):
+    values: Floats
+    inputs: Floats
+    observations: int  # the rows that hold any data
+    precisions: Floats  # of each observed column, the expected squares of its scores on the latest pass
+
+
+@subroutine
+def _pass(space: Space, rules: Rules, series: Series, theta: Floats, squares: Floats, expected: Floats) -> float:
+    """The log-likelihood at θ. It fills in the squares of each free variance's scores, and their expectation."""
+    (rows, p), n, size = series.values.shape, space.transitions.shape[2], space.size
+    for i in range(n + p):
+        variance = rules.held[i]
+        for k in range(len(theta)):
+            variance += theta[k] * rules.shares[k, i]
+        if i < n:
+            space.transitions[1, n + i, i] = variance
+        else:
+            space.observation_models[0, i - n, i] = variance
+
+    table, sizes = space.table[:rows], sum_sizes(size, p, 2)
+    term, sums = np.zeros(1), np.zeros(length(sizes))
+    offsets, alone = np.array((0, rows)), np.array(((-1,), (1,)))
+    table.fill(0.0)
+    invoke(space.sweep, (
+        space.settings, space.transitions, space.observation_models, space.prior,
+        offsets[:0], series.values, series.inputs, offsets, alone,
+        term, table[:0], table[:0], table[:0], term[:0], table, sums, space.work, space.indices,
+    ))  # fmt: skip
+
+    named = split(sums, sizes)
+    squares.fill(0.0)
+    expected.fill(0.0)
+    for i in range(n + p):
+        if i < n:
+            first, expectation = 1, named.transitions[2 * size * size + i * (size + 1)]  # no move leads into row 0
+        else:
+            first, expectation = 0, named.variances[(i - n) * (p + 1)]
+            series.precisions[i - n] = expectation
+        square = 0.0
+        for t in range(first, rows):
+            square += table[t, i] ** 2
+        for k in range(len(theta)):
+            squares[k] += rules.shares[k, i] * square
+            expected[k] += rules.shares[k, i] * expectation
+    return term[0] if math.isfinite(term[0] + sums[0]) else -math.inf
+
+
+@subroutine
+def _calibrate(space: Space, rules: Rules, series: Series, theta: Floats, units: Floats) -> None:
+    """Bring θ to the scale of the data, and find the units of its coordinates."""
+    free = len(theta)
+    squares, expected, trial = np.empty(free), np.empty(free), np.empty(free)
+    best = -math.inf
+    for k in range(free):
+        trial[k], units[k] = theta[k], math.nan
+    for _ in range(rules.calibrations + 1):
+        log_likelihood = _pass(space, rules, series, trial, squares, expected)
+        if not log_likelihood > best:
+            return
+        best, near = log_likelihood, True
+        for k in range(free):
+            theta[k] = trial[k]
+            units[k] = 0.1 * (series.observations / expected[k] if expected[k] > 0 else theta[k])
+            ratio = max(squares[k] / expected[k], 1e-8) if expected[k] > 0 else 1.0
+            trial[k] *= ratio
+            near &= 0.1 < ratio < 10
+        if near:
+            return
+
+
+@subroutine
+def _at(
+    space: Space, rules: Rules, series: Series, units: Floats, point: Floats, step: float, way: Floats, out: Floats
+) -> float:
+    """The log-likelihood at a `step` along a `way` from a point. It fills `out` with the point there."""
+    free = len(units)
+    squares, expected = np.empty(free), np.empty(free)
+    for k in range(free):
+        out[VECTOR, k] = point[VECTOR, k] + step * way[k]
+        out[THETA, k] = units[k] * (math.sinh(out[VECTOR, k]) ** 2 + rules.floor)
+    log_likelihood = _pass(space, rules, series, out[THETA], squares, expected)
+    for k in range(free):
+        out[GRADIENT, k] = units[k] * math.sinh(2 * out[VECTOR, k]) * (squares[k] - expected[k]) / 2
+    return log_likelihood
+
+
+@inline
+def _dot(a: Floats, b: Floats) -> float:
+    total = 0.0
+    for k in range(len(a)):
+        total += a[k] * b[k]
+    return total
+
+
+@subroutine
+def _update_curvature(inverse: Floats, is_known: bool, before: Floats, after: Floats) -> bool:
+    """BFGS's update of the inverse curvature, for a move between two points. Returns whether it is known now."""
+    free = len(inverse)
+    moved, change, pulled = np.empty(free), np.empty(free), np.empty(free)
+    for k in range(free):
+        moved[k], change[k] = after[VECTOR, k] - before[VECTOR, k], before[GRADIENT, k] - after[GRADIENT, k]
+    curve = _dot(moved, change)
+    if not curve > 0:
+        return is_known
+    if not is_known:
+        inverse.fill(0.0)
+        for k in range(free):
+            inverse[k, k] = _dot(moved, moved) / curve
+    for k in range(free):
+        pulled[k] = _dot(inverse[k], change) / curve
+    weight = (1 + _dot(change, pulled)) / curve
+    for j in range(free):
+        for k in range(free):
+            inverse[j, k] += weight * moved[j] * moved[k] - pulled[j] * moved[k] - moved[j] * pulled[k]
+    return True
+
+
+@subroutine
+def _climb(space: Space, rules: Rules, series: Series, theta: Floats, history: Floats) -> bool:
+    """Take θ to the top, in no more passes than `history` has room for. Returns whether it converged."""
+    free = len(theta)
+    units, way, inverse = np.empty(free), np.zeros(free), np.empty((free, free))
+    point, trial, spare = np.empty((3, free)), np.empty((3, free)), np.empty((3, free))
+    _calibrate(space, rules, series, theta, units)
+    for k in range(free):
+        point[VECTOR, k] = math.asinh(math.sqrt(max(theta[k] / units[k] - rules.floor, 0.0)))
+    height = history[0] = _at(space, rules, series, units, point, 0.0, way, point)
+    passes, calm, is_known = 0, 0, False
+    while calm < 2:
+        longest = 0.0
+        for k in range(free):
+            theta[k] = point[THETA, k]
+            way[k] = _dot(inverse[k], point[GRADIENT]) if is_known else point[GRADIENT, k] / series.observations
+            longest = max(longest, abs(way[k]))
+        shrink = max(1.0, longest / (rules.longest_step if is_known else 1.0))
+        for k in range(free):
+            way[k] /= shrink
+        promise, rounding = _dot(way, point[GRADIENT]), 1e-14 * abs(height) + 1e-13
+        if not math.isfinite(promise + height):
+            return False
+        step, gain, small = 1.0, 0.0, max(1e-3 * rules.tol, rounding)
+
+        # Back away until the step gains.
+        while promise * step > rounding:
+            if passes + 1 == len(history):
+                return False
+            gain = _at(space, rules, series, units, point, step, way, trial) - height
+            passes += 1
+            history[passes] = height
+            if gain > 1e-4 * step * promise:
+                break
+            step *= max(0.1, 0.5 * promise * step / (promise * step - gain))  # the parabola's top
+        else:
+            if is_known and promise > small:
+                is_known = False  # the curvature has misled: start again from the gradient
+                continue
+            stalled = gain == -math.inf or (step < 1 and promise > max(1e-2, 1e6 * rounding))
+            return not stalled
+        history[passes] = height + gain
+
+        # Go further while there is hardly any curve.
+        while gain > 0.8 * step * promise and 3 * step * longest / shrink < rules.longest_step:
+            if passes + 1 == len(history):
+                break
+            further = _at(space, rules, series, units, point, 3 * step, way, spare) - height
+            passes += 1
+            history[passes] = height + max(gain, further)
+            if not further > gain:
+                break
+            gain, step, trial, spare = further, 3 * step, spare, trial
+
+        calm = calm + 1 if max(gain, promise) < small else 0
+        is_known = _update_curvature(inverse, is_known, point, trial)
+        height, point, trial = height + gain, trial, point
+    for k in range(free):
+        theta[k] = point[THETA, k]
+    return True
+
+
+@kernel
+def fit_variances(
+    space: Space, rules: Rules,
+    values: In2, inputs: In2, offsets: IntsIn1, observations: IntsIn1,  # the data
+    thetas: Out2, precisions: Out2, histories: Out2, converged: IntsOut1,  # the results, with a row for each series
+) -> None:  # fmt: skip
+    """Fit each series, from its row of `thetas`."""
+    for at in range(len(observations)):
+        first, last = offsets[at], offsets[at + 1]
+        series = Series(values[first:last], inputs[first:last], observations[at], precisions[at])
+        converged[at] = _climb(space, rules, series, thetas[at], histories[at])
