@@ -18,6 +18,7 @@ TARGETS = {
     "Structure learning": (5, 5),
     "Latent forces, default method": (500, 500),
     "Latent forces, successive method": (5, 5),
+    "A fit for each series": (30, 15),
     "DBN smoothing, flattened by hand": (1, 1),
     "HMM learn, all starts, against one hmmlearn run": (1, 1),
     "HMM, a call on 100 rows": (3, 3),

@@ -65,7 +65,7 @@ def fit_batch(model: LinearGaussian, data: Sequences, options: dict[str, Any]) -
 
     magnitudes = np.fmax.reduceat(np.abs(rows.values), starts)
     exact = fits_exactly(found.precisions, observations[:, None], magnitudes) & (max_iter >= _MOST_PASSES)
-    enough = observations >= learner.fewest_values
+    enough = observations >= learner.fewest_rows
     positions = np.flatnonzero((exact | (found.converged > 0)) & enough & np.isfinite(found.histories[:, 0]))
     if not len(positions):
         return None

@@ -64,10 +64,11 @@ class KalmanLearner(Learner[Parameters]):
     def free_parameters(self) -> int:  # type: ignore[override]
         return len(self.free.homes) - redundant_parameters(self.template, self.free)
 
-    @property
-    def fewest_values(self) -> int:
-        """Each diffuse state takes a value to place, and each parameter needs one more."""
-        return int(self.template._diffuse.sum()) + self.free_parameters
+    @cached_property
+    def fewest_rows(self) -> int:
+        """Each diffuse state takes a value to place, and each free variance needs one more."""
+        variances = len(self.free.scaled)
+        return math.ceil((self.template._diffuse.sum() + variances) / self.template._sizes["p"]) if variances else 0
 
     def system(self, flat: Floats) -> System:
         model, system = self.template, unflatten(flat.copy(), self.template._plain)
@@ -131,6 +132,8 @@ class KalmanLearner(Learner[Parameters]):
         return self.free.unpack(vector)
 
     def flaw(self, parameters: Parameters, statistics: Statistics) -> StopReason | None:
+        if self.observations < self.fewest_rows:
+            return StopReason.TOO_SHORT
         if fits_exactly(statistics.variances[self.regressions[2].variances], self.observations, self.magnitudes):
             return StopReason.EXACT_FIT
         return None
