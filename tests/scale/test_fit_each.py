@@ -43,9 +43,12 @@ def long_frame(series, start="2020-01-01"):
 
 def assert_same_columns(part, alone):
     for name in alone:
-        ours, theirs = (result.with_intervals().columns(name) for result in (part, alone))
-        for heading in theirs.keys() - {"sequence"}:
-            assert_allclose(ours[heading], theirs[heading], rtol=1e-6, atol=1e-7 * np.abs(theirs[heading]).max())
+        ours, theirs = part[name], alone[name]
+        if hasattr(theirs, "probs"):
+            assert_allclose(ours.probs, theirs.probs)
+        else:
+            assert_allclose(ours.interval(), theirs.interval(), rtol=1e-6, atol=1e-6 * np.abs(theirs.interval()).max())
+            assert_allclose(ours.cov, theirs.cov, rtol=1e-6, atol=1e-9 * theirs.cov.max())
 
 
 def assert_equals_single_fits(model, series, **options):
@@ -58,12 +61,10 @@ def assert_equals_single_fits(model, series, **options):
         assert ours.model.log_likelihood(y) == pytest.approx(ours.log_likelihood, abs=1e-7)
         assert list(table)[3:-1] == list(alone.parameters)
         assert {name: table[name][at] for name in alone.parameters} == ours.parameters
-        largest = max(map(abs, alone.parameters.values()), default=0)
-        assert ours.parameters == pytest.approx(alone.parameters, abs=1e-4 * largest)
+        assert ours.parameters == pytest.approx(alone.parameters, rel=1e-4, abs=1e-6 * np.nanvar(y))
         assert_same_columns(forecasts[at], ours.model.forecast(y, 3))
-        assert_allclose(smoothed[at].log_likelihood, ours.log_likelihood)
-        assert_allclose(smoothed[at].columns("state")[name := [*smoothed[at].columns("state")][-1]],
-                        ours.model.smooth(y).columns("state")[name], rtol=1e-5, atol=1e-6 * largest**0.5)  # fmt: skip
+        assert_same_columns(smoothed[at], ours.model.smooth(y))
+        assert smoothed[at].log_likelihood == pytest.approx(ours.log_likelihood)
     return fits
 
 

@@ -141,7 +141,7 @@ def _together(model: Model, options: dict[str, Any], data: Sequences, positions:
     try:
         batch: Batch | None = model._fit_batch(data, options)
     except UndertowError:
-        halves = np.array_split(np.arange(len(positions)), 2) if len(positions) > 2 else []
+        halves = np.array_split(np.arange(len(positions)), 2) if len(positions) > 1 else []
         return [part for half in halves for part in _together(model, options, data.select(half), positions[half])]
     return [] if batch is None else [Part(positions[batch.positions], batch)]
 
