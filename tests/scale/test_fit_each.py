@@ -48,7 +48,7 @@ def assert_same_columns(part, alone):
             assert_allclose(ours.probs, theirs.probs)
         else:
             assert_allclose(ours.interval(), theirs.interval(), rtol=1e-6, atol=1e-6 * np.abs(theirs.interval()).max())
-            assert_allclose(ours.cov, theirs.cov, rtol=1e-6, atol=1e-9 * theirs.cov.max())
+            assert_allclose(ours.cov, theirs.cov, rtol=1e-6, atol=1e-10 * np.nanvar(alone.data.numbers()))
 
 
 def assert_equals_single_fits(model, series, **options):
@@ -243,9 +243,12 @@ def test_inputs_of_a_forecast_go_to_their_own_series(options):
     expected = fits["c"].model.forecast(frame[["y", "x"]][60:], 2, inputs=[5, 6])["observation"].mean
     for inputs in ({"id": [*"ccaa"], "x": [5, 6, 1, 2]}, {"x": [5, 6]}, np.arange(1, 7), [[1, 2], [3, 4], [5, 6]]):
         assert_allclose(fits.forecast(2, inputs=inputs)["observation"].mean[4:], expected)
-    for inputs, message in ((None, "Give inputs="), ([1, 2, 3], "2 row"), ({"id": [*"aa"], "x": [1, 2]}, "'c'")):
+    for inputs, message in ((None, "Give inputs="), ([1, 2, 3], "2 row"), ({"x": [1, None]}, "missing")):
         with pytest.raises(ut.UndertowError, match=message):
             fits.forecast(2, inputs=inputs)
+    with pytest.warns(UserWarning, match="no rows for the sequence 'a'"):
+        found = fits.forecast(2, inputs={"id": [*"cc"], "x": [5, 6]})["observation"].mean
+    assert_allclose(found, np.vstack([np.full((4, 1), np.nan), expected]))
 
 
 def test_a_mistake_in_the_call_is_raised():

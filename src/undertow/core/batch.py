@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from undertow.arrays import Floats, Ints
+from undertow.core.columns import INPUT
 from undertow.data import Data, Sequences
 from undertow.errors import UndertowError
 from undertow.learning import Fit
@@ -19,6 +20,7 @@ class Batch(ABC):
     positions: Ints  # of its series, among those that it was given
     stop_reasons: Sequence[StopReason]
     log_likelihoods: Floats
+    takes_inputs: bool
 
     @abstractmethod
     def fit(self, at: int) -> Fit:
@@ -43,6 +45,7 @@ class Single(Batch):
     def __init__(self, fit: Fit) -> None:
         self._fit, self.positions = fit, np.zeros(1, np.int64)
         self.stop_reasons, self.log_likelihoods = [fit.stop_reason], np.array([fit.log_likelihood])
+        self.takes_inputs = any(role.name == INPUT for role in fit.model._roles(fit.data))
 
     def fit(self, at: int) -> Fit:
         return self._fit

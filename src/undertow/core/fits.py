@@ -1,5 +1,6 @@
 """What `fit_each` returns."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,13 +10,13 @@ import numpy as np
 
 from undertow import checks
 from undertow.arrays import Floats, Ints
-from undertow.core.batch import Batch
+from undertow.core.batch import Batch, Single
 from undertow.core.columns import inputs_by_sequence
 from undertow.data import Data, Index, Sequences
 from undertow.data.columns import Array, Column, decode, from_list, plain
 from undertow.data.index import unused_name
 from undertow.data.names import listing
-from undertow.errors import UndertowError
+from undertow.errors import TooLarge, UndertowError
 from undertow.learning import Fit
 from undertow.learning.stop_reason import StopReason
 from undertow.results import Posterior
@@ -86,8 +87,7 @@ class Fits(Mapping[Hashable, Fit]):
                 self._places[self._ids[position]] = batch, at
                 self._statuses[position] = reason.name.lower()
                 self._messages[position] = "" if reason in _SOUND else reason.value
-        self._unfitted = [at for at, key in enumerate(self._ids) if key not in self._places]
-        self.failures: Mapping[Hashable, str] = {self._ids[at]: self._messages[at] for at in self._unfitted}
+        self.failures = {key: self._messages[at] for at, key in enumerate(self._ids) if key not in self._places}
         self.interrupted = not {NOT_REACHED, StopReason.INTERRUPTED.name.lower()}.isdisjoint(self._statuses)
 
     def __getitem__(self, key: Hashable) -> Fit:
@@ -147,20 +147,45 @@ class Fits(Mapping[Hashable, Fit]):
         """
         steps = checks.count("steps", steps, 1)
         checks.fits_in_memory(f"A forecast of {steps:,} steps", 16 * steps * len(self._ids), "Ask for fewer.")
-        if inputs is None:
-            return self._joined(lambda positions, batch: batch.forecast(steps, None), steps)
-        inputs_of = inputs_by_sequence(self._panel.index, inputs, steps)
-        return self._joined(lambda positions, batch: batch.forecast(steps, inputs_of(positions)), steps)
+        if inputs is not None and not any(batch.takes_inputs for _, batch in self._batches):
+            raise UndertowError("The models have no inputs. Leave out inputs=.")
+        if inputs is None and any(batch.takes_inputs for _, batch in self._batches):
+            raise UndertowError(f"Give inputs= for the new rows, as {steps} row(s) for each series.")
+        inputs_of = None if inputs is None else inputs_by_sequence(self._panel.index, inputs, steps)
+
+        def forecast(positions: Ints, batch: Batch) -> Posterior:
+            return batch.forecast(steps, inputs_of(positions) if inputs_of and batch.takes_inputs else None)
+
+        return self._joined(forecast, steps)
+
+    def _answers(self, verb: Callable[[Ints, Batch], Posterior]) -> list[tuple[Ints, Posterior]]:
+        """Those of the series that can give one. If none can, the mistake is in the call."""
+        waiting, answers, errors = list(self._batches), [], {}
+        for positions, batch in waiting:  # grows, as a batch that is refused is taken apart
+            try:
+                answers.append((positions, verb(positions, batch)))
+            except TooLarge:
+                raise
+            except UndertowError as error:
+                if len(positions) > 1:
+                    waiting += [(positions[at : at + 1], Single(batch.fit(at))) for at in range(len(positions))]
+                else:
+                    errors[self._ids[positions[0]]] = error
+        first = next(iter(errors.values()), UndertowError("No series has a fit. Let fit_each run for longer."))
+        if not answers:
+            raise first
+        if errors:
+            warnings.warn(f"Series {listing(errors)} could give only NaN. The first: {first}", stacklevel=4)
+        return answers
 
     def _joined(self, verb: Callable[[Ints, Batch], Posterior], steps: int | None) -> Posterior:
-        if not self._batches:
-            raise UndertowError("No series has a fit. Call fit_each again, and let it run for longer.")
-        pieces = [(positions, verb(positions, batch)) for positions, batch in self._batches]
-        if self._unfitted:
-            rest = self._panel.select(self._unfitted)
+        pieces = self._answers(verb)
+        lacking = np.setdiff1d(np.arange(len(self._ids)), np.concatenate([positions for positions, _ in pieces]))
+        if len(lacking):
+            rest = self._panel.select(lacking)
             rest = rest._with_rows(rest.index, np.full(len(rest.index), -1))  # their cells may not even be numbers
             index = rest.index if steps is None else replace(rest.index, times=None).future(steps)
-            pieces.append((np.array(self._unfitted), Posterior({}, index, np.zeros(index.count), data=rest)))
+            pieces.append((lacking, Posterior({}, index, np.zeros(index.count), data=rest)))
         if steps is not None:
             _lend_step([piece for _, piece in pieces], steps)
         return joined(pieces, self._panel.index)

@@ -74,6 +74,7 @@ def fit_batch(model: LinearGaussian, data: Sequences, options: dict[str, Any]) -
         positions=positions,
         stop_reasons=[StopReason.EXACT_FIT if flag else StopReason.CONVERGED for flag in exact[positions].tolist()],
         log_likelihoods=np.array([history[-1] for history in histories]),
+        takes_inputs=rows.inputs.size > 0,
         template=learner.template,
         form=form,
         data=data if len(positions) == len(starts) else data.select(positions),
@@ -118,6 +119,7 @@ class VarianceBatch(Batch):
     positions: Ints
     stop_reasons: list[StopReason]
     log_likelihoods: Floats
+    takes_inputs: bool
     template: LinearGaussian
     form: dict[str, Any]  # the options that say what is free
     data: Sequences
