@@ -115,6 +115,13 @@ def test_the_likelihood_is_that_of_statsmodels():
         assert fit.log_likelihood > rival.loglike(rival.fit(disp=False, return_params=True)) - 1e-7
 
 
+def test_units_do_not_matter():
+    model, y = ut.local_trend() + ut.seasonal(4), np.random.default_rng(0).normal(size=40)
+    expected = model.fit(y).log_likelihood - (40 - 5) * np.log(1e15)
+    assert model.fit(1e15 * y).log_likelihood == pytest.approx(expected, abs=1e-5)
+    assert ut.fit_each(model, [y, 1e15 * y])[1].log_likelihood == pytest.approx(expected, abs=1e-5)
+
+
 def test_a_fit_of_the_compiled_loop_is_a_whole_fit():
     y = walks(1)[0]
     ours, alone = ut.fit_each(ut.local_level(), [y, y[::-1]])[0], ut.local_level().fit(y)

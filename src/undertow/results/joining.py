@@ -127,7 +127,7 @@ class Joined(Continuous):
     def _covariances(self) -> Floats:
         whole = np.full((*self._shape, self._shape[1]), np.nan)
         for rows, dims, variable in self._pieces:
-            whole[np.ix_(rows, dims, dims)] = variable.cov
+            whole[np.ix_(rows, np.array(dims), np.array(dims))] = variable.cov
         return whole
 
     def _leaving(self, chance: float, upper: bool) -> Floats:

@@ -96,7 +96,7 @@ def _fit_all(learner: KalmanLearner, rules: Rules, rows: Rows, observations: Int
     system, offsets, count = learner.template._plain, rows.index.offsets, rows.index.count
     plan, thetas = plan_for(system), np.tile(learner.free.centre[learner.free.heads], (count, 1))
     precisions, histories = np.zeros((count, plan.base.outputs)), np.full((count, passes + 1), np.nan)
-    found = _Found(thetas, precisions, histories, np.zeros(count, np.int64))
+    converged = np.zeros(count, np.int64)
     longest, inputs = int(rows.index.lengths.max()), np.ascontiguousarray(rows.inputs)
     settings, floats = settings_for(plan.base, LEARN, longest, 1)
 
@@ -104,12 +104,12 @@ def _fit_all(learner: KalmanLearner, rules: Rules, rows: Rows, observations: Int
         model = system.transitions.copy(), system.observation_models.copy(), system.prior.copy()
         table = np.empty((longest, round_up(len(rules.held), WIDEST)))
         space = Space(entry_of(sweep), settings, plan.base.size, *model, table, *workspace(floats, longest))
-        results = (each[series] for each in found)
+        results = thetas[series], precisions[series], histories[series], converged[series]
         fit_variances(space, rules, rows.values, inputs, offsets[series.start :], observations[series], *results)
 
     cuts = np.flatnonzero(np.diff(offsets[:-1] * plan.row_time // _JOB, prepend=-1)).tolist()
     parallel_map(job, [slice(*ends) for ends in pairwise([*cuts, count])])
-    return found
+    return _Found(thetas, precisions, histories, converged)
 
 
 @dataclass(eq=False)

@@ -164,7 +164,8 @@ class KalmanLearner(Learner[Parameters]):
             for group in free.scaled + singles:
                 if (expected := np.vdot(flat[group], found.variances[group])) > 0:
                     ratios[group] = max(1 + 2 * np.vdot(flat[group], found.gradient[group]) / expected, 1e-8)
-            if 0.1 < ratios.min() <= ratios.max() < 10 or self.flaw(Parameters(flat), found):
+            # Beside very large values, variances that still have to grow would pass for an exact fit.
+            if ratios.max() < 10 and (ratios.min() > 0.1 or self.flaw(Parameters(flat), found)):
                 break
             for regression in self.regressions:
                 factors = np.sqrt(ratios[regression.variances])
