@@ -159,7 +159,7 @@ def test_bad_series_spoil_nothing(shops):
     assert "sequence 'text', row 1" in fits.failures["text"] == table.loc["text", "message"]
     assert table.loc[list(fits.failures), "log_likelihood"].isna().all()
     assert "Fits of 4 of 8 series" in repr(fits) and "Every value is missing" in fits._repr_html_()
-    with pytest.raises(ut.UndertowError, match="'blank' has no fit. Every value"):
+    with pytest.raises(ut.UndertowError, match=r"'blank' has no fit\. Every value"):
         fits["blank"]
     with pytest.raises(KeyError, match="no series 'y'"):
         fits["y"]
