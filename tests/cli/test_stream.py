@@ -19,7 +19,7 @@ def stream(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
         status = main(["stream", str(tmp_path / "model.json"), *options])
         out, error = capsys.readouterr()
-        return pd.read_csv(io.StringIO(out)) if status == 0 else error
+        return pd.read_csv(io.StringIO(out)).drop(columns="log_score", errors="ignore") if status == 0 else error
 
     return run
 
@@ -53,6 +53,6 @@ def test_each_answer_comes_before_the_next_row_is_sent(tmp_path):
     command = [sys.executable, "-m", "undertow", "stream", str(tmp_path / "model.json")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         print("y\n2", file=process.stdin, flush=True)
-        assert process.stdout.readline() == "state=0,state=1\n"
+        assert process.stdout.readline() == "state=0,state=1,log_score\n"
         assert float(process.stdout.readline().split(",")[1]) == pytest.approx(HMM.filter([2.0]).probs[0, 1])
     assert process.returncode == 0

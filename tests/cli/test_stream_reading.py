@@ -31,7 +31,7 @@ def stream(request, tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(content, "cp1252"))
         status = main([command[0], str(tmp_path / "model.json"), *command[1:], *options])
         out, run.error = capsys.readouterr()
-        return pd.read_csv(io.StringIO(out)) if status == 0 else None
+        return pd.read_csv(io.StringIO(out)).drop(columns="log_score", errors="ignore") if status == 0 else None
 
     return run
 

@@ -23,7 +23,9 @@ COMMANDS = {
     "smooth": "states",
     "filter": "states",
     "decode": "states",
+    "predict": "states",
     "score": "score",
+    "residuals": "residuals",
     "forecast": "forecast",
     "sample": "sample",
     "stream": "stream",
@@ -105,6 +107,8 @@ def _readings(words: list[str]) -> Iterator[list[str]]:
 
 def _reworded(message: str) -> str:
     message = re.sub(r"\b([Gg]ive) Sequences ", r"\1 ", message).replace("Pass only ", "Use --columns to pass only ")
+    message = message.replace("log_likelihood(data, per_row=True)", "undertow score --per-row")
+    message = message.replace("Name those that you want", "Name with --variables those that you want")
     return ARGUMENT.sub(_as_option, message.replace("use fold=False", "give info or convert --unfolded"))
 
 

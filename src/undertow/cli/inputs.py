@@ -16,9 +16,17 @@ from undertow.frozen import Frozen
 
 if TYPE_CHECKING:
     from undertow.core.model import GraphicalModel
+    from undertow.data import Index, Sequences
 
 Names = Annotated[list[str] | None, Parameter(consume_multiple=True)]
-InputsFile = Annotated[Path | None, Parameter(help="A table of the new rows' inputs, if the model has any.")]
+InputsFile = Annotated[
+    Path | None,
+    Parameter(
+        help="A table of the new rows' inputs, if the model has any. It is read with the same options as the data.",
+        allow_leading_hyphen=True,
+    ),
+]
+Known = Annotated[str | None, Parameter(help="A column that gives an HMM's state on some or all rows.")]
 ModelFile = Annotated[Path, Parameter(help="A model file.")]
 DataFile = Annotated[
     Path,
@@ -152,6 +160,15 @@ def input_columns(model: object) -> list[str]:
     return [name for role in roles if role.name == INPUT for name in role.columns or ()]
 
 
+def index_of(model: "GraphicalModel", data: "Sequences", known: str | None) -> "Index":
+    """The rows that a model sees in the data, with any steps that it inserts and any times that it finds."""
+    from undertow.core.columns import Role, bind
+    from undertow.core.model import STATE, Model
+
+    assert isinstance(model, Model)
+    return bind(data, [*model._roles(data), *([Role(STATE, 1, (known,))] if known else [])], model.continuous).index
+
+
 def words_of(value: object) -> Iterator[str]:
     """Every word among the arguments of a model."""
     if isinstance(value, Frozen):
@@ -167,7 +184,7 @@ def call(model: object, verb: str, *arguments: Any, **options: Any) -> Any:
     """Apply one of the shared verbs, passing only the options that the user gave."""
     family = (model if isinstance(model, type) else type(model)).__name__
     if not hasattr(model, verb):
-        raise UndertowError(f"The file holds a {family}, which has no {verb}.")
+        raise UndertowError(f"The file holds {'an' if family[0] in 'AEHIO' else 'a'} {family}, which has no {verb}.")
     given = {name: value for name, value in options.items() if value is not None}
     taken = set(inspect.signature(getattr(model, verb)).parameters)
     taken |= {"max_iter", "checkpoint"} if "options" in taken else set()  # those that every fit passes on

@@ -3,18 +3,22 @@
 import codecs
 import csv
 import io
+import math
 import re
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from undertow.cli import tell
 from undertow.cli.inputs import Reading, words_of
+from undertow.cli.output import variables_named
 from undertow.core.model import GraphicalModel
 from undertow.core.stream import Stream
+from undertow.data.columns import Array
+from undertow.data.index import unused_name
 from undertow.data.tables import find
 from undertow.data.times import show
 from undertow.errors import BadCell, UndertowError
@@ -25,9 +29,22 @@ from undertow.tables.options import Options
 from undertow.tables.read import find_column
 
 _BLOCK_BYTES = 2**16
+# The rows that a stream has yet to answer: the ids and time of each, and what was known of it when it came.
+_Waiting = deque[tuple[list[str], dict[str, float | None]]]
 
 
-def answer_rows(model: GraphicalModel, open_stream: Callable[[], Stream], reading: Reading, lenient: bool) -> None:
+class Wanted(NamedTuple):
+    """What to write of each row. `level` is that of the prediction's intervals, or without one of the state's."""
+
+    variables: list[str]
+    residuals: bool
+    predict: bool
+    level: float | None
+
+
+def answer_rows(
+    model: GraphicalModel, open_stream: Callable[[], Stream], reading: Reading, wanted: Wanted, lenient: bool
+) -> None:
     """Feed each sequence on standard input to a stream of its own. If `lenient`, a bad cell counts as missing."""
     options, continuous = Options(**reading.options(model), lenient=lenient), model.continuous
     options.refuse("a stream", "sheet")
@@ -38,7 +55,7 @@ def answer_rows(model: GraphicalModel, open_stream: Callable[[], Stream], readin
     pace = Pace("row" if continuous else options.step)
     table = LiveTable(_standard_input(), options)
     cells = Cells(options, set(words_of(model)), table.layout.point_is_decimal)
-    answers = _Answers(open_stream, options.keys, continuous)
+    answers = _Answers(open_stream, options.keys, continuous, wanted)
     with ExitStack() as resources:
         times = None if options.time is None else Times(options.time, options.dates, cells, resources)
         feed = _Feed(table.names, options, cells, times, pace, answers)
@@ -65,29 +82,52 @@ def _standard_input() -> Iterator[str]:
 class _Answers:
     """A stream for each sequence, and the CSV that they answer in. `keys` name the columns of ids and times."""
 
-    def __init__(self, open_stream: Callable[[], Stream], keys: list[str], continuous: bool) -> None:
-        self._keys, self._continuous, self._started = keys, continuous, False
-        # Each sequence has a stream, and the keys of the rows that it has not yet answered.
-        self._streams: dict[Hashable, tuple[Stream, deque[list[str]]]] = defaultdict(lambda: (open_stream(), deque()))
+    def __init__(self, open_stream: Callable[[], Stream], keys: list[str], continuous: bool, wanted: Wanted) -> None:
+        self._keys, self._continuous, self._wanted, self._started = keys, continuous, wanted, False
+        self._streams: dict[Hashable, tuple[Stream, _Waiting]] = defaultdict(lambda: (open_stream(), deque()))
         self._writer = csv.writer(codecs.getwriter("utf-8")(sys.stdout.buffer), lineterminator="\n")
 
     def update(self, sequence: Hashable, keys: list[str], row: dict[str, Any], time: Any = None) -> None:
-        stream, waiting = self._streams[sequence]
-        answer = stream.update(row, time if self._continuous else None)
-        waiting.append(keys)
+        (stream, waiting), time = self._streams[sequence], time if self._continuous else None
+        checks = self._checks(stream, row, time) if self._wanted.residuals or self._wanted.predict else {}
+        answer = stream.update(row, time)
+        waiting.append((keys, {"log_score": stream.log_score, **checks}))
         self._write(answer, waiting)
+
+    def _checks(self, stream: Stream, row: dict[str, Any], time: object) -> dict[str, float | None]:
+        """A row's residuals and its prediction, as they are wanted. An unknown one is an empty cell."""
+        predicted, rows = stream._before(row, time)
+        columns: dict[str, Array] = {}
+        if self._wanted.residuals:
+            columns |= {f"residual_{name}": x for name, x in stream._residuals(predicted, rows).columns().items()}
+        if self._wanted.predict:
+            observed = [name for name in rows.observed() if name in predicted]
+            columns |= {f"predicted_{name}": x for name, x in self._bounded(predicted).columns(*observed).items()}
+        return {name: None if math.isnan(cell := column.item()) else cell for name, column in columns.items()}
+
+    def _bounded(self, posterior: Posterior) -> Posterior:
+        return posterior if self._wanted.level is None else posterior.with_intervals(self._wanted.level)
 
     def finish(self) -> None:
         for stream, waiting in self._streams.values():
             self._write(stream.flush(), waiting)
 
-    def _write(self, answer: Posterior | None, waiting: deque[list[str]]) -> None:
-        table = {} if answer is None else answer.columns()
-        if table and not self._started:
-            self._writer.writerow(map(as_text, [*self._keys, *table]))
+    def _write(self, answer: Posterior | None, waiting: _Waiting) -> None:
+        if answer is None:
+            return
+        if not self._started:
+            self._variables = variables_named(self._wanted.variables, answer)
+        table = (answer if self._wanted.predict else self._bounded(answer)).columns(*self._variables)
+        if not self._started:
+            names: list[str] = []
+            for name in [*self._keys, *table, *waiting[0][1]]:
+                names.append(unused_name(name, names))
+            self._writer.writerow(map(as_text, names))
             self._started = True
-        for row in zip(*(column.tolist() for column in table.values()), strict=True):
-            self._writer.writerow([*map(as_text, waiting.popleft()), *row])
+        columns = [column.tolist() for column in table.values()]
+        for row in zip(*columns, strict=True) if columns else [()] * len(answer.index):  # a model may hide nothing
+            keys, checks = waiting.popleft()
+            self._writer.writerow([*map(as_text, keys), *row, *checks.values()])
 
 
 class _Feed:

@@ -13,6 +13,7 @@ from undertow.core import verbs
 from undertow.core.columns import INPUT, Bound, Role, blank_rows, find_columns
 from undertow.core.engine import Pass, SequentialEngine
 from undertow.data import Index, as_sequences
+from undertow.data.times import moment
 from undertow.errors import UndertowError
 from undertow.results import Posterior, Sample
 from undertow.results.marginals import headings
@@ -38,7 +39,8 @@ class Stream:
         """Take the next row: a value, a vector or a dict, with None or NaN for what is missing.
 
         Returns the posterior of the row `lag` steps ago, or None while there is no such row. A row that is
-        refused leaves the stream as it was. In continuous time, `time` is that of the row.
+        refused leaves the stream as it was. In continuous time, `time` is that of the row: a number, a date or
+        datetime, or ISO text such as "2024-03-31 12:00".
         """
         stepper, recent, named = self._stepper, self._recent, self._named
         interval = self._interval(time) if time is not None or self.model.continuous else None
@@ -65,12 +67,18 @@ class Stream:
                 row = {name: None for each in observed for name in _names(each)} | dict(given.items())
             else:
                 row = [*[None] * sum(each.width for each in observed), *np.ravel(np.array(inputs, object))]
-        found = Pass(self._read(row, time, self._stepper.predict)[0], self.log_likelihood)
-        return verbs.posterior(self._engine, found, _ONE_ROW, predicts=True)
+        return self._before(row, time)[0]
 
     def residuals(self, row: object, time: object = None) -> Sample:
         """The residuals that a row would have if it came next. The stream does not take it."""
-        predicted, rows = self._read(row, time, self._stepper.predict)
+        return self._residuals(*self._before(row, time))
+
+    def _before(self, row: object, time: object) -> tuple[Posterior, Bound]:
+        """The prediction of a row that has not been taken, and that row after those that it looks back on."""
+        variables, rows = self._read(row, time, self._stepper.predict)
+        return verbs.posterior(self._engine, Pass(variables, self.log_likelihood), _ONE_ROW, predicts=True), rows
+
+    def _residuals(self, predicted: Posterior, rows: Bound) -> Sample:
         last = rows.block(_ONE_ROW, slice(len(rows.index) - 1, len(rows.index)))
         return Sample(verbs.standardised(predicted, last, self._roles(rows.data)), _ONE_ROW)
 
@@ -131,14 +139,15 @@ class Stream:
         if (time is not None) != self.model.continuous:
             raise UndertowError("Give each row's time= to a continuous-time model, and to no other.")
         try:
-            gap = time - (time if self._time is None else self._time)
+            gap = moment(time) - moment(time if self._time is None else self._time)
             is_dated = isinstance(gap, timedelta | np.timedelta64)
             seconds = float(np.timedelta64(gap) / np.timedelta64(1, "s") if is_dated else gap)
         except (TypeError, ValueError):
             seconds = math.nan
         if not (0 < seconds < math.inf or (seconds == 0 and self._time is None)):
             raise UndertowError(
-                f"Row {self.rows} of the stream has the time {time!r}. Times must be numbers or datetimes that rise."
+                f"Row {self.rows} of the stream has the time {time!r}. "
+                "Times must rise, and be all numbers or all dates, such as 2024-03-31 12:00."
             )
         return seconds
 

@@ -103,6 +103,16 @@ def _parse(value: Any) -> Any:
     raise UndertowError(f"The time {value!r} is not a number or a date like 2024-03-31; convert it to one.")
 
 
+def moment(time: Any) -> Any:
+    """One time, read as those of a table are, in a form from which another can be subtracted."""
+    if type(time) in (float, int):
+        return time
+    time = _parse(time)
+    if isinstance(time, datetime):  # within one zone, Python would subtract the clocks on the wall
+        return time.astimezone(UTC) if time.tzinfo else time
+    return datetime(time.year, time.month, time.day) if isinstance(time, date) else time
+
+
 def _year_and_month(text: str) -> date:
     return date.fromisoformat(f"{text}-01")
 

@@ -42,6 +42,8 @@ def write_table(blocks: Iterable[Mapping[str, NDArray[Any]]], stream: BinaryIO, 
             held.append(f"FROM read_parquet([{', '.join(files)}], union_by_name=true, hive_partitioning=false)")
         rows = " UNION ALL ".join(held)
         selection = ", ".join(f'c{i} AS "' + name.replace('"', '""') + '"' for i, name in enumerate(columns))
+        if len(columns) == 1 and not parquet:  # readers skip an empty line, but not a line that holds ""
+            selection = "coalesce(c0::VARCHAR, '')"
         db.execute(f"COPY (SELECT {selection} FROM ({rows})) TO {literal(file)} ({options})")
         if not parquet:  # DuckDB would rename "state=A" after "state=a"
             header = StringIO()

@@ -26,6 +26,7 @@ class Options:
     missing: Any
     empty_rows: str | None
     lenient: bool = False  # whether a stream goes on past a bad cell
+    borrowed: bool = False  # whether they were given for another file, which may be of another kind
 
     def __post_init__(self) -> None:
         self.by, self.columns, self.missing = several(self.by), _words(self.columns), _words(self.missing)
@@ -51,7 +52,7 @@ class Options:
     def refuse(self, kind: str, *names: str) -> None:
         """Refuse the options that mean nothing for this kind of file."""
         for name in names:
-            if getattr(self, name) is not None:
+            if getattr(self, name) is not None and not self.borrowed:
                 raise UndertowError(f"{name}= does not apply to {kind}. Leave it out.")
 
 

@@ -80,6 +80,11 @@ def read_table(
     {'day': array([1, 2]), 'level': array([2.5, nan])}
     """
     options = Options(by, time, step, columns, sheet, header, separator, decimal, dates, missing, empty_rows)
+    return read_with(path, options)
+
+
+def read_with(path: FilePath | BinaryIO, options: Options) -> dict[str, Array] | Sequences:
+    by, time, step = options.by or None, options.time, options.step
     with naming(getattr(path, "name", "The table") if hasattr(path, "read") else path):
         with scratch_database() as (db, file):
             source = load_cells(db, file, read_bytes(path, MAX_BYTES), None, options)

@@ -3,8 +3,8 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import undertow as ut
-from undertow.cli.inputs import PLAIN, USUAL, DataFile, Inference, InputsFile, ModelFile, Reading, call
-from undertow.cli.output import OutputFile, check_output, emit_result
+from undertow.cli.inputs import PLAIN, USUAL, DataFile, Inference, InputsFile, Known, ModelFile, Reading, call
+from undertow.cli.output import DEFAULT, Intervals, OutputFile, check_output, emit_result
 from undertow.errors import UndertowError
 
 
@@ -28,14 +28,10 @@ def forecast(
         list[str] | None,
         Parameter(help="Force a DBN's node: rain=yes on every step, or rain=yes,,no with a value or a gap for each."),
     ] = None,
-    level: Annotated[
-        float | None, Parameter(help="Add each number's interval with this probability inside, such as 0.95.")
-    ] = None,
-    quantiles: Annotated[
-        list[float] | None, Parameter(help="Add each number's quantiles, such as 0.01 0.5.", consume_multiple=True)
-    ] = None,
+    known: Known = None,
     inference: Inference = USUAL,
     output: OutputFile = None,
+    choice: Intervals = DEFAULT,
     reading: Reading = PLAIN,
 ) -> None:
     """Predict states and observations after the end of each sequence.
@@ -43,12 +39,14 @@ def forecast(
     ```
     undertow forecast model.json weather.csv --time date --steps 7 --level 0.95
     undertow forecast model.json weather.csv --time date --steps 7 --do sky=settled
+    undertow forecast model.json sales.csv --time month --steps 12 --inputs prices.csv
     ```
     """
+    from undertow.cli.new_rows import inputs_after
+
     check_output(output, model, data, inputs)
     loaded = ut.load(model)
-    options = {"inputs": inputs and ut.read_table(inputs), "do": do and _schedule(do), **inference.options()}
-    result = call(loaded, "forecast", reading.read(data, loaded), steps, **options)
-    if level is not None or quantiles:
-        result = result.with_intervals(level, quantiles or ())
-    emit_result(result, output, "Forecast")
+    past = reading.keeping(known).read(data, loaded)
+    future = inputs_after(inputs, reading, loaded, past, steps, known)
+    options = {"inputs": future, "do": do and _schedule(do), "known": known, **inference.options()}
+    emit_result(call(loaded, "forecast", past, steps, **options), output, "Forecast", choice)

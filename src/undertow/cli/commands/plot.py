@@ -5,14 +5,13 @@ from cyclopts import Parameter
 
 import undertow as ut
 from undertow import checks
-from undertow.cli.inputs import PLAIN, InputsFile, Method, ModelFile, Reading, call
+from undertow.cli.inputs import PLAIN, InputsFile, Method, ModelFile, Names, Reading, call
 from undertow.cli.output import check_output
 from undertow.errors import UndertowError
 from undertow.files import replacing
 
 PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
 
-Names = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 Show = Literal[
     "smooth",
     "filter",
@@ -104,6 +103,8 @@ def plot(
     fit
         Fit the model to the table first. The curves of covariates then have bands.
     """
+    from undertow.cli.new_rows import inputs_after, read_inputs
+
     check_output(output, model, data, inputs, suffixes=PICTURE_SUFFIXES)
     if output.suffix.lower() not in PICTURE_SUFFIXES:
         raise UndertowError(f"A picture needs a file name that ends in one of {', '.join(PICTURE_SUFFIXES)}.")
@@ -117,7 +118,11 @@ def plot(
     fitted = call(subject, "fit", table) if fit else None
     if "sequence" in _TAKES[show]:
         subject = subject if fitted is None else fitted.model
-        given = {"steps": steps, "inputs": inputs and ut.read_table(inputs), "method": method}
+        if table is None or steps is None:
+            future = inputs and read_inputs(inputs, reading, subject)
+        else:
+            future = inputs_after(inputs, reading, subject, table, steps)
+        given = {"steps": steps, "inputs": future, "method": method}
         if show == "sample":
             draws = _DRAWS if draws is None and table is not None and steps is not None else draws
             result = call(subject, show, given=table, draws=draws, rng=seed, **given)

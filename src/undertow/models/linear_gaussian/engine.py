@@ -43,7 +43,8 @@ class KalmanEngine(SequentialEngine[Rows, Floats]):
         inputs = bound.numbers(given[0]) if given else values[:, :0]
         if given and (missing := np.isnan(inputs)).any():
             row, column = np.argwhere(missing)[0].tolist()
-            raise UndertowError(f"Input {column} is missing at {index.where(row)}. Inputs must be known: fill it in.")
+            name = repr(self.model.inputs[column]) if self.model.inputs else column
+            raise UndertowError(f"Input {name} is missing at {index.where(row)}. Inputs must be known: fill it in.")
         keys, clock = bound.columns.get(OBSERVATION, ()), NO_CLOCK if bound.intervals is None else bound.intervals
         if (limit := self.model._sizes["T"]) and (clock := bound.ages()).max() >= limit:
             raise UndertowError(
