@@ -18,7 +18,7 @@ LAYERS = [
     {"algorithms"},
     {"core"},
     {"models"},
-    {"io", "plot", "matlab"},
+    {"io", "plot", "matlab", "sklearn"},
     {"cli"},
     {"__main__", "__init__"},
 ]

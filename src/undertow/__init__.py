@@ -6,4 +6,9 @@ family that it calls.
 
 import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__.remove("sklearn")  # an extra, which `import *` and a search of the public names must not load
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,5 +1,6 @@
 from . import algorithms as algorithms
 from . import matlab as matlab
+from . import sklearn as sklearn
 from .core.each import fit_each as fit_each
 from .core.fits import Fits as Fits
 from .data import Sequences as Sequences
