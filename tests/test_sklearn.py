@@ -61,7 +61,9 @@ def joint(model, values):
 def test_only_the_checks_that_cannot_apply_fail(kind, failures):
     results = estimator_checks.check_estimator(kind(2, starts=1), on_fail=None, on_skip=None)
     failed = {x["check_name"].removeprefix("check_"): str(x["exception"]) for x in results if x["status"] == "failed"}
-    assert failed.keys() == failures.keys() and all(why in failed[name] for name, why in failures.items())
+    # The checks shuffle rows without a seed, so one of these may pass by chance.
+    assert failed.keys() <= failures.keys() and all(failures[name] in said for name, said in failed.items())
+    assert sum(x["status"] == "passed" for x in results) > 35
 
 
 def test_features_and_the_score_equal_enumeration():

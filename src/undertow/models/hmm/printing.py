@@ -19,6 +19,7 @@ from undertow.results.report import MOST_ROWS, Column, Table, number, tabulate
 if TYPE_CHECKING:
     from undertow.models.hmm.model import HMM
 
+_FOREVER = 1e9  # rows: a stay this long comes from a chance of leaving that a fit has driven to 0
 _STATES = 10  # that are shown
 _STATES_WITH_ERRORS = 5  # past which a matrix of moves has no room for standard errors
 _STATES_IN_THE_LONG_RUN = 500  # past which the stationary distribution would keep the reader waiting
@@ -47,8 +48,9 @@ def _occupancy(model: "HMM", shares: Floats | None, held: Floats | None) -> Iter
     if shares is not None:
         yield Column(heading, [f"{share:.1%}" for share in shares[:MOST_ROWS]])
     with suppress(UndertowError), np.errstate(over="ignore"):
+        longest = np.inf if model.continuous else _FOREVER
         stays = model.dwell_times(inputs).ravel()[:MOST_ROWS]
-        yield Column("mean stay", ["forever" if stay > 1e12 else number(stay, 3) for stay in stays])
+        yield Column("mean stay", ["forever" if stay >= longest else number(stay, 3) for stay in stays])
 
 
 def _moves(model: "HMM", fitted: Fitted, held: Floats | None) -> Iterator[Table]:

@@ -156,3 +156,8 @@ class Evidence(Learner[Candidate]):
 
     def estimates(self, parameters: Candidate) -> Mapping[str, Floats]:
         return dict(zip(("beta", "length_scale", "noise"), numbers_of(parameters.system), strict=True))
+
+    def entry(self, name: str, at: tuple[int, ...]) -> str:
+        if name == "beta":
+            return f"beta[{f'force {at[0] - 1}' if at[0] else 'drift'}, basis {at[1]}]"
+        return f"{name}[force {at[0]}]" if at else name
