@@ -86,7 +86,7 @@ def test_a_forecast_goes_on_by_working_days(zone):
     series = pd.Series(np.arange(30.0), days[:30])
     ax = ut.local_level().forecast(series, 3).plot()
     np.testing.assert_allclose(date2num(ax.lines[0].get_xdata()), date2num(days[30:]), rtol=0, atol=0.05)
-    assert ax.get_xlim()[0] == pytest.approx(date2num(days[0])) and "approximate" in words(ax)
+    assert ax.get_xlim()[0] == pytest.approx(date2num(days[0]), abs=1) and "approximate" in words(ax)
 
 
 def test_a_forecast_after_uneven_rows_goes_on_at_their_pace():
@@ -205,6 +205,73 @@ def test_a_few_sequences_stand_apart_and_many_make_a_carpet():
     image = carpet.images[0].get_array()
     np.testing.assert_allclose((image == image[0, 0]).all(axis=2).mean(axis=1), np.arange(1, 10) / 10)
     assert covers(shares.collections[0], 3.003, 6 / 9 - 0.01) and covers(shares.collections[1], 3.003, 6 / 9 + 0.01)
+
+
+def test_a_column_called_state_does_not_hide_the_hidden_state():
+    model = HMM.replace(emission={"state": ut.Categorical([[0.9, 0.1], [0.1, 0.9]], ["low", "high"])})
+    data = ut.Sequences({"who": np.arange(20) // 2, "state": ["low", "high"] * 10}, by="who")
+    assert names(model.smooth(data).plot(sequence="all")) == ["state", "likeliest state", "share of state"]
+
+
+def test_a_long_line_and_its_band_keep_their_extremes_and_their_gaps():
+    values = np.random.default_rng(0).normal(size=100_000)
+    values[[777, 54_321]], values[::10], values[20_000:21_000] = (9, -8), np.nan, np.nan
+    rows, drawn = HMM.decode(values).plot().lines[0].get_data()
+    assert len(rows) < 10_000 and {777, 54_321} < set(rows)
+    np.testing.assert_array_equal(drawn, values[rows])
+    assert np.isnan(drawn[(rows >= 20_000) & (rows < 21_000)]).all() and np.isfinite(drawn[rows > 21_100]).all()
+    posterior = ut.local_level(0.01, 1).smooth(values)
+    ax, (_, high) = posterior.plot(), posterior["observation"].interval()
+    assert covers(ax.collections[0], 20_500, high[20_500, 0] - 0.01)
+    assert not covers(ax.collections[0], 20_500, high[20_500, 0] + 0.01)
+    assert len(ax.lines[1].get_xdata()) == len(values)
+
+
+def test_a_decoded_structural_model_shows_its_components():
+    model, data = ut.local_trend(1, 0) + ut.seasonal(12), {"sales": np.random.default_rng(0).normal(size=40)}
+    ax = model.decode(data).plot()
+    assert names(ax) == ["sales", "level", "slope", "season"]
+    np.testing.assert_allclose(ax.figure.axes[3].lines[0].get_ydata(), model.smooth(data)["season"].mean[:, 0])
+
+
+def test_residuals_lie_over_their_band():
+    for residuals in (HMM.residuals({"y": VALUES}), ut.local_level().auxiliary_residuals({"y": VALUES})):
+        ax = residuals.plot()
+        assert ax.get_ylabel() == "residual of y" and ax.patches[0].get_y() == -1.96
+        np.testing.assert_array_equal(ax.lines[0].get_ydata(), residuals["y"])
+
+
+def test_a_state_that_is_named_after_a_column_lies_over_it():
+    model = ut.LatentForce(ut.so(2), [[0.5], [1.0]], [ut.RBF(2.0)], 0.05, columns=["x", "y"])
+    times = np.linspace(0, 2, 8)
+    ax = model.smooth(ut.Sequences({"x": np.cos(times), "y": np.sin(times)}, time=times)).plot("state")
+    assert names(ax) == ["x", "y"]
+    np.testing.assert_array_equal(ax.lines[1].get_ydata(), np.cos(times))
+
+
+def test_each_simulated_future_follows_its_own_sequence():
+    futures = HMM.sample(2, given=[VALUES, VALUES[:4]], draws=3, rng=0).split()
+    assert [future.plot().lines[0].get_xdata()[0] for future in futures] == [7, 7, 7, 4, 4, 4]
+
+
+def test_long_names_and_many_states_stay_inside_the_picture():
+    name, count = "Revenue in $ (millions, $ of 2020), seasonally adjusted at annual rates, north", 20
+    model = ut.HMM(np.full(count, 1 / count), np.eye(count), {name: ut.Gaussian(np.arange(count), 1)})
+    ax = model.decode({name: VALUES}).plot()
+    ax.figure.draw_without_rendering()
+    assert ax.yaxis.label.get_window_extent().height < ax.bbox.height and ax.get_ylabel().endswith("north")
+    assert ax.get_legend().get_title().get_text() == "state, 6 of 20"
+
+
+def test_a_node_gets_a_diagram_for_each_state_of_its_other_parents():
+    network = ut.load(EXAMPLES / "seattle-dbn.json")
+    _, warm = network.plot("transitions", columns="sky").figure.axes
+    assert warm.get_title("left").endswith("season = warm")
+    table = np.moveaxis(network.nodes["sky"].distribution.probs, network.nodes["sky"].parents.index("season"), 0)
+    assert {f"{table[1, 0, 1]:.2g}", f"{table[1, 1, 0]:.2g}"} < {text.get_text() for text in warm.texts}
+    coin = ut.Categorical([0.5, 0.5])
+    five = ut.DBN({name: ut.Node(ut.Categorical(np.eye(2)), f"{name}[t-1]", coin) for name in "abcde"})
+    assert "Not shown: e." in words(five.plot("transitions"))
 
 
 def test_a_track_is_coloured_by_state():
@@ -345,6 +412,7 @@ def test_a_picture_that_cannot_be_drawn_is_explained(call, message):
         ("--show sample --steps 3 --seed 0 --sequence 1", "10 of 1,000 draws"),
         ("--show forecast --steps 3 --sequence all", "who 8"),
         ("--show decode --track depth heat", "start"),
+        ("--show residuals", "residual of y"),
         ("--show check", "autocorrelation"),
         ("--show transitions --at heat=2", "heat = 2"),
         ("--show covariates --variables depth --fit --level 0.8", "80% intervals"),

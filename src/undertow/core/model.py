@@ -90,7 +90,7 @@ class GraphicalModel(Frozen):
             The rows to check on, or those that give the covariates their ranges and means.
         ax : Axes, or one for each panel, default a new figure
         columns : names
-            The columns to check, or the covariates to draw against.
+            The columns to check, the covariates to draw against, or the nodes whose transitions to draw.
         at : dict of numbers
             The values at which to hold covariates, in place of their means.
         """

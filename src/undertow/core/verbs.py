@@ -21,6 +21,7 @@ from undertow.learning.shards import read_shards
 from undertow.partitions.partitions import Partitions
 from undertow.results import Continuous, Path, Posterior, Sample
 from undertow.results.paths import by_column
+from undertow.results.result import Scales
 
 Result = TypeVar("Result")
 Answer = TypeVar("Answer", Posterior, Path, Sample)
@@ -91,7 +92,9 @@ def residuals(engine: SequentialEngine[Any, Any], data: Data) -> Sample:
     if _is_partitioned(engine, data):
         return _each_partition(residuals, engine, data)  # type: ignore[no-any-return]
     rows = bound(engine, data)
-    return Sample(standardised(engine.predict(rows).variables, rows, engine.roles(rows.data)), rows.index)
+    found = Sample(standardised(engine.predict(rows).variables, rows, engine.roles(rows.data)), rows.index)
+    found._scales = Scales(engine.model.continuous, residuals=True)
+    return found
 
 
 def standardised(predicted: Variables, rows: Bound, roles: Sequence[Role]) -> dict[str, Floats]:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 
@@ -30,6 +31,12 @@ def colours(count: int) -> list[str]:
 def plain(text: object) -> str:
     """A user's text, which matplotlib must not read as mathematics."""
     return str(text).replace("$", r"\$")
+
+
+def wrapped(text: object, width: int = 22) -> str:
+    """A user's name for something, on at most three lines. A longer one keeps its end, where names tend to differ."""
+    lines = textwrap.wrap(str(text), width)
+    return plain("\n".join(lines if len(lines) <= 3 else [*lines[:2], "…" + str(text)[1 - width :]]))
 
 
 def listed(ax: AxesLike) -> list[Axes]:
@@ -60,13 +67,17 @@ def title(ax: Axes, text: str) -> None:
     ax.set_title(plain(text), loc="left", fontsize="medium", wrap=True)
 
 
-def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[object], heading: str | None = None) -> None:
-    """Beside the axes, where it hides nothing. Past sixteen entries it would be no help."""
-    if 0 < len(labels) <= 16:
+def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[object], heading: str | None = None) -> None:
+    """Beside the axes, where it hides nothing. Many states have a scale of colours, so a few of them stand for all."""
+    if len(labels) > 16:
+        some = np.linspace(0, len(labels) - 1, 6).round().astype(int)
+        heading = f"{heading or 'states'}, 6 of {len(labels):,}"
+        handles, labels = [handles[at] for at in some], [labels[at] for at in some]
+    if labels:
         ax.legend(
             handles,
-            [plain(label) for label in labels],
-            title=heading and plain(heading),
+            [wrapped(label) for label in labels],
+            title=heading and wrapped(heading),
             loc="center left",
             bbox_to_anchor=(1, 0.5),
             alignment="left",

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
 
 from undertow import checks
 from undertow.arrays import Floats
@@ -15,21 +17,24 @@ from undertow.data.names import listing
 from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
 from undertow.learning import Fit
-from undertow.models.network.nodes import parse_parent
-from undertow.plot.canvas import GREY, INK, AxesLike, colours, footnote, grid, legend, plain, title
+from undertow.models.network.nodes import parse_parent, spell_parent
+from undertow.plot.canvas import GREY, INK, AxesLike, colours, footnote, grid, left_out, legend, title, wrapped
 from undertow.plot.graph import arc
 
 _MOST_NODES = 10  # the arrows of more states could not be told apart
+_MOST_DIAGRAMS = 4  # side by side
 _LEAST_ARROW = 0.005  # as a share of all that leaves a state
 _POINTS = 60  # along a curve
 
 
 class Chain(NamedTuple):
-    """A discrete variable that depends on its own last state, and on no other variable's."""
+    """A discrete variable that depends on its own last state, with any other parents in given states."""
 
     name: str
     labels: Sequence[Hashable]
     law: Any
+    given: str = ""  # those states, in words
+    place: tuple[int | slice, ...] = ()  # and as an index into the law's table
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -37,14 +42,20 @@ class Chain(NamedTuple):
 
 
 def chains(graph: Graph) -> list[Chain]:
-    found = [
-        Chain(name, graph.labels[name], law)
-        for name, (law, given) in graph.laws.items()
-        if name in graph.labels and tuple(given) == ((name, 1),)
-    ]
+    found = []
+    for name, (law, parents) in graph.laws.items():
+        if name not in graph.labels or (name, 1) not in parents:
+            continue
+        states: list[Sequence[int | slice]] = [
+            [slice(None)] if each == (name, 1) else range(len(graph.labels[each[0]])) for each in parents
+        ]
+        for place in islice(product(*states), _MOST_DIAGRAMS + 1):
+            others = [(each, at) for each, at in zip(parents, place, strict=True) if isinstance(at, int)]
+            given = ", ".join(f"{spell_parent(each)} = {graph.labels[each[0]][at]}" for each, at in others)
+            found.append(Chain(name, graph.labels[name], law, given, place))
     if not found:
         raise UndertowError(
-            "This picture needs a discrete variable whose only parent is its own last state, as an HMM has. "
+            "This picture needs a discrete variable that depends on its own last state, as an HMM's does. "
             'This model has none; plot("graph") shows what depends on what.'
         )
     return found
@@ -79,8 +90,16 @@ def _settings(held: Mapping[str, float]) -> str:
     return ", ".join(f"{name} = {value:.4g}" for name, value in held.items())
 
 
-def plot_transitions(graph: Graph, data: Sequences | None, at: Mapping[str, float], ax: AxesLike) -> Axes:
-    found = chains(graph)
+def plot_transitions(
+    graph: Graph, data: Sequences | None, names: Sequence[str] | None, at: Mapping[str, float], ax: AxesLike
+) -> Axes:
+    every = chains(graph)
+    nodes = list(dict.fromkeys(chain.name for chain in every))
+    names = [checks.choice("columns", name, nodes) for name in names or nodes]
+    every = [chain for name in dict.fromkeys(names) for chain in every if chain.name == name]
+    found, rest = every[:_MOST_DIAGRAMS], every[_MOST_DIAGRAMS:]
+    drawn = {chain.name for chain in found}
+    missed = list(dict.fromkeys(f"the other cases of {x.name}" if x.name in drawn else x.name for x in rest))
     held = _held(list(dict.fromkeys(name for chain in found for name in chain.inputs)), data, at)
     most = max(len(chain.labels) for chain in found)
     side = min(3.2 + 0.55 * most, 7.5)
@@ -88,15 +107,17 @@ def plot_transitions(graph: Graph, data: Sequences | None, at: Mapping[str, floa
     for chain, each in zip(found, axes, strict=True):
         law, values = chain.law, {name: held[name] for name in chain.inputs}
         rates = isinstance(law, Transition) and law.continuous
-        moves = chain.law.generator if rates else chain.law.probs(list(values.values())) if values else chain.law.probs
+        moves = law.generator if rates else law.probs(list(values.values())) if values else law.probs
         draw = _diagram if len(chain.labels) <= _MOST_NODES else _matrix
-        draw(each, moves, chain.labels, rates)
+        notes = draw(each, moves[chain.place], chain.labels, rates)
         what = "rates of moving, per unit of time" if rates else "chances of moving, per row"
-        title(each, f"{chain.name}: {what}" + f"\nat {_settings(values)}" * bool(values))
+        given = ", ".join(filter(None, [chain.given, _settings(values)]))
+        title(each, f"{chain.name}: {what}" + f"\nat {given}" * bool(given))
+        footnote(each, notes + left_out(missed if each is axes[0] else []))
     return axes[0]
 
 
-def _diagram(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -> None:
+def _diagram(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -> list[str]:
     """States around a circle. An arrow is the wider the likelier its move."""
     count, away = len(labels), moves * ~np.eye(len(labels), dtype=bool)
     angles = math.pi / 2 + math.pi / count - math.tau * np.arange(count) / count
@@ -105,7 +126,7 @@ def _diagram(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -
         leaving = away[state].sum()
         stay = f"mean stay {1 / leaving:.3g}" if rates and leaving else f"stays {_chance(moves[state, state])}"
         box = {"boxstyle": "round,pad=0.5", "facecolor": f"{colour}40", "edgecolor": colour}
-        text = f"{plain(labels[state])}\n{stay if leaving else 'never left'}"
+        text = f"{wrapped(labels[state], 14)}\n{stay if leaving else 'never left'}"
         x, y = places[state]
         nodes.append(ax.text(x, y, text, ha="center", va="center", bbox=box, color=INK, zorder=3))
     # A sticky state's way out is drawn however unlikely it is, if it has no likelier one.
@@ -124,8 +145,9 @@ def _diagram(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -
     (left, bottom), (right, top) = places.min(axis=0), places.max(axis=0)
     ax.set(xlim=(left - 0.5, right + 0.5), ylim=(bottom - 0.35, top + 0.35), aspect="equal")
     ax.set_axis_off()
-    if (hidden := away[~shown]).any():
-        footnote(ax, [f"Not shown: {np.count_nonzero(hidden)} rare move(s), of {max(hidden.max(), 1e-6):.1g} or less."])
+    if not (hidden := away[~shown]).any():
+        return []
+    return [f"Not shown: {np.count_nonzero(hidden)} rare move(s), of {max(hidden.max(), 1e-6):.1g} or less."]
 
 
 def _chance(chance: float) -> str:
@@ -134,13 +156,14 @@ def _chance(chance: float) -> str:
     return f"{chance:.{2 if least < 1e-9 else max(2, 1 - math.floor(math.log10(least) + 0.5))}f}"
 
 
-def _matrix(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -> None:
-    image = ax.imshow(np.maximum(moves, 0), cmap="Blues", vmin=0)
+def _matrix(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -> list[str]:
+    image = ax.imshow(np.maximum(moves, 0), cmap="Blues", norm=PowerNorm(1 / 3, vmin=0))  # rare moves still show
     ax.figure.colorbar(image, ax=ax, label="rate" if rates else "chance", shrink=0.8)
     ax.set(xlabel="to", ylabel="from")
     if len(labels) <= 30:
-        ax.set_xticks(range(len(labels)), list(map(plain, labels)), rotation=90)
-        ax.set_yticks(range(len(labels)), list(map(plain, labels)))
+        ax.set_xticks(range(len(labels)), list(map(wrapped, labels)), rotation=90)
+        ax.set_yticks(range(len(labels)), list(map(wrapped, labels)))
+    return []
 
 
 def plot_covariates(
@@ -156,7 +179,7 @@ def plot_covariates(
     moved = [chain for chain in chains(model._graph()) if chain.inputs]
     if not moved or not hasattr(model, "stationary"):
         raise UndertowError("This picture needs an HMM whose transitions have covariates, and this model's have none.")
-    (chain,) = moved
+    chain = moved[0]
     names = tuple(dict.fromkeys(checks.choice("columns", name, chain.inputs) for name in columns or chain.inputs))
     seen = {name: _values(data, name) for name in names}
     held = _held([name for name in chain.inputs if (name,) != names], data, at)
@@ -185,7 +208,7 @@ def plot_covariates(
                     low, high = (end[row, :, column, state] for end in ends)
                     each.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
             each.plot(marks, np.full(len(marks), -0.03), "|", color=GREY, markersize=5, alpha=0.5)
-            each.set(xlabel=plain(name), ylim=(-0.06, 1.02))
+            each.set(xlabel=wrapped(name, 28), ylim=(-0.06, 1.02))
             title(each, headings[column])
         panels[0].set_ylabel("probability")
         legend(panels[-1], lines, chain.labels, chain.name)

@@ -13,7 +13,8 @@ from undertow.core.model import Graph
 from undertow.data import Index, Sequences
 from undertow.distributions.base import Distribution
 from undertow.errors import UndertowError
-from undertow.plot.canvas import BLUE, GREY, INK, AxesLike, colours, footnote, grid, left_out, plain, title
+from undertow.plot.canvas import BLUE, GREY, INK, AxesLike, colours, footnote, grid, left_out, title, wrapped
+from undertow.plot.layers import Residuals
 from undertow.plot.timeline import Timeline, label_time
 from undertow.results import Posterior
 from undertow.results.diagnostics import autocorrelations
@@ -61,9 +62,9 @@ def plot_check(
             _draw_densities(density, mixtures[name])
         else:
             _draw_normal(density, scores)
-        density.set_xlabel(plain(name if name in mixtures else f"residual of {name}"))
+        density.set_xlabel(wrapped(name if name in mixtures else f"residual of {name}", 34))
         for each in (course, quantiles):
-            each.set_ylabel(plain(f"residual of {name}"))
+            each.set_ylabel(wrapped(f"residual of {name}", 30))
         _draw_course(course, found[name], residuals.index)
         _draw_quantiles(quantiles, scores)
         _draw_autocorrelation(memory, found[name], residuals.index)
@@ -120,14 +121,17 @@ def _draw_densities(ax: Axes, mixture: _Mixture) -> None:
     ax.stairs(heights, edges, fill=True, **_BARS)
     densities = mixture.shares[:, None] * np.exp(law.log_density(x[None])) * (x if logs else 1)
     marker = "." if whole and len(x) < 60 else ""
-    for density, colour, label in zip(densities, colours(len(densities)), mixture.labels, strict=True):
-        ax.plot(x, density, color=colour, marker=marker, label=plain(f"{mixture.parent} {label}"))
-    ax.plot(x, densities.sum(axis=0), color=INK, linestyle="dashed", linewidth=1, label="all")
+    for density, colour in zip(densities, colours(len(densities)), strict=True):
+        ax.plot(x, density, color=colour, marker=marker)
+    ax.plot(x, densities.sum(axis=0), color=INK, linestyle="dashed", linewidth=1)
     ax.set(xscale="log" if logs else "linear", ylim=(0, min(1.2 * ax.get_ylim()[1], 2 * heights.max())))
+    if not logs:
+        ax.locator_params(axis="x", nbins=5)
     ax.set_ylabel("probability" if whole else "density of the log" if logs else "density")
-    title(ax, "states" + f" (and {np.mean(values == 0):.2%} zeros)" * bool(logs and (values == 0).any()))
+    title(ax, f"by {mixture.parent}" + f" (and {np.mean(values == 0):.2%} zeros)" * bool(logs and (values == 0).any()))
     if len(densities) <= 8:
-        ax.legend(frameon=False, fontsize="small")
+        labels = [wrapped(label) for label in (*mixture.labels, "all")]
+        ax.legend(ax.lines[-len(labels) :], labels, frameon=False, fontsize="x-small")
 
 
 def _draw_normal(ax: Axes, scores: Floats) -> None:
@@ -141,9 +145,7 @@ def _draw_normal(ax: Axes, scores: Floats) -> None:
 
 
 def _draw_course(ax: Axes, scores: Floats, index: Index) -> None:
-    style: dict[str, Any] = {"markersize": 3 if len(scores) < 1000 else 1.5, "rasterized": len(scores) > _MOST_POINTS}
-    ax.plot(Timeline.of(index, False).times, scores, ".", color=INK, **style)
-    ax.axhspan(-1.96, 1.96, **_RANGE)
+    Residuals("", Timeline(Timeline.of(index, False).times, index.offsets[[0, -1]], False), scores, True).draw(ax, 0)
     label_time(ax, index, narrow=True)
     title(ax, "residuals")
 

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.text import Text
 
 from undertow.core.model import Graph
-from undertow.plot.canvas import GREY, INK, AxesLike, colours, grid, plain
+from undertow.plot.canvas import GREY, INK, AxesLike, colours, grid, wrapped
 
 _MOST_LAGS = 3  # past this many columns of earlier rows, a run of lags with the same arcs shares one
 
@@ -15,9 +15,10 @@ def plot_graph(graph: Graph, axes: AxesLike) -> Axes:
     """Discrete variables are boxes, static ones are grey, and inputs are dashed."""
     columns = _columns(graph)
     column_of = {lag: at for at, lags in enumerate(columns) for lag in lags}
-    titles = {name: graph.titles.get(name, name) for name in graph.parents}
-    longest = max(map(len, titles.values()))
-    size = (len(columns) * (1.6 + 0.08 * longest) + 0.6, 1 + 0.62 * len(titles))
+    titles = {name: wrapped(graph.titles.get(name, name), 20) for name in graph.parents}
+    longest = max(len(line) for title in titles.values() for line in title.split("\n"))
+    height = 0.62 + 0.2 * max(title.count("\n") for title in titles.values())
+    size = (len(columns) * (1.6 + 0.08 * longest) + 0.6, 1 + height * len(titles))
     (ax,) = grid(axes, 1, 1, size)
     parents = {(name, column_of[lag]) for family in graph.parents.values() for name, lag in family}
     nodes = {}
@@ -65,7 +66,7 @@ def _node(ax: Axes, graph: Graph, name: str, title: str, x: float, y: float, pas
         "edgecolor": "#999999" if past else INK,
         "linestyle": "dashed" if name in graph.inputs else "solid",
     }
-    return ax.text(x, y, plain(title), ha="center", va="center", bbox=box, color=GREY if past else INK, zorder=3)
+    return ax.text(x, y, title, ha="center", va="center", bbox=box, color=GREY if past else INK, zorder=3)
 
 
 def _bend(start: Text, end: Text, nodes: list[Text], longest: int) -> float:

@@ -14,10 +14,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from undertow.arrays import Floats, Ints
+from undertow.arrays import Bools, Floats, Ints
 from undertow.data.columns import Array
-from undertow.plot.canvas import BLUE, INK, colours, plain
-from undertow.plot.timeline import Timeline
+from undertow.plot.canvas import BLUE, GREY, INK, colours, wrapped
+from undertow.plot.timeline import Timeline, thinned
 from undertow.results import Continuous, Discrete
 
 _MOST_STEPS = 4000  # more than a page can show, so probabilities are averaged down to this
@@ -53,10 +53,42 @@ class Line(Numbers):
     def draw(self, ax: Axes, sequence: int) -> Key:
         rows = self.timeline.rows(sequence)
         times, values = self.timeline.times[rows], self.values[rows]
-        style: dict[str, Any] = {"linestyle": "none"} if self.dots else {"linewidth": 0.8}
-        if self.dots or len(times) < 150 or np.isnan(values).any():  # a lone value draws no line
-            style |= {"marker": ".", "markersize": 3.5 if len(times) < 300 else 2}
-        return [(ax.plot(times, values, color=INK, zorder=1.9, **style)[0], "data")]
+        if not self.dots:  # of dots, the extremes alone would make stripes
+            kept = thinned(times, values)
+            times, values = times[kept], values[kept]
+        style: dict[str, Any] = {"linestyle": "none"} if self.dots else {"linewidth": 0.8 if len(times) < 5000 else 0.3}
+        if self.dots or len(times) < 150:
+            style |= {"marker": ".", "markersize": 3.5 if len(times) < 300 else 2 if len(times) < 5000 else 1}
+        elif (alone := _alone(values)).any():
+            style |= {"marker": ".", "markersize": 2, "markevery": alone}
+        line = ax.plot(
+            times, values, color=INK, zorder=1.9, rasterized=self.dots and len(times) > _MOST_STEPS, **style
+        )[0]
+        _look_past_rounding(ax)
+        return [(line, "data")]
+
+
+@dataclass
+class Residuals(Line):
+    """Standard normal scores, over the band that should hold 95% of them."""
+
+    def draw(self, ax: Axes, sequence: int) -> Key:
+        dots = super().draw(ax, sequence)[0][0]
+        band = ax.axhspan(-1.96, 1.96, color=GREY, alpha=0.15, linewidth=0)
+        return [(dots, "residual"), (band, "95% band")]
+
+
+def _alone(values: Floats) -> Bools:
+    """The values between two missing ones, which draw neither a line nor an area."""
+    known = np.pad(np.isfinite(values), 1)
+    return np.asarray(known[1:-1] & ~known[:-2] & ~known[2:])
+
+
+def _look_past_rounding(ax: Axes) -> None:
+    """A constant would otherwise fill its panel with its rounding errors."""
+    low, high = ax.dataLim.intervaly
+    if 0 < high - low < 1e-11 * abs(high):
+        ax.dataLim.intervaly = low - 0.05 * abs(low), high + 0.05 * abs(high)
 
 
 @dataclass
@@ -70,15 +102,18 @@ class Band(Numbers):
 
     def draw(self, ax: Axes, sequence: int) -> Key:
         rows = self.timeline.rows(sequence)
-        variable, times = self.variable.take(rows), self.timeline.times[rows]
+        times = self.timeline.times[rows]
+        kept = np.union1d(thinned(times, self.values[rows]), thinned(times, self.variable.sd[rows, self.at]))
+        variable = self.variable.take(rows.start + kept)
         ends = [end[:, self.at] for level in self.levels for end in variable.interval(level)]
-        curves = np.array([self.values[rows], *ends])
+        curves = np.array([self.values[rows][kept], *ends])
         copies = self._on_one_turn(curves, ax) if variable.circular else [curves]
         for copy in copies:
             known = np.isfinite(copy).all(axis=0) | variable.circular  # a diffuse start has no estimate yet
-            key = _fan(ax, self.timeline, sequence, np.where(known, copy, np.nan), self.levels)
+            key = _fan(ax, self.timeline, sequence, kept, np.where(known, copy, np.nan), self.levels)
         if len(times) > 20 and not variable.circular:
             _look_past_a_wide_start(ax, curves)
+        _look_past_rounding(ax)
         return key
 
     def _on_one_turn(self, curves: Floats, ax: Axes) -> list[Floats]:
@@ -99,12 +134,12 @@ def _look_past_a_wide_start(ax: Axes, curves: Floats) -> None:
         ax.update_datalim([(ax.dataLim.x0, mean) for mean in curves[0, np.isfinite(curves).all(axis=0)]])
 
 
-def _fan(ax: Axes, timeline: Timeline, sequence: int, curves: Floats, levels: Sequence[float]) -> Key:
-    """A mean, and then the low and the high end at each level. They break off over an outage."""
-    times, outages = timeline.times[timeline.rows(sequence)], timeline.outages(sequence)
+def _fan(ax: Axes, timeline: Timeline, sequence: int, kept: Ints, curves: Floats, levels: Sequence[float]) -> Key:
+    """On the `kept` rows: a mean, and then the low and the high end at each level. They break off over an outage."""
+    times = timeline.times[timeline.rows(sequence)][kept]
+    outages = kept.searchsorted(timeline.outages(sequence)).clip(max=len(kept) - 1)
     times, curves = np.insert(times, outages, times[outages]), np.insert(curves, outages, np.nan, axis=1)
-    known = np.pad(np.isfinite(curves[0]), 1)
-    alone = known[1:-1] & ~known[:-2] & ~known[2:]  # such a row draws neither a line nor an area
+    alone = _alone(curves[0])
     dots: dict[str, Any] = {"marker": ".", "markevery": alone} if alone.any() else {}
     key: Key = [(ax.plot(times, curves[0], color=BLUE, linewidth=1.4, **dots)[0], "mean")]
     for at, level in enumerate(levels):
@@ -135,7 +170,7 @@ class Futures(Numbers):
         if draws >= _FOR_BANDS:
             chances = [(1 + side * level) / 2 for level in self.levels for side in (-1, 1)]
             curves = np.vstack([self.values[rows], np.quantile(paths, chances, axis=1)])
-            key = _fan(ax, self.timeline, sequence, curves, self.levels)
+            key = _fan(ax, self.timeline, sequence, np.arange(len(times)), curves, self.levels)
         style: dict[str, Any] = {"linewidth": 0.5, "alpha": 0.45} if draws > 3 else {"linewidth": 1}
         lines = ax.plot(times, paths[:, :_PATHS], color=BLUE, marker="." * (len(times) == 1), **style)
         return [*key, (lines[0], f"{_PATHS} of {draws:,} draws" if draws > _PATHS else "simulated")]
@@ -163,10 +198,14 @@ class Ticks(States):
 
     def draw(self, ax: Axes, sequence: int) -> Key:
         rows = self.timeline.rows(sequence)
-        heights = np.where(self.codes[rows] < 0, np.nan, self.codes[rows])
-        ax.plot(self.timeline.times[rows], heights, color=INK, linestyle="none", marker="|", markersize=6)
+        times, codes = self.timeline.times[rows], self.codes[rows]
+        heights = np.where(codes < 0, np.nan, codes)
+        style: dict[str, Any] = (
+            {"marker": "|", "markersize": 6} if len(times) > 60 else {"marker": "o", "markersize": 4}
+        )
+        ax.plot(times, heights, color=INK, linestyle="none", rasterized=len(times) > _MOST_STEPS, **style)
         if len(self.labels) <= 16:
-            ax.set_yticks(range(len(self.labels)), list(map(plain, self.labels)))
+            ax.set_yticks(range(len(self.labels)), list(map(wrapped, self.labels)))
             ax.set_ylim(-0.6, len(self.labels) - 0.4)
         return []
 
@@ -181,6 +220,7 @@ class Shading(Ticks):
         starts = np.flatnonzero(np.diff(states, prepend=-2))
         bounds = np.repeat(edges[[*starts, -1]], 2)[1:-1]
         style: dict[str, Any] = {"alpha": 0.3, "linewidth": 0, "transform": ax.get_xaxis_transform()}
+        style["rasterized"] = len(starts) > _MOST_STEPS
         return [
             (ax.fill_between(bounds, 0, np.repeat(states[starts] == state, 2), color=colour, **style), label)
             for state, (colour, label) in enumerate(zip(colours(len(self.labels)), self.labels, strict=True))

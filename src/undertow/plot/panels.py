@@ -1,7 +1,8 @@
 """Which panels a result has, and what goes in each."""
 
+import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
@@ -10,10 +11,11 @@ import numpy as np
 
 from undertow import checks
 from undertow.arrays import Floats
+from undertow.core.model import STATE
 from undertow.data import Index, Sequences
 from undertow.data.sequences import Key
 from undertow.errors import UndertowError
-from undertow.plot.layers import Band, Futures, Layer, Line, Shading, Stack, Ticks
+from undertow.plot.layers import Band, Futures, Layer, Line, Residuals, Shading, Stack, Ticks
 from undertow.plot.timeline import Timeline
 from undertow.results import Continuous, Discrete, Sample
 from undertow.results.marginals import headings
@@ -46,7 +48,7 @@ class Layout:
     def __init__(
         self, result: Result[Any], names: Sequence[str], data: bool | checks.Names, levels: Sequence[float]
     ) -> None:
-        self.result, self.names, self.levels = result, names, levels
+        self.result, self.names, self.levels = _with_components(result), names, levels
         self.index, self.draws = result.index, 1
         self.ahead = result.index.ahead and result.data is not None
         self.timeline = self.past = Timeline.of(result.index, result._scales.continuous)
@@ -94,7 +96,8 @@ class Layout:
             return self._shaded(self.result)
         observed = [name for name in self.result if name in self.described]  # a table may leave out the signal
         names = self.names or list(dict.fromkeys([*observed, *self.result.shown]))
-        panels = [panel for name in names for panel in self._variable(name)]
+        taken = {layer.name for name in names for layer in self.described.get(name, ())}
+        panels = [panel for name in names for panel in self._variable(name, taken)]
         if not self.names:
             _mark_repeats(panels)
         drawn = {layer.name for panel in panels if panel.rank < Rank.SPARE for layer in panel.layers[1:]}
@@ -107,15 +110,15 @@ class Layout:
             return [Panel(layer.name, [layer], Rank.ANSWER) for layer in layers]
         return [Panel(x.name, [x], Rank.DATA if at < _MOST_COLUMNS else Rank.SPARE) for at, x in enumerate(layers)]
 
-    def _variable(self, name: str) -> Iterator[Panel]:
-        """A panel for each dimension of a variable, with the data that it describes."""
+    def _variable(self, name: str, taken: Collection[str]) -> Iterator[Panel]:
+        """A panel for each dimension of a variable, with the data that it describes unless those are `taken`."""
         layers = list(self.layers(name))
         described = self.described.get(name, ())
         shown = {layer.name: layer for layer in self.columns}
         for at, layer in enumerate(layers):
             # An estimate is of the column that it lines up with, or else of one that has its name.
             layer.name = described[at].name if len(described) == len(layers) else layer.name
-            twin = shown.get(layer.name) if described or self.asked else None
+            twin = shown.get(layer.name) if described or self.asked or layer.name not in taken else None
             rank = Rank.ANSWER if self.names or described else Rank.HIDDEN
             if isinstance(layer, Stack):
                 yield self._probabilities(layer, twin, rank)
@@ -165,6 +168,8 @@ class Layout:
                 if self.ahead:
                     paths = self._by_draw(line.values)
                     yield Futures(line.name, timeline, paths.mean(axis=1), paths, self.levels)
+                elif result._scales.residuals:
+                    yield Residuals(f"residual of {line.name}", timeline, line.values, dots=True)
                 else:
                     yield line
 
@@ -184,6 +189,8 @@ class Layout:
                 elif layer.name not in given or name not in observed:
                     lines.append(Panel(layer.name, [layer], Rank.ANSWER if self.names else Rank.HIDDEN))
         if not shadings:
+            if lines and not self.names:  # the data come before the last of many hidden dimensions
+                lines[0].rank = Rank.ANSWER
             return lines
         rank = Rank.ANSWER if self.names else Rank.HIDDEN
         if not lines:
@@ -194,6 +201,16 @@ class Layout:
         first = min(lines, key=lambda panel: isinstance(panel.layers[0], Ticks))
         rest = [replace(panel, rank=Rank.SPARE) if panel.rank else panel for panel in lines if panel is not first]
         return [Panel(first.name, [*first.layers, shading], rank) for shading in shadings] + rest
+
+
+def _with_components(result: Result[Any]) -> Result[Any]:
+    """A path or a sample holds only the state, whose components are what its reader knows."""
+    if not (isinstance(result, Values) and result._scales.components and STATE in result):
+        return result
+    whole = copy.copy(result)
+    parts = {name: result[STATE] @ weights.T for name, weights in result._scales.components.items()}
+    whole._variables, whole._decoded, whole._unlisted = {**parts, **result._variables}, {}, [STATE]
+    return whole
 
 
 def _mark_repeats(panels: Sequence[Panel]) -> None:

@@ -16,7 +16,7 @@ from undertow.data.names import listing
 from undertow.errors import UndertowError
 from undertow.plot.canvas import BLUE, INK, colours, plain
 from undertow.plot.layers import Key, Line, Numbers, States, stack
-from undertow.plot.timeline import on_axis
+from undertow.plot.timeline import on_axis, thinned
 
 MOST_SEQUENCES = 2000  # more than a page has lines of pixels
 _PIXELS = 1000  # across a carpet
@@ -73,7 +73,9 @@ def draw_lines(ax: Axes, layer: Numbers, sequences: Sequence[int]) -> Key:
     """A thin line for each sequence."""
     lines = []
     for rows in map(layer.timeline.rows, sequences if len(layer.timeline.offsets) > 2 else [0]):
-        points = np.column_stack([on_axis(ax, layer.timeline.times[rows]), layer.values[rows]])
+        times, values = layer.timeline.times[rows], layer.values[rows]
+        kept = thinned(times, values)
+        points = np.column_stack([on_axis(ax, times[kept]), values[kept]])
         lines.append(points[np.isfinite(points[:, 1])])
     colour, label = (INK, "data") if isinstance(layer, Line) else (BLUE, "mean")
     alpha = float(np.clip(3 / np.sqrt(len(lines)), 0.08, 0.8))

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from undertow import checks
 from undertow.errors import UndertowError
-from undertow.plot.canvas import GREY, MOST_PANELS, AxesLike, footnote, grid, left_out, legend, listed, plain, title
-from undertow.plot.layers import Key, Line, Numbers, Shading, States
+from undertow.plot.canvas import GREY, MOST_PANELS, AxesLike, footnote, grid, left_out, legend, listed, title, wrapped
+from undertow.plot.layers import Key, Line, Numbers, Residuals, Shading, Stack, States
 from undertow.plot.panels import Layout, Panel, Rank
 from undertow.plot.sequences import MOST_SEQUENCES, choose, draw_carpet, draw_lines, draw_shares, name_of
 from undertow.plot.timeline import label_time
@@ -73,18 +73,20 @@ def _side_by_side(layout: Layout, chosen: list[int], ax: AxesLike, notes: list[s
     sharing = {"sharex": "col", "sharey": "row", "height_ratios": heights} if len(panels) > 1 else {}
     axes = grid(ax, down, across, size, **sharing)
     for at, sequence in enumerate(chosen):
-        column, shaded = axes[at :: len(chosen)], set()
+        column, above = axes[at :: len(chosen)], list[object]()
         for panel, each in zip(panels, column, strict=True):
             key = [entry for layer in panel.layers for entry in layer.draw(each, sequence)]
-            last = panel.layers[-1]
-            if at % across == across - 1 and not (isinstance(last, Shading) and last.name in shaded):
+            last, labels = panel.layers[-1], [label for _, label in key]
+            # The legend of a panel also serves those below that are drawn alike.
+            labels = [(type(last), last.name)] if isinstance(last, States) else labels
+            if at % across == across - 1 and not all(label in above for label in labels):
                 _legend(each, panel, key)
-            shaded.add(last.name if isinstance(last, Shading) else None)
+                above = labels
             if at % across == 0:
-                each.set_ylabel(plain(panel.name))
+                each.set_ylabel(wrapped(panel.name))
             if layout.ahead and len(panel.layers) > 1:
                 each.axvline(layout.past.strips(sequence)[0][-1], color=GREY, linewidth=0.8, linestyle="dotted")
-            each.margins(x=0)
+            each.margins(x=0.01 if layout.ahead or layout.timeline.continuous else 0)
         label_time(column[-1], layout.index if layout.ahead else layout.result.index, narrow=across > 1)
         if layout.index.count > 1:
             title(column[0], name_of(layout.index, sequence))
@@ -101,16 +103,19 @@ def _together(layout: Layout, chosen: list[int], ax: AxesLike, notes: list[str])
             rank = Rank.DATA if isinstance(panel.layers[-1], Shading) and not layout.asked else Rank.ANSWER
             panels.append(Panel(panel.name, list(numbers), max(panel.rank, rank)))
         for layer in panel.layers:
-            if isinstance(layer, States) and panel.rank < Rank.REPEAT and layer.name not in carpets:
-                carpets.add(layer.name)
+            # A column of the data may have the name of a hidden variable.
+            if isinstance(layer, States) and panel.rank < Rank.REPEAT and (type(layer), layer.name) not in carpets:
+                carpets.add((type(layer), layer.name))
                 rank = min(panel.rank, Rank.HIDDEN) if isinstance(layer, Shading) else panel.rank
-                panels.append(Panel(layer.name, [layer], rank))
+                panels.append(
+                    Panel(f"likeliest {layer.name}" if isinstance(layer, Stack) else layer.name, [layer], rank)
+                )
     # The shares of the states follow their carpet. Those of the data are left to the eye.
     shares = {}
     for panel in [panel for panel in panels if isinstance(panel.layers[0], States) and panel.rank < Rank.DATA]:
         if layout.timeline.continuous:  # which sequences have a row at a time may well depend on their states
             break
-        share = shares[id(panel)] = Panel(f"share of {panel.name}", panel.layers, Rank.DATA)
+        share = shares[id(panel)] = Panel(f"share of {panel.layers[0].name}", panel.layers, Rank.DATA)
         panels.insert([id(each) for each in panels].index(id(panel)) + 1, share)
     panels = _with_room(layout, panels, len(listed(ax)), notes)
     axes = grid(ax, len(panels), 1, (8, 1.5 + 2 * len(panels)), sharex=True)
@@ -123,7 +128,7 @@ def _together(layout: Layout, chosen: list[int], ax: AxesLike, notes: list[str])
         else:
             key = draw_carpet(each, first, chosen, layout.index)
         _legend(each, panel, key)
-        each.set_ylabel(plain(panel.name))
+        each.set_ylabel(wrapped(panel.name))
         each.margins(x=0)
     label_time(axes[-1], layout.index if layout.ahead else layout.result.index)
     title(axes[0], f"{len(chosen):,} sequences")
@@ -135,7 +140,7 @@ def _legend(ax: Axes, panel: Panel, key: Key) -> None:
     last = panel.layers[-1]
     if isinstance(last, States):
         key = key[-len(last.labels) :] if key else key
-    if not (len(panel.layers) == 1 and isinstance(last, Line)):
+    if len(panel.layers) > 1 or isinstance(last, Residuals) or not isinstance(last, Line):
         heading = last.name if isinstance(last, Shading) else None
         legend(ax, [handle for handle, _ in key], [label for _, label in key], heading)
 

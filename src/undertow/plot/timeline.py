@@ -15,6 +15,7 @@ from undertow.plot.canvas import plain
 
 _DAY = np.timedelta64(1, "D").astype("m8[us]")
 _BARS = 60  # in continuous time, a row's strip takes at most one part in this many of the axis
+_BINS = 4000  # along the axis, which is more than a page has pixels
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,23 @@ class Timeline:
             return np.empty(0, np.int64)
         gaps = np.diff(times)
         return np.flatnonzero((gaps > 5 * np.median(gaps)) & (gaps > (times[-1] - times[0]) / _BARS)) + 1
+
+
+def thinned(times: Array, values: Floats) -> Ints:
+    """The rows to draw: all of a short series, and of a long one those whose line looks the same.
+
+    These are the lowest and the highest in each sliver of the axis, or a missing one if a whole sliver is missing.
+    """
+    if len(values) <= 5 * _BINS:
+        return np.arange(len(values))
+    elapsed = (times - times[0]).astype(float)
+    starts = np.unique(elapsed.searchsorted(np.linspace(0, elapsed[-1], _BINS, endpoint=False)))
+    kept = [np.array([0, len(values) - 1])]
+    for extreme in (np.fmin, np.fmax):
+        best = extreme.reduceat(values, starts)
+        rows = np.flatnonzero(values == np.repeat(best, np.diff(starts, append=len(values))))
+        kept += [rows[rows.searchsorted(starts[~np.isnan(best)])], starts[np.isnan(best)]]
+    return np.unique(np.concatenate(kept))
 
 
 def on_axis(ax: Axes, times: Array) -> Floats:

@@ -2,21 +2,38 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.patches import Ellipse
 
 from undertow import checks
 from undertow.errors import UndertowError
-from undertow.plot.canvas import BLUE, GREY, INK, AxesLike, colours, footnote, grid, left_out, legend, plain, title
+from undertow.plot.canvas import (
+    BLUE,
+    GREY,
+    INK,
+    AxesLike,
+    colours,
+    footnote,
+    grid,
+    left_out,
+    legend,
+    plain,
+    title,
+    wrapped,
+)
 from undertow.plot.layers import Band, Futures, Key, Layer, Line, Numbers, States
 from undertow.plot.panels import Layout
 from undertow.plot.sequences import name_of
 
 _ELLIPSES, _PATHS = 25, 20  # the most along one track, and the most simulated tracks
+_DOTS = 20_000  # more would merge into the line
 
 
 def plot_track(layout: Layout, track: bool | checks.Names, chosen: list[int], axes: AxesLike, notes: list[str]) -> Axes:
@@ -28,10 +45,11 @@ def plot_track(layout: Layout, track: bool | checks.Names, chosen: list[int], ax
         key: Key = []
         if data:
             points = _points(data, sequence)
+            dots: dict[str, Any] = {"color": INK, "markersize": 2.5, "rasterized": len(points) > _DOTS}
             if estimate:
-                key += [(ax.plot(*points.T, ".", color=INK, markersize=2.5, zorder=1)[0], "data")]
+                key += [(ax.plot(*points.T, ".", zorder=1, **dots)[0], "data")]
             elif not coloured:
-                key += [(ax.plot(*points.T, ".-", color=INK, markersize=2.5, linewidth=0.6)[0], "data")]
+                key += [(ax.plot(*points.T, ".-", linewidth=0.6, **dots)[0], "data")]
         if estimate:
             key += _draw_estimate(ax, estimate, sequence, layout.levels)
         if states is not None and coloured:
@@ -42,7 +60,7 @@ def plot_track(layout: Layout, track: bool | checks.Names, chosen: list[int], ax
             if 1 < len(chosen) <= 12:
                 name = plain(name_of(layout.index, sequence))
                 ax.annotate(name, points[-1], (6, -10), textcoords="offset points", fontsize="small", color=GREY)
-    x, y = (plain(layer.name) for layer in data or estimate)
+    x, y = (wrapped(layer.name, 60) for layer in data or estimate)
     ax.set(xlabel=x, ylabel=y)
     ax.ticklabel_format(style="plain", useOffset=False)
     ax.set_aspect("equal", adjustable="datalim")
@@ -56,15 +74,15 @@ def plot_track(layout: Layout, track: bool | checks.Names, chosen: list[int], ax
 
 def _coordinates(layout: Layout, track: bool | checks.Names) -> tuple[list[Numbers], list[Numbers]]:
     """The estimates of x and y, and the data of x and y. Either may be empty."""
-    result, shown = layout.result, {layer.name for layer in layout.columns}
+    result, shown = layout.result, {layer.name: layer for layer in layout.columns}
     variables = {name: _numbers(list(layout.layers(name))) for name in result}
     if track is True:
         pairs = [name for name in (*layout.described, *result.shown) if len(variables.get(name, ())) == 2]
         track = pairs[0] if pairs else ()
     names = checks.names("track", track)
     if len(names) == 1 and len(variables.get(names[0], ())) == 2:
-        data = _numbers([layer for layer in layout.described.get(names[0], ()) if layer.name in shown])
-        data = _numbers(layout.columns) if layout.asked else data
+        own = [layer.name for layer in layout.described.get(names[0]) or variables[names[0]]]
+        data = _numbers(layout.columns if layout.asked else [shown[name] for name in own if name in shown])
         return variables[names[0]], data if len(data) == 2 else []
     if len(names) != 2:
         raise UndertowError('A track needs two coordinates. Name them, as in track=["east", "north"].')
@@ -101,10 +119,13 @@ def _draw_states(ax: Axes, points: np.ndarray, states: States, sequence: int) ->
     rows = states.timeline.rows(sequence)
     palette = colours(len(states.labels))
     known = np.isfinite(points).all(axis=1)
-    points, tints = points[known], np.array(palette)[states.chances(np.arange(rows.start, rows.stop)).argmax(axis=1)]
-    steps = list(np.stack([points[:-1], points[1:]], axis=1))
-    ax.add_collection(LineCollection(steps, colors=tints[known][:-1].tolist(), linewidths=1, zorder=3))
-    ax.scatter(points[:, 0], points[:, 1], s=7, c=tints[known].tolist(), linewidths=0, zorder=3)
+    points, codes = points[known], states.chances(np.arange(rows.start, rows.stop)).argmax(axis=1)[known]
+    starts, tints = np.flatnonzero(np.diff(codes, prepend=-1)), to_rgba_array(palette)
+    runs = [points[start : stop + 1] for start, stop in pairwise([*starts, len(points)])]
+    many = len(points) > _DOTS
+    ax.add_collection(LineCollection(runs, colors=tints[codes[starts]], linewidths=1, zorder=3, rasterized=many))
+    if not many:
+        ax.scatter(points[:, 0], points[:, 1], s=7, c=tints[codes], linewidths=0, zorder=3)
     return [(Line2D([], [], color=c, marker="."), label) for c, label in zip(palette, states.labels, strict=True)]
 
 

@@ -37,6 +37,8 @@ class Scales(NamedTuple):
     continuous: bool = False  # whether rows may lie at any times
     labels: Mapping[str, Sequence[Hashable]] = {}  # of the discrete variables, whose labels may be numbers
     angles: frozenset[str] = frozenset()
+    components: Mapping[str, Floats] = {}  # named mixes of the dimensions of "state"
+    residuals: bool = False  # whether the values are standard normal if the model is right
 
 
 class Result(Mapping[str, Variable]):
@@ -106,7 +108,8 @@ class Result(Mapping[str, Variable]):
         """The result for one sequence. A subclass cuts its variables down to `rows`."""
         part = copy.copy(self)
         part.index = index
-        part.data = None if self.data is None else self.data.select([sequence])
+        if self.data is not None:  # simulated futures have several draws for each sequence of the data
+            part.data = self.data.select([sequence * self.data.index.count // self.index.count])
         if isinstance(self._terms, np.ndarray) and self._terms.ndim:
             part._terms = float(self._terms[sequence])
         elif self.index.count > 1:  # only the total is known

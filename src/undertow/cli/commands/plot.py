@@ -19,6 +19,8 @@ Show = Literal[
     "decode",
     "forecast",
     "sample",
+    "residuals",
+    "auxiliary-residuals",
     "check",
     "covariates",
     "transitions",
@@ -34,9 +36,11 @@ _TAKES = {
     "decode": _OF_RESULTS,
     "forecast": (*_OF_RESULTS, "level", "steps", "inputs"),
     "sample": (*_OF_RESULTS, "level", "steps", "inputs", "draws", "seed"),
+    "residuals": ("variables", "sequence", "id", "method"),
+    "auxiliary-residuals": ("variables", "sequence", "id"),
     "check": ("variables",),
     "covariates": ("variables", "at", "level"),
-    "transitions": ("at",),
+    "transitions": ("variables", "at"),
     "graph": (),
     "history": (),
 }
@@ -89,7 +93,7 @@ def plot(
     seed
         Makes the draws repeatable.
     variables
-        Draw only these variables, check only these columns, or draw against only these covariates.
+        The only variables to draw, columns to check, or covariates to draw against.
     sequence
         The sequences to draw: all, or their positions counting from 0.
     id
@@ -127,7 +131,7 @@ def plot(
             draws = _DRAWS if draws is None and table is not None and steps is not None else draws
             result = call(subject, show, given=table, draws=draws, rng=seed, **given)
         else:
-            result = call(subject, show, table, **given)
+            result = call(subject, show.replace("-", "_"), table, **given)
         ax = result.plot(*variables or (), sequence=_sequences(sequence, id), level=level, track=track or False)
     else:
         bands = {} if level is None else {"level": level[0] if len(level) == 1 else level}

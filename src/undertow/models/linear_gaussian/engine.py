@@ -23,6 +23,7 @@ from undertow.models.linear_gaussian.outputs import Outputs, Rerun, signal
 from undertow.models.linear_gaussian.stepper import KalmanStepper
 from undertow.results import Continuous, Path, Sample
 from undertow.results.paths import by_column
+from undertow.results.result import Scales
 
 if TYPE_CHECKING:
     from undertow.models.linear_gaussian.model import LinearGaussian
@@ -110,7 +111,9 @@ class KalmanEngine(SequentialEngine[Rows, Floats]):
             block, p = found[:, p : p + len(np.atleast_2d(weights))], p + len(np.atleast_2d(weights))
             for heading, values in by_column(name, model.labels if name == STATE else None, block).items():
                 columns[unused_name(heading, columns)] = values
-        return Sample(columns, data.index)
+        shocks = Sample(columns, data.index)
+        shocks._scales = Scales(model.continuous, residuals=True)
+        return shocks
 
     def decode(self, data: Rows) -> Path:
         path = derived.smoothed_means(self.model._system, data)

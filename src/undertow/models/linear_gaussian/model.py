@@ -26,6 +26,7 @@ from undertow.models.linear_gaussian.engine import KalmanEngine
 from undertow.partitions.subsample import subsampled
 from undertow.results import Posterior, Sample
 from undertow.results.report import Table
+from undertow.results.result import Scales
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -128,6 +129,10 @@ class LinearGaussian(SequentialModel):
         from undertow.models.linear_gaussian.graph import graph
 
         return graph(self)
+
+    @cached_property
+    def _scales(self) -> Scales:
+        return Scales(self.continuous, components=dict(self.components or {}))
 
     def _roles(self, data: Sequences | None) -> Sequence[Role]:
         return self._own_roles
