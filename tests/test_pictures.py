@@ -105,7 +105,8 @@ def test_a_structural_model_shows_its_signal_its_components_and_its_forecast():
     ax = model.forecast(data, 4).plot()
     assert names(ax) == ["sales"] and "Not shown: level, slope, season." in words(ax)
     np.testing.assert_allclose(ax.lines[0].get_ydata(), [27, 25, 25, 25])
-    assert names(ut.local_level().smooth(data).plot()) == ["sales"]
+    ax = ut.local_level().smooth(data).plot()
+    assert names(ax) == ["sales"] and "Not shown: level (the same as above)." in words(ax)
 
 
 def test_predictions_lie_over_the_data_once_the_diffuse_start_is_past():
@@ -207,6 +208,12 @@ def test_a_few_sequences_stand_apart_and_many_make_a_carpet():
     assert covers(shares.collections[0], 3.003, 6 / 9 - 0.01) and covers(shares.collections[1], 3.003, 6 / 9 + 0.01)
 
 
+def test_a_state_that_is_known_on_some_rows_is_still_drawn():
+    model, data = HMM.replace(column="y"), {"y": VALUES, "truth": ["_calm"] + [None] * 6}
+    assert names(model.smooth(data, known="truth").plot()) == ["y", "truth", "P(truth)"]
+    assert covers(model.decode(data, known="truth").plot().collections[1], 3, 0.5)
+
+
 def test_a_column_called_state_does_not_hide_the_hidden_state():
     model = HMM.replace(emission={"state": ut.Categorical([[0.9, 0.1], [0.1, 0.9]], ["low", "high"])})
     data = ut.Sequences({"who": np.arange(20) // 2, "state": ["low", "high"] * 10}, by="who")
@@ -238,7 +245,7 @@ def test_residuals_lie_over_their_band():
     for residuals in (HMM.residuals({"y": VALUES}), ut.local_level().auxiliary_residuals({"y": VALUES})):
         ax = residuals.plot()
         assert ax.get_ylabel() == "residual of y" and ax.patches[0].get_y() == -1.96
-        np.testing.assert_array_equal(ax.lines[0].get_ydata(), residuals["y"])
+        np.testing.assert_array_equal(ax.lines[0].get_ydata(), next(iter(residuals.values())))
 
 
 def test_a_state_that_is_named_after_a_column_lies_over_it():
@@ -428,6 +435,14 @@ def test_the_command_reaches_every_picture(options, text, tmp_path, monkeypatch)
     options += " --inputs ahead.csv" * ("--steps" in options)
     assert main(f"plot model.json data.csv --by who -o a.svg {options}".split()) == 0
     assert text in Path("a.svg").read_text()
+
+
+def test_the_command_draws_known_states(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    HMM.replace(labels=["low", "high"], column="y").save("model.json")
+    Path("data.csv").write_text("y,truth\n0,high\n0,\n")
+    assert main(["plot", "model.json", "data.csv", "--known", "truth", "-o", "a.png"]) == 0
+    assert covers(plt.gcf().axes[-1].collections[1], 0, 0.01)
 
 
 def test_the_graph_has_every_arc_and_the_history_every_pass():

@@ -93,7 +93,7 @@ def residuals(engine: SequentialEngine[Any, Any], data: Data) -> Sample:
         return _each_partition(residuals, engine, data)  # type: ignore[no-any-return]
     rows = bound(engine, data)
     found = Sample(standardised(engine.predict(rows).variables, rows, engine.roles(rows.data)), rows.index)
-    found._scales = Scales(engine.model.continuous, residuals=True)
+    found.observed_columns, found._scales = rows.observed(), Scales(engine.model.continuous, residuals=True)
     return found
 
 

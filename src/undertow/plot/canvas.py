@@ -97,7 +97,7 @@ def footnote(ax: Axes, notes: Sequence[str]) -> None:
         ax.annotate(text, (0, 0), (0, -4), xycoords=below, textcoords="offset points", **style)
 
 
-def left_out(names: Sequence[str], remedy: str = "") -> list[str]:
+def left_out(names: Sequence[str]) -> list[str]:
     """The note on panels that are not drawn, if there are any."""
     more = f" and {len(names) - 6:,} more" * (len(names) > 6)
-    return [f"Not shown: {', '.join(names[:6])}{more}. {remedy}".strip()] if names else []
+    return [f"Not shown: {', '.join(names[:6])}{more}."] if names else []

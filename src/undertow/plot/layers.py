@@ -7,6 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -115,6 +116,10 @@ class Band(Numbers):
             _look_past_a_wide_start(ax, curves)
         _look_past_rounding(ax)
         return key
+
+    def repeats(self, other: "Band") -> bool:
+        same = partial(np.allclose, rtol=1e-9, atol=0, equal_nan=True)
+        return same(self.values, other.values) and same(self.variable.sd[:, self.at], other.variable.sd[:, other.at])
 
     def _on_one_turn(self, curves: Floats, ax: Axes) -> list[Floats]:
         """Make the axis one turn high, and copy the curves so that what leaves at one edge enters at the other."""

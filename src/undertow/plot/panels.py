@@ -32,7 +32,7 @@ class Rank(IntEnum):
     HIDDEN = 1
     DATA = 2
     SPARE = 3  # drawn only to fill the user's axes
-    REPEAT = 4  # likewise, and not missed, because another panel shows the same
+    REPEAT = 4  # likewise, because another panel shows the same
 
 
 @dataclass
@@ -94,7 +94,7 @@ class Layout:
         """From top to bottom: the data, the observed variables, and the hidden ones."""
         if isinstance(self.result, Values) and not self.ahead:
             return self._shaded(self.result)
-        observed = [name for name in self.result if name in self.described]  # a table may leave out the signal
+        observed = [name for name in self.described if name in self.result]  # a table may leave out the signal
         names = self.names or list(dict.fromkeys([*observed, *self.result.shown]))
         taken = {layer.name for name in names for layer in self.described.get(name, ())}
         panels = [panel for name in names for panel in self._variable(name, taken)]
@@ -133,8 +133,8 @@ class Layout:
         if isinstance(twin, Ticks) and tuple(twin.labels) == tuple(layer.labels):
             if self.ahead:
                 panel.layers.append(Stack(twin.name, self.past, twin.labels, twin.chances(np.arange(len(twin.codes)))))
-            elif not self.names and (layer.probs[twin.codes >= 0].max(axis=1) > 1 - 1e-9).all():
-                panel.rank = Rank.REPEAT  # a node that the data give is no news
+            elif not self.names and (twin.codes >= 0).all() and (layer.probs.max(axis=1) > 1 - 1e-9).all():
+                panel.rank = Rank.REPEAT  # a node that the data give on every row is no news
         return panel
 
     def _behind(self, layer: Layer, data: Line) -> Line:
@@ -164,6 +164,8 @@ class Layout:
             else:
                 yield Ticks(name, timeline, labels, codes)
         else:
+            keys = result.observed_columns.get(name, ()) if result._scales.residuals else ()
+            name = keys[0] if len(keys) == 1 and isinstance(keys[0], str) else name
             for line in _lines(name, timeline, variable.reshape(len(result.index), -1)):
                 if self.ahead:
                     paths = self._by_draw(line.values)
@@ -179,7 +181,10 @@ class Layout:
 
     def _shaded(self, result: Values) -> list[Panel]:
         """Of a path or a sample: what was observed goes in lines, and each hidden label shades them."""
-        observed = {*self.described, *(result.observed if isinstance(result, Sample) else ())}
+        observed = set(result.observed if isinstance(result, Sample) else ())
+        for name, layers in self.described.items():  # a label that only some rows give is hidden on the others
+            if not any(isinstance(layer, Ticks) and (layer.codes < 0).any() for layer in layers):
+                observed.add(name)
         given = {layer.name: layer for layer in self.columns}
         lines, shadings = self._data(self.columns), []
         for name in self.names or result.shown:
@@ -217,9 +222,9 @@ def _mark_repeats(panels: Sequence[Panel]) -> None:
     """A component that is the whole signal, as a local level is, needs no panel beside the signal's."""
     signals = [panel.layers[0] for panel in panels if panel.rank is Rank.ANSWER]
     for panel in panels:
-        if panel.rank is not Rank.ANSWER and isinstance(own := panel.layers[0], Band | Futures):
-            means = (each.values for each in signals if isinstance(each, Band) and each.timeline is own.timeline)
-            if any(np.allclose(own.values, mean, rtol=1e-9, atol=0, equal_nan=True) for mean in means):
+        if panel.rank is not Rank.ANSWER and isinstance(own := panel.layers[0], Band):
+            twins = (each for each in signals if isinstance(each, Band) and each.timeline is own.timeline)
+            if any(own.repeats(each) for each in twins):
                 panel.rank = Rank.REPEAT
 
 

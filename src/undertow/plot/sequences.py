@@ -15,7 +15,7 @@ from undertow.data.columns import plain as python_value
 from undertow.data.names import listing
 from undertow.errors import UndertowError
 from undertow.plot.canvas import BLUE, INK, colours, plain
-from undertow.plot.layers import Key, Line, Numbers, States, stack
+from undertow.plot.layers import Key, Line, Numbers, Residuals, States, stack
 from undertow.plot.timeline import on_axis, thinned
 
 MOST_SEQUENCES = 2000  # more than a page has lines of pixels
@@ -78,6 +78,7 @@ def draw_lines(ax: Axes, layer: Numbers, sequences: Sequence[int]) -> Key:
         points = np.column_stack([on_axis(ax, times[kept]), values[kept]])
         lines.append(points[np.isfinite(points[:, 1])])
     colour, label = (INK, "data") if isinstance(layer, Line) else (BLUE, "mean")
+    label = "residual" if isinstance(layer, Residuals) else label
     alpha = float(np.clip(3 / np.sqrt(len(lines)), 0.08, 0.8))
     ax.add_collection(LineCollection(lines, colors=colour, linewidths=0.6, alpha=alpha))
     ax.autoscale_view()

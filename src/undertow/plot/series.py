@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from undertow import checks
 from undertow.errors import UndertowError
 from undertow.plot.canvas import GREY, MOST_PANELS, AxesLike, footnote, grid, left_out, legend, listed, title, wrapped
-from undertow.plot.layers import Key, Line, Numbers, Residuals, Shading, Stack, States
+from undertow.plot.layers import Band, Futures, Key, Line, Numbers, Residuals, Shading, Stack, States
 from undertow.plot.panels import Layout, Panel, Rank
 from undertow.plot.sequences import MOST_SEQUENCES, choose, draw_carpet, draw_lines, draw_shares, name_of
 from undertow.plot.timeline import label_time
@@ -55,10 +55,9 @@ def _with_room(layout: Layout, panels: list[Panel], room: int, notes: list[str])
     if not count:
         raise UndertowError("This result has nothing to draw without its data. Leave out data=False.")
     kept = {id(panel) for panel in by_rank[:count]}
-    # Someone who names the variables and gives the axes has chosen what to see.
-    missed = [panel.name for panel in panels if id(panel) not in kept and panel.rank is not Rank.REPEAT]
-    if not (room and layout.names):
-        notes += left_out(missed)
+    missed = [panel for panel in panels if id(panel) not in kept]
+    if not (room and layout.names):  # someone who names the variables and gives the axes has chosen what to see
+        notes += left_out([x.name + " (the same as above)" * (x.rank is Rank.REPEAT) for x in missed])
     return [panel for panel in panels if id(panel) in kept]
 
 
@@ -132,6 +131,8 @@ def _together(layout: Layout, chosen: list[int], ax: AxesLike, notes: list[str])
         each.margins(x=0)
     label_time(axes[-1], layout.index if layout.ahead else layout.result.index)
     title(axes[0], f"{len(chosen):,} sequences")
+    if any(isinstance(layer, Band | Futures) for panel in panels for layer in panel.layers):
+        notes.append(f"To see the bands, choose at most {_SIDE_BY_SIDE} sequences.")
     return _finished(axes, 1, notes)
 
 

@@ -116,4 +116,4 @@ def label_time(ax: Axes, index: Index, narrow: bool = False) -> None:
         formatter = ConciseDateFormatter(locator, tz=index.zone)  # type: ignore[no-untyped-call]
         ax.xaxis.set(major_locator=locator, major_formatter=formatter)
     elif kind == "i":
-        ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+        ax.xaxis.set_major_locator(MaxNLocator(5 if narrow else "auto", steps=[1, 2, 5, 10], integer=True))

@@ -38,6 +38,7 @@ def joined(pieces: Sequence[tuple[Ints, Posterior]], panel: Index) -> Posterior:
     approximate = any(part.approximate for part in parts)
     whole = Posterior(variables, index, terms, approximate=approximate, unlisted=variables.keys() - shown)
     whole._static = {name for part in parts for name in part._static}
+    whole._scales = max(parts, key=len)._scales._replace(labels={})  # each fit may know other labels
     if all(part.observed_columns == parts[0].observed_columns for part in parts if part):
         whole.data, whole.observed_columns = _joined_data(parts, order, panel), parts[0].observed_columns
     return whole

@@ -5,7 +5,7 @@ from cyclopts import Parameter
 
 import undertow as ut
 from undertow import checks
-from undertow.cli.inputs import PLAIN, InputsFile, Method, ModelFile, Names, Reading, call
+from undertow.cli.inputs import PLAIN, InputsFile, Known, Method, ModelFile, Names, Reading, call
 from undertow.cli.output import check_output
 from undertow.errors import UndertowError
 from undertow.files import replacing
@@ -27,7 +27,7 @@ Show = Literal[
     "graph",
     "history",
 ]
-_OF_RESULTS = ("variables", "sequence", "id", "track", "method")
+_OF_RESULTS = ("variables", "sequence", "id", "track", "known", "method")
 # The options that each picture takes.
 _TAKES = {
     "smooth": (*_OF_RESULTS, "level"),
@@ -36,7 +36,7 @@ _TAKES = {
     "decode": _OF_RESULTS,
     "forecast": (*_OF_RESULTS, "level", "steps", "inputs"),
     "sample": (*_OF_RESULTS, "level", "steps", "inputs", "draws", "seed"),
-    "residuals": ("variables", "sequence", "id", "method"),
+    "residuals": ("variables", "sequence", "id", "known", "method"),
     "auxiliary-residuals": ("variables", "sequence", "id"),
     "check": ("variables",),
     "covariates": ("variables", "at", "level"),
@@ -65,6 +65,7 @@ def plot(
     level: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None,
     at: Names = None,
     fit: bool = False,
+    known: Known = None,
     method: Method = None,
     reading: Reading = PLAIN,
 ) -> None:
@@ -72,9 +73,9 @@ def plot(
 
     ```
     undertow plot model.json weather.csv --time date -o states.png
-    undertow plot model.json weather.csv --time date --show forecast --steps 30 -o ahead.pdf
-    undertow plot model.json weather.csv --time date --show check -o check.png
-    undertow plot model.json tracks.csv --by id --show decode --sequence all --track x y -o map.png
+    undertow plot model.json sales.csv --show forecast --steps 30 -o ahead.pdf
+    undertow plot model.json sales.csv --show check -o check.png
+    undertow plot model.json elk.csv --by id --id elk-287 --track x y -o map.png
     undertow plot model.json --show transitions -o chain.svg
     ```
 
@@ -115,18 +116,19 @@ def plot(
     show = show or ("graph" if data is None else "smooth")
     options: dict[str, object] = {"steps": steps, "inputs": inputs, "draws": draws, "seed": seed, "method": method}
     options |= {"variables": variables, "sequence": sequence, "id": id, "track": track, "level": level, "at": at}
+    options |= {} if fit and "sequence" not in _TAKES[show] else {"known": known}  # a fit passes it on to its pictures
     _check_options(show, {name for name, value in options.items() if value is not None}, data is not None, fit, reading)
     checks.extra("matplotlib", "plot").use("agg")
     subject: Any = ut.load(model)
-    table = None if data is None else reading.read(data, subject)
-    fitted = call(subject, "fit", table) if fit else None
+    table = None if data is None else reading.keeping(known).read(data, subject)
+    fitted = call(subject, "fit", table, known=known) if fit else None
     if "sequence" in _TAKES[show]:
         subject = subject if fitted is None else fitted.model
         if table is None or steps is None:
             future = inputs and read_inputs(inputs, reading, subject)
         else:
-            future = inputs_after(inputs, reading, subject, table, steps)
-        given = {"steps": steps, "inputs": future, "method": method}
+            future = inputs_after(inputs, reading, subject, table, steps, known)
+        given = {"steps": steps, "inputs": future, "known": known, "method": method}
         if show == "sample":
             draws = _DRAWS if draws is None and table is not None and steps is not None else draws
             result = call(subject, show, given=table, draws=draws, rng=seed, **given)
