@@ -145,6 +145,8 @@ def _each(what: str, names: Any) -> dict[str, bool]:
 
 
 def _spread(what: str, value: Floats, path: Path, shape: tuple[int, ...]) -> Floats:
+    if shape == (*value.shape, 1):  # a matrix of one column may be given as a vector, and so may its mask
+        return value.reshape(shape)
     try:
         return np.broadcast_to(value, shape)
     except ValueError:
