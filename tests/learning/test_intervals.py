@@ -74,3 +74,16 @@ def test_a_pickled_fit_leaves_other_columns_behind_and_a_detached_one_says_what_
     for bad, message in (("level", "takes a function"), (lambda model: "text", "must return a number")):
         with pytest.raises(ut.UndertowError, match=message):
             fit.interval(bad)
+
+
+@pytest.mark.parametrize("chance", [1e-3, 1e-30])
+def test_a_move_that_never_happened_has_a_small_upper_bound(chance):
+    """Wherever the search stopped on its way to zero."""
+    states = np.resize(np.repeat([0, 1, 2, 1], 10), 1200)
+    moves = [[0.9 - chance, 0.1, chance], [0.05, 0.9, 0.05], [chance, 0.1, 0.9 - chance]]
+    y = 20 * states + np.random.default_rng(0).normal(size=1200)
+    fit = ut.HMM([1, 0, 0], moves, ut.Gaussian([0, 20, 40], 1)).fit(y)
+    _, low, high = fit.interval(lambda model: model.transition[0, 2])
+    assert 0 <= low < 1e-6 and 1.9 / 300 < high < 3 / 300  # between the profile bound and the rule of three
+    stay, low, high = fit.detached().interval(lambda model: model.dwell_times()[0])
+    assert stay == pytest.approx(10, rel=0.01) and 6.5 < low < 7.5 and 13 < high < 15

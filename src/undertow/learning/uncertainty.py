@@ -11,7 +11,7 @@ from undertow import checks
 from undertow.arrays import Bools, Floats, Ints
 from undertow.errors import UndertowError
 from undertow.learning.learner import Learner
-from undertow.learning.optimise import INVALID, NOWHERE, Surface
+from undertow.learning.optimise import INVALID, NOWHERE, Point, Surface
 
 _STEP, _NUDGE = 1e-4, 1e-3  # for differences of the gradient, and of a user's function
 _FLAT = 1e-3  # a curvature at which a standard error spans thirty units of the vector
@@ -39,10 +39,7 @@ class Uncertainty:
         information, (slopes, bends) = np.zeros((size, size)), np.zeros((2, len(middle), size))
         for at in range(size):
             ends = [self.vector + step * units * (np.arange(size) == at) for step in (-_STEP, _STEP)]
-            points = [surface.trial(end, parameters) for end in ends]
-            low, high = (None if point is NOWHERE else surface.gradient(point) for point in points)
-            if low is not None and high is not None and np.isfinite(low - high).all():
-                information[at] = (low - high) * units / (2 * _STEP)
+            information[at] = _curvature(surface, centre, ends, at) * units * units[at]
             below, above = (flattened(learner, learner.unpack(end, parameters)) - middle for end in ends)
             slopes[:, at], bends[:, at] = (above - below) / (2 * _STEP), np.abs(above + below)
         curvatures, axes = np.linalg.eigh((information + information.T) / 2)
@@ -104,6 +101,22 @@ class Uncertainty:
             undecided = self._undecided(effects.T) & moved
             low[undecided] = high[undecided] = np.nan
         return low.reshape(estimate.shape), high.reshape(estimate.shape)
+
+
+def _curvature(surface: Surface, centre: Point, ends: list[Floats], at: int) -> Floats:
+    """The fall of the gradient between two vectors that lie to each side of the centre in one entry."""
+    points = [surface.trial(end, centre.parameters) for end in ends]
+    if any(point is NOWHERE for point in points):
+        return np.zeros_like(ends[0])
+    span = ends[1][at] - ends[0][at]
+    # Past a bound the vector folds back, and a gradient there has the wrong sign. The centre stands in for that end.
+    low, high = (surface.learner.pack(point.parameters)[at] - end[at] for point, end in zip(points, ends, strict=True))
+    if abs(low + high) > 0.01 * span:
+        points[int(abs(high) > abs(low))], span = centre, span / 2
+    below, above = map(surface.gradient, points)
+    if below is None or above is None or not np.isfinite(below - above).all():
+        return np.zeros_like(ends[0])
+    return np.asarray((below - above) / span)
 
 
 def free_entries(learner: Learner[Any], parameters: Any) -> Ints:

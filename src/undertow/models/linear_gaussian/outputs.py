@@ -46,7 +46,7 @@ class Outputs(Mapping[str, Continuous]):
     _made: dict[str, Continuous] | None = None
 
     def __iter__(self) -> Iterator[str]:
-        return iter((STATE, *(self.model.components or ()), OBSERVATION))
+        return iter((STATE, OBSERVATION, *(self.model.components or ())))
 
     def __len__(self) -> int:
         return 2 + len(self.model.components or ())
