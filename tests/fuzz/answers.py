@@ -37,6 +37,19 @@ def check(answer):
         repr(answer)
 
 
+def check_rows(answer):
+    """A prediction or a residual may be NaN, where a row has none, but a score may not."""
+    if isinstance(answer, np.ndarray):
+        assert (answer < math.inf).all(), "a score is NaN or infinite"
+    for variable in () if isinstance(answer, np.ndarray) else answer.values():
+        if hasattr(variable, "probs"):
+            assert (abs(variable.probs.sum(axis=1) - 1) < 1e-8).all(), "not probabilities"
+        elif hasattr(variable, "sd"):
+            assert (np.isnan(variable.mean) | (variable.sd >= 0)).all(), "a mean has no sd"
+        else:
+            assert not np.isinf(variable).any(), "a residual is infinite"
+
+
 def same(answer, plain):
     if isinstance(plain, float):
         np.testing.assert_allclose(answer, plain, rtol=1e-10)

@@ -126,6 +126,8 @@ VERBS = {
     "forecast": {"steps": 2},
     "sample": {"rng": 0, "draws": 2},
 }
+# Their answers hold NaN wherever a row has no prediction.
+ROW_VERBS = {"predict": {}, "residuals": {}, "auxiliary_residuals": {}, "log_likelihood": {"per_row": True}}
 # Valid values of options that are off by default, for whichever verb has them.
 OPTIONS = {
     "DBN": [

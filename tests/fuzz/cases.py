@@ -57,7 +57,10 @@ def _built(family, position):
 
 def _verb(random, model, data, verbs=calls.VERBS):
     name = random.choice([name for name in verbs if hasattr(model, name)])
-    arguments = {"data": data} if name != "sample" else random.choice([{"steps": 4}, {"given": data}])
+    samples = [{"steps": 4}, {"given": data}, {"steps": 2, "given": data}]
+    arguments = {"data": data} if name != "sample" else random.choice(samples)
+    if "steps" in arguments | verbs[name] and random.random() < 0.3:
+        arguments["inputs"] = {"u": calls.TIMES[: (arguments | verbs[name])["steps"]]}
     return Call(getattr(model, name), arguments | verbs[name])
 
 
@@ -118,6 +121,16 @@ def data(random):
     family, position = _pick(random)
     model, table = _built(family, position)
     return _with_options(random, family, _verb(random, model, _odd_data(random, table)))
+
+
+def _rows_checked(answer):
+    answers.check_rows(answer)
+
+
+def each_row(random):
+    family, position = _pick(random, forces=0)
+    model, table = _built(family, position)
+    return Call(_rows_checked, {"answer": _verb(random, model, _odd_data(random, table), calls.ROW_VERBS)})
 
 
 def _agree(verb, plain, other):
@@ -206,13 +219,14 @@ def long_data(random):
 
 
 LINES = [
-    *(f"{verb} model.json data.csv" for verb in ("smooth", "filter", "decode", "score")),
+    *(f"{verb} model.json data.csv" for verb in ("smooth", "filter", "decode", "score", "predict", "residuals")),
     "smooth model.json data.csv --time t --step 1 --by id -o out.parquet",
     "forecast model.json data.csv --steps 2 --time t",
     "sample model.json --steps 3 --draws 2 --seed 1",
     "sample model.json --given data.csv --by id",
     "fit data.csv --model model.json --max-iter 2 -o out.json",
     "fit data.csv --states 1-2 --columns y --max-iter 2",
+    "fit data.csv --components level+seasonal(3) --columns y --max-iter 2",
     "info model.json",
     "convert model.json out.xdsl",
 ]
@@ -237,7 +251,7 @@ def command(random):
 
 # Cases in a thousand, with the cheap kinds most often.
 KINDS = {
-    constructor: 240, helper: 80, arguments: 170, data: 200, other_form: 50, streaming: 50, fitting: 35,
+    constructor: 220, helper: 80, arguments: 160, data: 170, each_row: 60, other_form: 50, streaming: 50, fitting: 35,
     learning: 20, model_file: 110, table_file: 9, checkpoint: 5, command: 5, long_data: 4,
     agreement.degenerate: 20, agreement.crowd: 1,
 }  # fmt: skip
