@@ -57,4 +57,6 @@ def verbs(model):
         "draw": lambda data: model.sample(given=data, rng=0),
         "fit, 5 passes": lambda data: model.fit(data, max_iter=5),
     }
+    if hasattr(model, "predict"):
+        calls |= {"predict": model.predict, "row scores": lambda data: model.log_likelihood(data, per_row=True).sum()}
     return {verb: call for verb, call in calls.items() if call}

@@ -83,7 +83,7 @@ def test_every_result_draws_on_every_kind_of_time(times, rows):
 @pytest.mark.parametrize("zone", [None, "Asia/Tokyo", "America/New_York"])
 def test_a_forecast_goes_on_by_working_days(zone):
     days = pd.bdate_range("2024-03-04", periods=33, tz=zone)
-    series = pd.Series(np.arange(30.0), days[:30])
+    series = pd.Series(np.arange(30.0), days[:30]).drop(days[7])  # a holiday
     ax = ut.local_level().forecast(series, 3).plot()
     np.testing.assert_allclose(date2num(ax.lines[0].get_xdata()), date2num(days[30:]), rtol=0, atol=0.05)
     assert ax.get_xlim()[0] == pytest.approx(date2num(days[0]), abs=1) and "approximate" in words(ax)

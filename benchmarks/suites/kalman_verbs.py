@@ -46,6 +46,17 @@ def verb_cases(row, model, sequences):
         lambda ours, theirs: assert_close(ours.states, np.concatenate(theirs), 1e-5),
     )
 
+    def innovations():
+        filtered = [each.filter() for each in smoothers]
+        return [x.forecasts_error.T / np.sqrt(x.forecasts_error_cov.diagonal()) for x in filtered]
+
+    def same_residuals(ours, theirs):
+        ours = ours["observation"].reshape(len(data.index), -1)
+        whole = ~np.isnan(ours).any(axis=1)  # statsmodels moves the cells of a row that lacks some
+        assert_close(ours[whole], np.concatenate(theirs)[whole], 1e-5)
+
+    yield case("residuals", partial(model.residuals, data), innovations, same_residuals)
+
     blank = np.full((STEPS, sequences[0].shape[1]), np.nan)
     longer = statsmodels_smoothers(model, [np.vstack([each, blank]) for each in sequences])
     yield case(

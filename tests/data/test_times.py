@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import undertow as ut
 from undertow import Sequences, TooLarge, UndertowError
 from undertow.data import Index
 
@@ -134,3 +135,11 @@ def test_24_hours_are_not_a_day_when_the_clocks_change():
 @pytest.mark.parametrize("step", ["2 D", timedelta(2), pd.Timedelta(days=2), np.timedelta64(2, "D")])
 def test_spellings_of_steps(step):
     assert len(Sequences([1, 2], time=["2024-01-01", "2024-01-05"], step=step).in_steps().index) == 3
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+def test_a_forecast_after_every_weekday_has_the_next_weekdays(zone):
+    days = pd.bdate_range("2024-02-12 16:00", periods=23, tz=zone, normalize=False)  # the clocks change after row 19
+    series = pd.Series(np.arange(20.0), days[:20])
+    assert ut.local_level().forecast(series, 3).to_frame().index.tolist() == days[20:].tolist()
+    assert ut.local_level().forecast(series.drop(days[5]), 3).index.times is None

@@ -11,7 +11,17 @@ from numpy.typing import ArrayLike
 from undertow import checks
 from undertow.arrays import Bools, Floats, Ints
 from undertow.data.columns import Array, Coded, Column, decode, from_list, plain
-from undertow.data.times import TOLERANCE, Step, dates_in_digits, outages, parse_step, show, usual_step
+from undertow.data.times import (
+    TOLERANCE,
+    Step,
+    are_working_days,
+    dates_in_digits,
+    outages,
+    parse_step,
+    show,
+    usual_step,
+    working_days_after,
+)
 from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
 
@@ -114,7 +124,7 @@ class Index:
         names, columns = tuple(keys), [decode(column) for column in keys.values()]
         if len(names) == 1:
             return replace(self, ids=columns[0], by=names[0])
-        ids = zip(*(map(plain, column) for column in columns), strict=True)
+        ids = zip(*(x.tolist() if x.dtype.kind in "biufU" else map(plain, x) for x in columns), strict=True)
         return replace(self, ids=np.fromiter(ids, object, self.count), by=names)
 
     def select(self, positions: ArrayLike) -> tuple["Index", Ints]:
@@ -162,9 +172,12 @@ class Index:
         if self.times is not None and not isinstance(step, Step):
             usual = usual_step(self.times, self.zone, self.inside())
             step = usual if usual and not _uneven(self._steps(usual)).any() else "row"
-        if self.times is not None and isinstance(step, Step):
+        if self.times is not None:
             last, ahead = np.repeat(self.offsets[1:] - 1, steps), np.tile(np.arange(steps) + 1, self.count)
-            times = step.after(self.times, self.zone, self.offsets, last, ahead)
+            if isinstance(step, Step):
+                times = step.after(self.times, self.zone, self.offsets, last, ahead)
+            elif are_working_days(self.times, self.zone, self.inside()):
+                times = working_days_after(self.times[last], self.zone, ahead)
         offsets = np.arange(self.count + 1) * steps
         return replace(self, offsets=offsets, times=times, step=step, row_labels=None, ahead=True)
 

@@ -293,3 +293,18 @@ def outages(times: Array, zone: tzinfo | None, inside: Bools) -> Ints:
         if rows_by_weekday[5:].min() <= 0.02 * len(days):
             skips &= np.diff(days) > _LONGEST_HOLIDAY
     return np.flatnonzero(skips)
+
+
+def are_working_days(times: Array, zone: tzinfo | None, inside: Bools) -> bool:
+    """Whether each row lies on the weekday after the one before, with no holiday."""
+    if times.dtype.kind != "M" or not inside.any():
+        return False
+    days = _shift(times, zone, "local").astype("M8[D]")
+    return bool(np.is_busday(days).all() and (np.busday_count(days[:-1], days[1:])[inside] == 1).all())
+
+
+def working_days_after(times: Array, zone: tzinfo | None, ahead: Ints) -> Array:
+    """Each time, so many weekdays later on the local clock."""
+    local = _shift(times, zone, "local")
+    days = local.astype("M8[D]")
+    return _shift(local + (np.busday_offset(days, ahead) - days), zone, "utc")

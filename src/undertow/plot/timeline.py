@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from undertow.arrays import Floats, Ints
 from undertow.data import Index
 from undertow.data.columns import Array
-from undertow.data.times import _shift
+from undertow.data.times import _shift, working_days_after
 from undertow.plot.canvas import plain
 
 _DAY = np.timedelta64(1, "D").astype("m8[us]")
@@ -35,7 +35,7 @@ class Timeline:
         return cls(times, index.offsets, continuous)
 
     def followed_by(self, future: Index) -> "Timeline":
-        """The rows of a forecast. If they have no times, as after working days, they go on at the data's pace."""
+        """The rows of a forecast. If they have no times, as after trading days, they go on at the data's pace."""
         if future.times is not None:
             return Timeline.of(future, self.continuous)
         dated = self.times.dtype.kind == "M"
@@ -45,8 +45,7 @@ class Timeline:
         if not len(gaps):
             times = last + ahead * (_DAY if dated else 1)
         elif dated and np.median(gaps) == _DAY and np.is_busday(past.astype("M8[D]")).all():
-            days = last.astype("M8[D]")
-            times = last + (np.busday_offset(days, ahead) - days)
+            times = working_days_after(last, None, ahead)
         else:
             times = last + ahead * gaps.mean()
         return replace(self, times=_shift(times, future.zone, "utc") if dated else times, offsets=future.offsets)

@@ -173,7 +173,10 @@ class Result(Mapping[str, Variable]):
         rows = np.r_[:_ENDS, count - _ENDS : count] if cut else np.arange(count)
         printed = []
         for heading, column in list(table.items())[:_COLUMNS]:
-            cells = [_cell(cell, index, column is index.times) for cell in decode(column[rows])]
+            values = decode(column[rows])
+            if "=" in heading and values.dtype.kind == "f" and ((values >= 0) & (values <= 1)).all():
+                values = values.round(4)  # chances, as in "state=calm", which need no exponent
+            cells = [_cell(cell, index, column is index.times) for cell in values]
             printed.append([heading, *cells[:_ENDS], *["..."] * cut, *cells[_ENDS:]])
         title = f"{type(self).__name__} of {listing(self)}: {index}{self._summary()}"
         more = [f"and {len(table) - _COLUMNS} more columns"] * (len(table) > _COLUMNS)
