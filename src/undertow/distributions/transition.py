@@ -1,12 +1,14 @@
 """A transition matrix that differs from row to row."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from collections.abc import Hashable, Sequence
+from typing import ClassVar, Self
 
 import numpy as np
 
 from undertow.arrays import Floats
-from undertow.distributions.base import Distribution
+from undertow.data import Sequences
+from undertow.distributions.base import Distribution, Recipe
 
 
 class Transition(Distribution):
@@ -20,6 +22,14 @@ class Transition(Distribution):
     @property
     def predictors(self) -> int:
         return len(self.inputs) + self.continuous
+
+    @classmethod
+    def first(cls, recipe: Recipe, data: Sequences, labels: Sequence[Hashable]) -> Self | None:
+        """For `learn`: a law between these states, with the form that the recipe asks for and rough numbers.
+
+        None leaves it to `guess`, which is shown the recipe's `inputs`.
+        """
+        return None
 
     @abstractmethod
     def log_matrices(self, predictors: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """`HMM.fit` and `HMM.learn`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from undertow.core.columns import Role
 from undertow.core.model import STATE
 from undertow.data import Sequences, as_sequences
 from undertow.data.measurements import measurement_columns
-from undertow.distributions.base import Recipe, recipe_for
+from undertow.distributions.base import Kind, Recipe, recipe_for
 from undertow.distributions.estimators import changed
 from undertow.distributions.gaussian import Gaussian, MultivariateGaussian
 from undertow.distributions.linear import Logit
@@ -107,11 +107,41 @@ def fit(model: HMM, data: Any, known: Any, start: str, constraints: Constraints,
     return from_model(*_prepare(model, as_sequences(data), known, start, constraints), options)
 
 
+def transition_recipe(transition: Kind | None) -> Recipe | None:
+    """The kind of transition that `learn` was asked for, if any."""
+    recipe = None if transition is None else recipe_for(transition)
+    if recipe is not None and not issubclass(recipe.kind, Transition):
+        raise UndertowError(f"transition takes a kind of transition, such as ut.Rates, not {recipe.kind.__name__}.")
+    return recipe
+
+
+def in_continuous_time(moves: Recipe | None) -> bool:
+    return moves is not None and issubclass(moves.kind, Transition) and moves.kind.continuous
+
+
+def _moved_by(moves: Recipe | None, covariates: Sequence[str]) -> Recipe | None:
+    """The recipe with these covariates as its inputs. None stands for a plain table."""
+    if not covariates:
+        return moves
+    kind, options = moves or (Logit, {})
+    if "inputs" in options:
+        raise UndertowError(f"Name the transition's covariates once: in covariates=, or in {kind.__name__}.of.")
+    return recipe_for(Recipe(kind, {**options, "inputs": covariates}))
+
+
+def _first_transition(moves: Recipe, data: Sequences, labels: Sequence[Hashable]) -> Transition:
+    assert issubclass(moves.kind, Transition)
+    law = moves.kind.first(moves, data, labels) or first_law(moves, data, (), (len(labels), len(labels)))
+    assert isinstance(law, Transition)
+    return law
+
+
 @np.errstate(all="ignore")  # extreme data are refused by the checks on each first law
 def learn(
     data: Any,
     states: Any,
     emission: Any,
+    moves: Recipe | None,
     covariates: Any,
     known: Any,
     start: str,
@@ -120,22 +150,22 @@ def learn(
     rng: Any,
     options: Options,
 ) -> Fit:
-    data, covariates = as_sequences(data).in_steps(), checks.names("covariates", covariates)
-    taken = [*_known(data, known), *covariates]
+    data = as_sequences(data).in_time() if in_continuous_time(moves) else as_sequences(data).in_steps()
+    moves = _moved_by(moves, checks.names("covariates", covariates))
+    taken = [*_known(data, known), *checks.names("inputs", moves.options.get("inputs", ()) if moves else ())]
     states = len(_labels(data, None, known)) if states is None else states
     # One choice of distributions serves every number of states, or their likelihoods could not be compared.
     recipes, bare = _emissions(data, emission, taken, len(_labels(data, verbs.counts_of(states)[-1], known)))
     column = next(iter(recipes)) if bare and data.names else None
-    logit = Recipe(Logit, {"inputs": covariates})
 
     def one(count: int, options: Options) -> Fit:
         chain = flat_table((len(labels := _labels(data, count, known)),), labels).probs
         laws = {key: first_law(recipe, data, columns, (len(labels),)) for key, (recipe, columns) in recipes.items()}
-        transition: Any = first_law(logit, data, (), chain.shape) if covariates else chain
+        transition = chain if moves is None else _first_transition(moves, data, labels)
         template = HMM(chain[0], transition, next(iter(laws.values())) if bare else laws, labels, column)
         by_node = dict(zip(template._emitted, (recipe for recipe, _ in recipes.values()), strict=True))
         learner, observations = _prepare(template, data, known, start, constraints)
-        return from_data(learner, observations, by_node | {STATE: logit}, starts, rng, options)
+        return from_data(learner, observations, by_node | ({STATE: moves} if moves else {}), starts, rng, options)
 
     return verbs.learn_each(states, one, options)
 

@@ -268,6 +268,7 @@ class HMM(NetworkModel):
         states: verbs.Counts | None = None,
         *,
         emission: Kind | Mapping[ColumnNames, Kind | None] | None = None,
+        transition: Kind | None = None,
         covariates: Names = (),
         tied: Entries = (),
         pseudocounts: Pseudocounts = None,
@@ -286,6 +287,8 @@ class HMM(NetworkModel):
             Of several numbers, the one with the lowest BIC wins. With `known`, by default as many as it has labels.
         emission : a kind of distribution such as `ut.Poisson`, or a dict of them by column
             By default each column gets the kind that fits it best.
+        transition : a kind of transition, such as `ut.Rates`
+            By default a table of chances, or a `Logit` if covariates move it.
         covariates : names
             Columns that move the transitions.
         starts, rng : int, int or numpy.random.Generator
@@ -293,6 +296,8 @@ class HMM(NetworkModel):
         """
         from undertow.models.hmm import learning
 
-        data, limits = subsampled(data, client), Constraints((), tied, pseudocounts, from_data=True)
-        fit = learning.learn(data, states, emission, covariates, known, start, limits, starts, rng, checked(options))
+        moves = learning.transition_recipe(transition)
+        data = subsampled(data, client, stepped=not learning.in_continuous_time(moves))
+        limits, options = Constraints((), tied, pseudocounts, from_data=True), checked(options)
+        fit = learning.learn(data, states, emission, moves, covariates, known, start, limits, starts, rng, options)
         return fit.to(data, known=known)
