@@ -23,6 +23,7 @@ from undertow.models.linear_gaussian import arguments
 from undertow.models.linear_gaussian.coordinates import Parameters, flatten
 from undertow.models.linear_gaussian.learner import KalmanLearner
 from undertow.models.linear_gaussian.model import LinearGaussian
+from undertow.models.linear_gaussian.restarts import best_after_restarts
 from undertow.models.linear_gaussian.subspace import Guesses
 
 CALIBRATIONS = 12  # the most rounds that bring variances to the scale of the data
@@ -66,7 +67,8 @@ def _calibrated(learner: KalmanLearner, rows: Rows, options: Options) -> Paramet
 
 def fit(model: LinearGaussian, rows: Rows, constraints: Constraints, forms: Forms, options: Options) -> Fit:
     learner = prepare(model, rows, constraints, forms)
-    return maximise(learner, whole_of(rows), [_calibrated(learner, rows, options)], **options)
+    first = maximise(learner, whole_of(rows), [_calibrated(learner, rows, options)], **options)
+    return best_after_restarts(learner, whole_of(rows), first, options)
 
 
 def learn(

@@ -1,7 +1,8 @@
 """Fits the variances of each of many short series, with no Python between one pass and the next.
 
 On 100 rows a pass takes microseconds, so `fit` spends its time in the interpreter. This loop calls the same `sweep`,
-and takes the steps of `KalmanLearner.calibrate` and `optimise.quasi_newton`, so that it ends at the same optimum.
+and takes the steps of `KalmanLearner.calibrate`, `optimise.quasi_newton` and `restarts.restarts`, so that it ends at
+the same optimum.
 
 The diagonals of Q and of R, end to end, are `held + θ @ shares`. The gradient by θ is half of what the squares of the
 smoother's scores exceed their expectation by (Koopman and Shephard 1992).
@@ -18,7 +19,16 @@ from undertow.compiled.calls import invoke
 from undertow.compiled.jit import inline, kernel, subroutine
 from undertow.compiled.records import length, split
 
-VECTOR, THETA, GRADIENT = range(3)  # the rows of a point: its coordinates, their θ, and the gradient by the coordinates
+# The rows of a point: its coordinates, their θ, the gradient by the coordinates, and the scores' expected squares.
+VECTOR, THETA, GRADIENT, EXPECTED = range(4)
+
+# The constants of `restarts`. A variance's share is the part of the rows' degrees of freedom that it takes up.
+MOST_FOR_RESTARTS = 500  # rows; more of them seldom leave a doubt
+OFF, FAINT, REVIVED = 1e-4, 0.03, 0.1  # shares
+MARGINS = (3.0, 2.0, 1.0)  # how far below the optimum a restart's prospect may be, on its first passes
+OPTIMISM = 4.0  # the prospect counts the predicted gain this many times
+BETTER = 1e-5  # the gain in log-likelihood that marks another optimum
+_ROUGH = 1e-3  # a restart that is still below the optimum ends on gains this small
 
 
 class Space(NamedTuple):
@@ -123,7 +133,7 @@ def _at(
 ) -> float:
     """The log-likelihood at a `step` along a `way` from a point. It fills `out` with the point there."""
     free = len(units)
-    squares, expected = np.empty(free), np.empty(free)
+    squares, expected = np.empty(free), out[EXPECTED]
     for k in range(free):
         out[VECTOR, k] = point[VECTOR, k] + step * way[k]
         out[THETA, k] = units[k] * (math.sinh(out[VECTOR, k]) ** 2 + rules.floor)
@@ -165,12 +175,17 @@ def _update_curvature(inverse: Floats, is_known: bool, before: Floats, after: Fl
 
 
 @subroutine
-def _climb(space: Space, rules: Rules, series: Series, theta: Floats, history: Floats) -> bool:
-    """Take θ to the top, in no more passes than `history` has room for. Returns whether it converged."""
+def _climb(
+    space: Space, rules: Rules, series: Series, units: Floats, record: float,
+    theta: Floats, expected: Floats, history: Floats,
+) -> float:  # fmt: skip
+    """Take θ to the top, in no more passes than `history` has room for. Returns its height, or NaN if it is not there.
+
+    A top that is below the `record` is found only roughly.
+    """
     free = len(theta)
-    units, way, inverse = np.empty(free), np.zeros(free), np.empty((free, free))
-    point, trial, spare = np.empty((3, free)), np.empty((3, free)), np.empty((3, free))
-    _calibrate(space, rules, series, theta, units)
+    way, inverse = np.zeros(free), np.empty((free, free))
+    point, trial, spare = np.empty((4, free)), np.empty((4, free)), np.empty((4, free))
     for k in range(free):
         point[VECTOR, k] = math.asinh(math.sqrt(max(theta[k] / units[k] - rules.floor, 0.0)))
     height = history[0] = _at(space, rules, series, units, point, 0.0, way, point)
@@ -178,7 +193,7 @@ def _climb(space: Space, rules: Rules, series: Series, theta: Floats, history: F
     while calm < 2:
         longest = 0.0
         for k in range(free):
-            theta[k] = point[THETA, k]
+            theta[k], expected[k] = point[THETA, k], point[EXPECTED, k]
             way[k] = _dot(inverse[k], point[GRADIENT]) if is_known else point[GRADIENT, k] / series.observations
             longest = max(longest, abs(way[k]))
         shrink = max(1.0, longest / (rules.longest_step if is_known else 1.0))
@@ -186,13 +201,13 @@ def _climb(space: Space, rules: Rules, series: Series, theta: Floats, history: F
             way[k] /= shrink
         promise, rounding = _dot(way, point[GRADIENT]), 1e-14 * abs(height) + 1e-13
         if not math.isfinite(promise + height):
-            return False
-        step, gain, small = 1.0, 0.0, max(1e-3 * rules.tol, rounding)
+            return math.nan
+        step, gain, small = 1.0, 0.0, max(1e-3 * rules.tol, rounding, _ROUGH * (height < record))
 
         # Back away until the step gains.
         while promise * step > rounding:
             if passes + 1 == len(history):
-                return False
+                return math.nan
             gain = _at(space, rules, series, units, point, step, way, trial) - height
             passes += 1
             history[passes] = height
@@ -204,7 +219,7 @@ def _climb(space: Space, rules: Rules, series: Series, theta: Floats, history: F
                 is_known = False  # the curvature has misled: start again from the gradient
                 continue
             stalled = gain == -math.inf or (step < 1 and promise > max(1e-2, 1e6 * rounding))
-            return not stalled
+            return math.nan if stalled else height
         history[passes] = height + gain
 
         # Go further while there is hardly any curve.
@@ -222,7 +237,59 @@ def _climb(space: Space, rules: Rules, series: Series, theta: Floats, history: F
         is_known = _update_curvature(inverse, is_known, point, trial)
         height, point, trial = height + gain, trial, point
     for k in range(free):
-        theta[k] = point[THETA, k]
+        theta[k], expected[k] = point[THETA, k], point[EXPECTED, k]
+    return height
+
+
+@subroutine
+def _is_promising(space: Space, rules: Rules, series: Series, record: float, theta: Floats) -> bool:
+    """Take a few of Fellner and Schall's steps from θ, for as long as they might lead to the `record`."""
+    squares, expected = np.empty(len(theta)), np.empty(len(theta))
+    for margin in MARGINS:
+        prospect = _pass(space, rules, series, theta, squares, expected)
+        for k in range(len(theta)):
+            ratio = max(squares[k] / expected[k], 1e-8) if expected[k] > 0 else 1.0
+            prospect += OPTIMISM * theta[k] * expected[k] * (ratio - 1 - math.log(ratio)) / 2
+            theta[k] *= ratio
+        if not prospect > record - margin:
+            return False
+    return True
+
+
+@subroutine
+def _search(space: Space, rules: Rules, series: Series, theta: Floats, history: Floats) -> bool:
+    """Climb from θ, and then from each restart. Returns whether the first climb converged."""
+    free = len(theta)
+    units, shares, spare, trial = np.empty(free), np.empty(free), np.empty(free), np.empty(free)
+    _calibrate(space, rules, series, theta, units)
+    best = first = _climb(space, rules, series, units, -math.inf, theta, shares, history)
+    if math.isnan(first) or series.observations > MOST_FOR_RESTARTS:
+        return not math.isnan(first)
+    optimum, faint = theta.copy(), 0
+    for k in range(free):
+        shares[k] *= theta[k] / series.observations
+        faint += shares[k] < FAINT
+        if not shares[k] > 0:
+            return True
+
+    again = Series(series.values, series.inputs, series.observations, series.precisions.copy())
+    heights = np.empty(len(history))
+    for off in range(free):
+        if shares[off] <= OFF or faint == (shares[off] < FAINT):
+            continue
+        for k in range(free):
+            trial[k] = optimum[k] * (OFF / shares[k] if k == off else max(1.0, REVIVED / shares[k]))
+        if _is_promising(space, rules, again, first, trial):
+            heights.fill(math.nan)
+            height = _climb(space, rules, again, units, best, trial, spare, heights)
+            if height > best + BETTER:
+                best = height
+                for k in range(free):
+                    theta[k] = trial[k]
+                for k in range(len(history)):
+                    history[k] = heights[k]
+                for k in range(len(again.precisions)):
+                    series.precisions[k] = again.precisions[k]
     return True
 
 
@@ -236,4 +303,4 @@ def fit_variances(
     for at in range(len(observations)):
         first, last = offsets[at], offsets[at + 1]
         series = Series(values[first:last], inputs[first:last], observations[at], precisions[at])
-        converged[at] = _climb(space, rules, series, thetas[at], histories[at])
+        converged[at] = _search(space, rules, series, thetas[at], histories[at])
