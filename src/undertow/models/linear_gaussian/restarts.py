@@ -11,11 +11,10 @@ import numpy as np
 from undertow.algorithms.kalman.kernels.fit_variances import (
     BETTER,
     FAINT,
-    MARGINS,
+    HURDLES,
     MOST_FOR_RESTARTS,
     OFF,
-    OPTIMISM,
-    REVIVED,
+    RETURNING,
 )
 from undertow.arrays import Floats
 from undertow.learning import Fit, Options, maximise
@@ -68,16 +67,21 @@ def restarts(learner: KalmanLearner, data: Executor, optimum: Floats, height: fl
             flat[group] *= factor
         return flat
 
+    def promising(flat: Floats, off: int) -> Floats | None:
+        for optimism, margin in HURDLES:
+            log_likelihood, degrees, ratios = measured(flat)
+            if log_likelihood > height:
+                return flat
+            if not log_likelihood + optimism * degrees @ (ratios - 1 - np.log(ratios)) / 2 > height - margin:
+                return None
+            flat = scaled(flat, ratios)
+        return flat if ratios[off] < RETURNING else None
+
     shares = measured(optimum)[1] / learner.observations
-    for off in np.flatnonzero(shares > OFF) if (shares > 0).all() else ():
+    for off in np.flatnonzero(shares > OFF).tolist() if (shares > 0).all() else ():
         is_off = np.arange(len(groups)) == off
         if not (shares[~is_off] < FAINT).any():
             continue
-        flat = scaled(optimum, np.where(is_off, OFF / shares, np.maximum(1, REVIVED / shares)))
-        for margin in MARGINS:
-            log_likelihood, degrees, ratios = measured(flat)
-            if not log_likelihood + OPTIMISM * degrees @ (ratios - 1 - np.log(ratios)) / 2 > height - margin:
-                break
-            flat = scaled(flat, ratios)
-        else:
-            yield Parameters(flat)
+        flat = scaled(optimum, np.where(is_off, OFF / shares, np.maximum(1, FAINT / shares)))
+        if (start := promising(flat, off)) is not None:
+            yield Parameters(start)

@@ -24,9 +24,11 @@ VECTOR, THETA, GRADIENT, EXPECTED = range(4)
 
 # The constants of `restarts`. A variance's share is the part of the rows' degrees of freedom that it takes up.
 MOST_FOR_RESTARTS = 500  # rows; more of them seldom leave a doubt
-OFF, FAINT, REVIVED = 1e-4, 0.03, 0.1  # shares
-MARGINS = (3.0, 2.0, 1.0)  # how far below the optimum a restart's prospect may be, on its first passes
-OPTIMISM = 4.0  # the prospect counts the predicted gain this many times
+OFF, FAINT = 1e-4, 0.1  # shares
+# For each of a restart's first passes: how many times to count the gain that it predicts, and how far that may leave it
+# below the optimum. They come from simulated trends and seasons, where they keep nine in ten of the restarts that pay.
+HURDLES = ((2.0, 3.0), (8.0, 1.5), (8.0, 0.75), (8.0, 0.4), (8.0, 0.2), (8.0, 0.1))
+RETURNING = 1.3  # a variance that is switched off but grows this fast leads back to the optimum
 BETTER = 1e-5  # the gain in log-likelihood that marks another optimum
 _ROUGH = 1e-3  # a restart that is still below the optimum ends on gains this small
 
@@ -190,7 +192,7 @@ def _climb(
         point[VECTOR, k] = math.asinh(math.sqrt(max(theta[k] / units[k] - rules.floor, 0.0)))
     height = history[0] = _at(space, rules, series, units, point, 0.0, way, point)
     passes, calm, is_known = 0, 0, False
-    while calm < 2:
+    while calm < 2 - (height < record):
         longest = 0.0
         for k in range(free):
             theta[k], expected[k] = point[THETA, k], point[EXPECTED, k]
@@ -242,18 +244,20 @@ def _climb(
 
 
 @subroutine
-def _is_promising(space: Space, rules: Rules, series: Series, record: float, theta: Floats) -> bool:
+def _is_promising(space: Space, rules: Rules, series: Series, record: float, off: int, theta: Floats) -> bool:
     """Take a few of Fellner and Schall's steps from θ, for as long as they might lead to the `record`."""
     squares, expected = np.empty(len(theta)), np.empty(len(theta))
-    for margin in MARGINS:
+    for optimism, margin in HURDLES:
         prospect = _pass(space, rules, series, theta, squares, expected)
+        if prospect > record:
+            return True
         for k in range(len(theta)):
             ratio = max(squares[k] / expected[k], 1e-8) if expected[k] > 0 else 1.0
-            prospect += OPTIMISM * theta[k] * expected[k] * (ratio - 1 - math.log(ratio)) / 2
+            prospect += optimism * theta[k] * expected[k] * (ratio - 1 - math.log(ratio)) / 2
             theta[k] *= ratio
         if not prospect > record - margin:
             return False
-    return True
+    return float(squares[off]) < RETURNING * float(expected[off])
 
 
 @subroutine
@@ -278,8 +282,8 @@ def _search(space: Space, rules: Rules, series: Series, theta: Floats, history: 
         if shares[off] <= OFF or faint == (shares[off] < FAINT):
             continue
         for k in range(free):
-            trial[k] = optimum[k] * (OFF / shares[k] if k == off else max(1.0, REVIVED / shares[k]))
-        if _is_promising(space, rules, again, first, trial):
+            trial[k] = optimum[k] * (OFF / shares[k] if k == off else max(1.0, FAINT / shares[k]))
+        if _is_promising(space, rules, again, first, off, trial):
             heights.fill(math.nan)
             height = _climb(space, rules, again, units, best, trial, spare, heights)
             if height > best + BETTER:
