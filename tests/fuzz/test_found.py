@@ -8,7 +8,7 @@ import pytest
 import undertow as ut
 from tests.fuzz import calls
 from undertow import checks
-from undertow.cli import _reworded
+from undertow.cli import reworded
 from undertow.compiled.threads import thread_count
 
 HMM = ut.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], ut.Gaussian([0, 3], 1))
@@ -77,7 +77,7 @@ def test_a_static_network_prints():
 
 
 def test_the_command_line_names_its_own_options():
-    assert _reworded('Use clusters="factored" or given=data.') == 'Use --clusters "factored" or --given data.'
+    assert reworded('Use clusters="factored" or given=data.') == 'Use --clusters "factored" or --given data.'
 
 
 def test_minus_zero_is_zero():

@@ -59,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with _standard_streams(), scratch.guarding():
             return _run(sys.argv[1:] if arguments is None else arguments)
     except UndertowError as error:
-        return _fail(_reworded(str(error)), 1)
+        return _fail(reworded(str(error)), 1)
     except OutputFailed as error:
         return 141 if isinstance(error.__cause__, BrokenPipeError) else _fail(str(error), 1)
     except BrokenPipeError:
@@ -105,7 +105,7 @@ def _readings(words: list[str]) -> Iterator[list[str]]:
             yield [*words[:start], *words[stop:], *words[start:stop]]
 
 
-def _reworded(message: str) -> str:
+def reworded(message: str) -> str:
     message = re.sub(r"\b([Gg]ive) Sequences ", r"\1 ", message).replace("Pass only ", "Use --columns to pass only ")
     message = message.replace("log_likelihood(data, per_row=True)", "undertow score --per-row")
     message = message.replace("Name those that you want", "Name with --variables those that you want")

@@ -182,6 +182,12 @@ def words_of(value: object) -> Iterator[str]:
 
 def call(model: object, verb: str, *arguments: Any, **options: Any) -> Any:
     """Apply one of the shared verbs, passing only the options that the user gave."""
+    given = checked_options(model, verb, options)
+    return getattr(model, verb)(*arguments, **given)
+
+
+def checked_options(model: object, verb: str, options: Mapping[str, object]) -> dict[str, object]:
+    """Those that the user gave. The verb must exist, and take them all."""
     family = (model if isinstance(model, type) else type(model)).__name__
     if not hasattr(model, verb):
         raise UndertowError(f"The file holds {'an' if family[0] in 'AEHIO' else 'a'} {family}, which has no {verb}.")
@@ -191,4 +197,4 @@ def call(model: object, verb: str, *arguments: Any, **options: Any) -> Any:
     for name in sorted(given.keys() - taken):
         flag = name.replace("rng", "seed").replace("_", "-")
         raise UndertowError(f"--{flag} does not apply to {family}.{verb}. Leave it out.")
-    return getattr(model, verb)(*arguments, **given)
+    return given

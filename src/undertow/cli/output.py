@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, Literal, cast
 from cyclopts import Group, Parameter
 
 import undertow as ut
-from undertow.cli import Output, printable
+from undertow.cli import Output, printable, tell
 from undertow.cli.inputs import Names
 from undertow.errors import UndertowError
 from undertow.files import check_writable, destination, local_path, naming, replacing
@@ -108,6 +108,17 @@ def _is_input(target: os.stat_result, source: Path) -> bool:
     except OSError:  # reading it will say what is wrong
         return False
     return stat.S_ISREG(target.st_mode) and os.path.samestat(given, target)
+
+
+def save(write: Callable[[Path], object], output: Path, what: str, finished: bool) -> None:
+    """An unfinished result replaces nothing: if the name is taken, it gets a free one in the same folder."""
+    path, attempt = output, 0
+    while not finished and str(path) != "-" and destination(path).is_file():
+        attempt += 1
+        path = output.with_stem(f"{output.stem}.unfinished" + (f"-{attempt}" if attempt > 1 else ""))
+    write(path)
+    if not finished and str(path) != "-":
+        tell(f"The unfinished {what} is in {path}." + (f" {output} is unchanged." if path != output else ""))
 
 
 def emit(columns: Mapping[str, Any], output: Path | None, title: str, keys: int = 0) -> None:

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 import undertow as ut
-from undertow.cli import printable, tell
+from undertow.cli import printable
 from undertow.cli.arcs import NO_ARCS, Arcs
-from undertow.cli.inputs import PLAIN, DataFile, Names, Reading, call, separable
-from undertow.cli.output import check_output, emit_result
+from undertow.cli.each import ALL_TOGETHER, Each
+from undertow.cli.inputs import PLAIN, DataFile, Names, Reading, call, checked_options, separable
+from undertow.cli.output import check_output, emit_result, save
 from undertow.cli.terms import emissions, named, sum_of_builders
 from undertow.errors import UndertowError
 from undertow.files import destination
 
 if TYPE_CHECKING:
-    from undertow.core.model import GraphicalModel
     from undertow.data import Sequences
 
 _MOST_FOR_ERRORS = 10**8  # free parameters times rows, past which standard errors would keep the user waiting
@@ -44,8 +44,9 @@ def fit(
     seed: int | None = None,
     checkpoint: Path | None = None,
     full: bool = False,
-    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    output: Annotated[Path | None, Parameter(alias="-o", allow_leading_hyphen=True)] = None,
     network: Arcs = NO_ARCS,
+    apart: Each = ALL_TOGETHER,
     reading: Reading = PLAIN,
 ) -> None:
     """Learn a model from data alone, or improve the numbers in any model file.
@@ -55,6 +56,7 @@ def fit(
     undertow fit tracks.csv --by id --states 2-4 --emission step=Gamma angle=VonMises
     undertow fit sales.csv --time month --components 'trend + seasonal(12)' -o model.json
     undertow fit weather.csv --parents 'sky=sky[t-1]' rain=sky wind=sky --hidden sky=3
+    undertow fit sales.csv --by shop --time month --components level --each --forecast next.csv --steps 12
     undertow fit sensors.csv --family linear-gaussian --states 2 -o model.json
     undertow fit panel.csv --by id --arcs --max-lag 2 -o network.json
     undertow fit weather.csv --time date --model guess.json --fixed transition -o model.json
@@ -98,15 +100,18 @@ def fit(
     full
         Print every number of the model, in place of the summary that fits a screen.
     output
-        Write the model to this .json file. After Ctrl-C, a file that is already there is kept.
+        Write the model to this .json file, or with --each the estimates to a table. After Ctrl-C, a file that is
+        already there is kept.
     """
     ways = {"--model": model, "--components": components, "--parents": network.parents, "--arcs": network.arcs}
     if len(given := [name for name, value in (ways | {"--family": family}).items() if value]) > 1:
         raise UndertowError(f"{' and '.join(given)} each say which model to fit. Give only one.")
     settings = network.options()
-    if str(output) == "-":
-        raise UndertowError("The summary takes standard output. Give -o a .json file.")
-    check_output(output, data, model, checkpoint, suffixes=(".json",))
+    apart.check(output, reading, data, model, checkpoint=checkpoint, full=full)
+    if not apart.each:
+        if str(output) == "-":
+            raise UndertowError("The summary takes standard output. Give -o a .json file.")
+        check_output(output, data, model, checkpoint, suffixes=(".json",))
     if output and checkpoint and destination(output) == destination(checkpoint):
         raise UndertowError("--checkpoint and -o must be different files.")
     from undertow.core import verbs
@@ -124,7 +129,7 @@ def fit(
         )
     kinds = emissions(emission or ())
     reading = reading.keeping(known, *covariates or ())
-    whole = reading.read(data, subject, batches=separable(subject) and not network.arcs)
+    whole = reading.read(data, subject, batches=separable(subject) and not (network.arcs or apart.each))
     sequences = subsampled(whole, None, stepped=not subject.continuous)
     options = {
         "states": states and _states(states),
@@ -147,7 +152,12 @@ def fit(
         options |= {"emission": None, "distributions": network.distributions(sequences, kinds)}
     elif takes and "inputs" in takes:
         options |= {"covariates": None, "inputs": covariates}
-    found, lines = call(subject, "learn" if takes else "fit", sequences, **options, **settings), []
+    verb = "learn" if takes else "fit"
+    if apart.each:
+        chosen = checked_options(subject, verb, options | settings)
+        apart.run(subject.learn if takes else subject, sequences, chosen, output, reading)
+        return
+    found, lines = call(subject, verb, sequences, **options, **settings), []
     if model is None:
         found.model = found.model._with_named_columns()
         rows = verbs.bound(found.model._engine, sequences)
@@ -156,7 +166,7 @@ def fit(
         lines = found.model._choices() + [f"Left out: {', '.join(unused)}"] * bool(unused)
         lines += [""] * bool(lines)
     if output is not None:
-        _save(found.model, output, finished=not found.interrupted)
+        save(found.model.save, output, "model", finished=not found.interrupted)
     errors = found.free_parameters * found.observations <= _MOST_FOR_ERRORS and found.converged
     print(*map(printable, [*lines, *found.summary(standard_errors=errors, full=full).split("\n")]), sep="\n")
     if found.interrupted:
@@ -164,17 +174,6 @@ def fit(
     if model is None and sys.stdout.isatty() and not isinstance(sequences, Subsample):
         print()
         emit_result(call(found.model, "smooth", sequences, known=known), None, "Smoothed")
-
-
-def _save(model: "GraphicalModel", output: Path, finished: bool) -> None:
-    """An unfinished model replaces nothing: if the name is taken, it gets a free one in the same folder."""
-    path, attempt = output, 0
-    while not finished and destination(path).is_file():
-        attempt += 1
-        path = output.with_stem(f"{output.stem}.unfinished" + (f"-{attempt}" if attempt > 1 else ""))
-    model.save(path)
-    if not finished:
-        tell(f"The unfinished model is in {path}." + (f" {output} is unchanged." if path != output else ""))
 
 
 def _states(text: str) -> Any:

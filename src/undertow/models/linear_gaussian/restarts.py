@@ -8,14 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from undertow.algorithms.kalman.kernels.fit_variances import (
-    BETTER,
-    FAINT,
-    HURDLES,
-    MOST_FOR_RESTARTS,
-    OFF,
-    RETURNING,
-)
+from undertow.algorithms.kalman.kernels.fit_variances import BETTER, FAINT, HURDLES, MOST_FOR_RESTARTS, OFF, RETURNING
 from undertow.arrays import Floats
 from undertow.learning import Fit, Options, maximise
 from undertow.learning.optimise import INVALID
