@@ -8,7 +8,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from undertow.algorithms.kalman.kernels.fit_variances import BETTER, FAINT, HURDLES, MOST_FOR_RESTARTS, OFF, RETURNING
+from undertow.algorithms.kalman.kernels.fit_variances import (
+    BETTER,
+    HURDLES,
+    MOST_ROWS,
+    MOST_VARIANCES,
+    OFF,
+    RETURNING,
+    REVIVED,
+    ROUGH,
+)
 from undertow.arrays import Floats
 from undertow.learning import Fit, Options, maximise
 from undertow.learning.optimise import INVALID
@@ -21,14 +30,21 @@ from undertow.models.linear_gaussian.learner import KalmanLearner
 def best_after_restarts(learner: KalmanLearner, data: Executor, first: Fit, options: Options) -> Fit:
     """The fit that a climb gave, or a better one from one of its `restarts`."""
     free, best = learner.free, first
-    only_variances = len(free.scaled) > 1 and not (free.linear or free.blocks)
-    if not (only_variances and first.converged and learner.observations <= MOST_FOR_RESTARTS):
+    only_variances = 1 < len(free.scaled) <= MOST_VARIANCES and not (free.linear or free.blocks)
+    if not (only_variances and first.converged and learner.observations <= MOST_ROWS):
         return first
     unsaved = options | Options(checkpoint=None)  # the file keeps the first climb, and these are quick to repeat
+
+    def climbed(start: Parameters, options: Options) -> Fit:
+        if (found := maximise(learner, data, [start], **options)).interrupted:
+            raise KeyboardInterrupt
+        return found
+
     try:
         for start in restarts(learner, data, first._parameters.flat, first.log_likelihood):
-            if (found := maximise(learner, data, [start], **unsaved)).interrupted:
-                raise KeyboardInterrupt
+            found = climbed(start, unsaved | Options(tol=ROUGH))
+            if found.log_likelihood > best.log_likelihood:
+                found = climbed(Parameters(found._parameters.flat), unsaved)
             if found.converged and found.log_likelihood > best.log_likelihood + BETTER:
                 best = found
     except KeyboardInterrupt:
@@ -73,8 +89,6 @@ def restarts(learner: KalmanLearner, data: Executor, optimum: Floats, height: fl
     shares = measured(optimum)[1] / learner.observations
     for off in np.flatnonzero(shares > OFF).tolist() if (shares > 0).all() else ():
         is_off = np.arange(len(groups)) == off
-        if not (shares[~is_off] < FAINT).any():
-            continue
-        flat = scaled(optimum, np.where(is_off, OFF / shares, np.maximum(1, FAINT / shares)))
+        flat = scaled(optimum, np.where(is_off, OFF / shares, np.maximum(1, REVIVED / shares)))
         if (start := promising(flat, off)) is not None:
             yield Parameters(start)

@@ -23,14 +23,14 @@ from undertow.compiled.records import length, split
 VECTOR, THETA, GRADIENT, EXPECTED = range(4)
 
 # The constants of `restarts`. A variance's share is the part of the rows' degrees of freedom that it takes up.
-MOST_FOR_RESTARTS = 500  # rows; more of them seldom leave a doubt
-OFF, FAINT = 1e-4, 0.1  # shares
+MOST_ROWS, MOST_VARIANCES = 500, 16  # more rows seldom leave a doubt, and each variance costs a restart
+OFF, REVIVED = 1e-4, 0.1  # shares
 # For each of a restart's first passes: how many times to count the gain that it predicts, and how far that may leave it
 # below the optimum. They come from simulated trends and seasons, where they keep nine in ten of the restarts that pay.
 HURDLES = ((2.0, 3.0), (8.0, 1.5), (8.0, 0.75), (8.0, 0.4), (8.0, 0.2), (8.0, 0.1))
 RETURNING = 1.3  # a variance that is switched off but grows this fast leads back to the optimum
 BETTER = 1e-5  # the gain in log-likelihood that marks another optimum
-_ROUGH = 1e-3  # a restart that is still below the optimum ends on gains this small
+ROUGH = 5.0  # the `tol` of a restart, until it has passed the optimum
 
 
 class Space(NamedTuple):
@@ -178,13 +178,10 @@ def _update_curvature(inverse: Floats, is_known: bool, before: Floats, after: Fl
 
 @subroutine
 def _climb(
-    space: Space, rules: Rules, series: Series, units: Floats, record: float,
+    space: Space, rules: Rules, series: Series, units: Floats, tol: float,
     theta: Floats, expected: Floats, history: Floats,
 ) -> float:  # fmt: skip
-    """Take θ to the top, in no more passes than `history` has room for. Returns its height, or NaN if it is not there.
-
-    A top that is below the `record` is found only roughly.
-    """
+    """Take θ to the top, in no more passes than `history` has room for. Returns its height, or NaN."""
     free = len(theta)
     way, inverse = np.zeros(free), np.empty((free, free))
     point, trial, spare = np.empty((4, free)), np.empty((4, free)), np.empty((4, free))
@@ -192,7 +189,7 @@ def _climb(
         point[VECTOR, k] = math.asinh(math.sqrt(max(theta[k] / units[k] - rules.floor, 0.0)))
     height = history[0] = _at(space, rules, series, units, point, 0.0, way, point)
     passes, calm, is_known = 0, 0, False
-    while calm < 2 - (height < record):
+    while calm < 2:
         longest = 0.0
         for k in range(free):
             theta[k], expected[k] = point[THETA, k], point[EXPECTED, k]
@@ -204,7 +201,7 @@ def _climb(
         promise, rounding = _dot(way, point[GRADIENT]), 1e-14 * abs(height) + 1e-13
         if not math.isfinite(promise + height):
             return math.nan
-        step, gain, small = 1.0, 0.0, max(1e-3 * rules.tol, rounding, _ROUGH * (height < record))
+        step, gain, small = 1.0, 0.0, max(1e-3 * tol, rounding)
 
         # Back away until the step gains.
         while promise * step > rounding:
@@ -266,26 +263,27 @@ def _search(space: Space, rules: Rules, series: Series, theta: Floats, history: 
     free = len(theta)
     units, shares, spare, trial = np.empty(free), np.empty(free), np.empty(free), np.empty(free)
     _calibrate(space, rules, series, theta, units)
-    best = first = _climb(space, rules, series, units, -math.inf, theta, shares, history)
-    if math.isnan(first) or series.observations > MOST_FOR_RESTARTS:
+    best = first = _climb(space, rules, series, units, rules.tol, theta, shares, history)
+    if math.isnan(first) or series.observations > MOST_ROWS or not 1 < free <= MOST_VARIANCES:
         return not math.isnan(first)
-    optimum, faint = theta.copy(), 0
+    optimum = theta.copy()
     for k in range(free):
         shares[k] *= theta[k] / series.observations
-        faint += shares[k] < FAINT
         if not shares[k] > 0:
             return True
 
     again = Series(series.values, series.inputs, series.observations, series.precisions.copy())
     heights = np.empty(len(history))
     for off in range(free):
-        if shares[off] <= OFF or faint == (shares[off] < FAINT):
+        if shares[off] <= OFF:
             continue
         for k in range(free):
-            trial[k] = optimum[k] * (OFF / shares[k] if k == off else max(1.0, FAINT / shares[k]))
-        if _is_promising(space, rules, again, first, off, trial):
+            trial[k] = optimum[k] * (OFF / shares[k] if k == off else max(1.0, REVIVED / shares[k]))
+        if not _is_promising(space, rules, again, first, off, trial):
+            continue
+        if _climb(space, rules, again, units, ROUGH, trial, spare, heights) > best:
             heights.fill(math.nan)
-            height = _climb(space, rules, again, units, best, trial, spare, heights)
+            height = _climb(space, rules, again, units, rules.tol, trial, spare, heights)
             if height > best + BETTER:
                 best = height
                 for k in range(free):
