@@ -13,9 +13,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
 import undertow as ut
+from undertow.algorithms.kalman.kernels.fit_variances import QUICKLY
 from undertow.core import each
 from undertow.core.batch import Single
-from undertow.models.linear_gaussian import batch
+from undertow.models.linear_gaussian import batch, restarts
 
 
 def walks(count, width=1, gaps=0.0, seed=0):
@@ -113,6 +114,36 @@ def test_the_likelihood_is_that_of_statsmodels():
         rival = UnobservedComponents(y, level="llevel", use_exact_diffuse=True)
         assert fit.log_likelihood == pytest.approx(rival.loglike([*fit.parameters.values()][::-1]))
         assert fit.log_likelihood > rival.loglike(rival.fit(disp=False, return_params=True)) - 1e-7
+
+
+@pytest.mark.parametrize("seed", [0, 117, 133, 197])
+def test_a_short_series_reaches_the_best_of_its_optima(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    y = (0.05 * rng.normal(size=60).cumsum() + 0.5 * rng.normal(size=60)).cumsum() + rng.normal(size=60)
+    rival = UnobservedComponents(y, level="lltrend", use_exact_diffuse=True)
+    starts = ([1, 1, 1e-6], [1, 1e-6, 0.01], [1, 0.1, 0.001])
+    best = max(rival.loglike(rival.fit(start, disp=False, return_params=True, maxiter=200)) for start in starts)
+    assert assert_equals_single_fits(ut.local_trend(), [y])[0].log_likelihood > best - 1e-6
+    monkeypatch.setattr(restarts, "MOST_ROWS", 0)
+    assert ut.local_trend().fit(y).log_likelihood < best - 0.1
+
+
+def test_the_sparse_filter_serves_only_where_the_full_one_confirms_it(monkeypatch):
+    found, fit_all = [], batch._fit_all
+    monkeypatch.setattr(batch, "_fit_all", lambda *arguments: found.append(fit_all(*arguments)) or found[-1])
+    model, series = ut.local_trend() + ut.seasonal(12), walks(4, gaps=0.1)
+    assert_equals_single_fits(model, series)
+    assert_equals_single_fits(model.replace(transition_offset=np.eye(13)[1]), series[:1], fixed="transition_offset")
+    assert [(each.converged == QUICKLY).tolist() for each in found] == [[True] * 4, [False]]
+
+
+def test_a_fit_is_kept_without_its_data():
+    y = np.random.default_rng(0).normal(size=(2, 3000)).cumsum(axis=1) + np.random.default_rng(1).normal(size=3000)
+    for model in (ut.local_level(), lambda one: ut.local_level().fit(one)):
+        fit = ut.fit_each(model, list(y))[1]
+        kept = pickle.dumps(fit.detached())
+        assert len(kept) < y[1].nbytes / 2
+        assert_array_equal(pickle.loads(kept).covariance, fit.covariance)
 
 
 def test_units_do_not_matter():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from undertow.algorithms.kalman.kernels.algebra import WIDEST
+from undertow.algorithms.kalman.kernels.exact_initial import MATRICES, VECTORS, Sparse
 from undertow.algorithms.kalman.kernels.fit_variances import Rules, Space, fit_variances
 from undertow.algorithms.kalman.kernels.layout import LEARN, round_up
 from undertow.algorithms.kalman.kernels.sweep import sweep
@@ -99,17 +100,32 @@ def _fit_all(learner: KalmanLearner, rules: Rules, rows: Rows, observations: Int
     converged = np.zeros(count, np.int64)
     longest, inputs = int(rows.index.lengths.max()), np.ascontiguousarray(rows.inputs)
     settings, floats = settings_for(plan.base, LEARN, longest, 1)
+    compressed, h = _sparse_form(learner.template)
+    side = len(h)
 
     def job(series: slice) -> None:
         model = system.transitions.copy(), system.observation_models.copy(), system.prior.copy()
         table = np.empty((longest, round_up(len(rules.held), WIDEST)))
-        space = Space(entry_of(sweep), settings, plan.base.size, *model, table, *workspace(floats, longest))
+        room = np.zeros((MATRICES, side**2)), np.zeros((VECTORS, side)), np.zeros((longest, side + WIDEST))
+        sparse = Sparse(*compressed, h, *room)
+        space = Space(entry_of(sweep), settings, plan.base.size, *model, table, *workspace(floats, longest), sparse)
         results = thetas[series], precisions[series], histories[series], converged[series]
         fit_variances(space, rules, rows.values, inputs, offsets[series.start :], observations[series], *results)
 
     cuts = np.flatnonzero(np.diff(offsets[:-1] * plan.row_time // _JOB, prepend=-1)).tolist()
     parallel_map(job, [slice(*ends) for ends in pairwise([*cuts, count])])
     return _Found(thetas, precisions, histories, converged)
+
+
+def _sparse_form(model: LinearGaussian) -> tuple[tuple[Ints, Ints, Floats, Floats], Floats]:
+    """The parts of a `Sparse` that describe the model."""
+    n, both = model._sizes["n"], np.stack([model.transition, model.transition.T])
+    starts = np.pad(np.count_nonzero(both, axis=2).cumsum(axis=1), ((0, 0), (1, 0)))
+    columns, entries = np.array(both.nonzero()[2]).reshape(2, -1), both[both != 0].reshape(2, -1)
+    suits = model._sizes["p"] == 1 and not model._sizes["m"] and n > 2  # below that, `sweep` is as fast
+    padding = 0, -n % WIDEST
+    transposes = np.ascontiguousarray(np.pad(both[::-1], ((0, 0), padding, padding)))
+    return (starts, columns, entries, transposes), np.pad(model.observation[0], padding) if suits else np.zeros(0)
 
 
 @dataclass(eq=False)

@@ -1,8 +1,8 @@
 """Fits the variances of each of many short series, with no Python between one pass and the next.
 
-On 100 rows a pass takes microseconds, so `fit` spends its time in the interpreter. This loop calls the same `sweep`,
-and takes the steps of `KalmanLearner.calibrate`, `optimise.quasi_newton` and `restarts.restarts`, so that it ends at
-the same optimum.
+On 100 rows a pass takes microseconds, so `fit` spends its time in the interpreter. This loop takes the steps of
+`KalmanLearner.calibrate`, `optimise.quasi_newton` and `restarts.restarts`, so that it ends at the same optimum. Its
+passes are those of `exact_initial` if `sweep` confirms where they end, and otherwise those of `sweep`.
 
 The diagonals of Q and of R, end to end, are `held + θ @ shares`. The gradient by θ is half of what the squares of the
 smoother's scores exceed their expectation by (Koopman and Shephard 1992).
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from undertow.algorithms.kalman.kernels.exact_initial import Sparse, filter_rows, reveal_start, sum_scores
 from undertow.algorithms.kalman.kernels.moments import sum_sizes
 from undertow.arrays import Floats, In2, IntsIn1, IntsOut1, Out1, Out2, Out3
 from undertow.compiled.calls import invoke
@@ -21,6 +22,8 @@ from undertow.compiled.records import length, split
 
 # The rows of a point: its coordinates, their θ, the gradient by the coordinates, and the scores' expected squares.
 VECTOR, THETA, GRADIENT, EXPECTED = range(4)
+QUICKLY = 2  # in `converged`, where 1 stands for a series that needed the passes of `sweep`
+_CONFIRMED = 1e-9  # the most by which the two kinds of pass may differ in log-likelihood
 
 # The constants of `restarts`. A variance's share is the part of the rows' degrees of freedom that it takes up.
 MOST_ROWS, MOST_VARIANCES = 500, 16  # more rows seldom leave a doubt, and each variance costs a restart
@@ -34,7 +37,7 @@ ROUGH = 5.0  # the `tol` of a restart, until it has passed the optimum
 
 
 class Space(NamedTuple):
-    """What `sweep` is called with. Each thread has its own."""
+    """What a pass is called with. Each thread has its own."""
 
     sweep: int  # its address
     settings: IntsOut1
@@ -45,6 +48,7 @@ class Space(NamedTuple):
     table: Out2  # the scores r and u of each row
     work: Out1
     indices: IntsOut1
+    sparse: Sparse
 
 
 class Rules(NamedTuple):
@@ -63,20 +67,25 @@ class Series(NamedTuple):
     inputs: Floats
     observations: int  # the rows that hold any data
     precisions: Floats  # of each observed column, the expected squares of its scores on the latest pass
+    log_scale: float  # from `reveal_start`, or NaN if the passes are to be those of `sweep`
+
+
+@inline
+def _dot(a: Floats, b: Floats) -> float:
+    total = 0.0
+    for k in range(len(a)):
+        total += a[k] * b[k]
+    return total
 
 
 @subroutine
-def _pass(space: Space, rules: Rules, series: Series, theta: Floats, squares: Floats, expected: Floats) -> float:
-    """The log-likelihood at θ. It fills in the squares of each free variance's scores, and their expectation."""
+def _sweep(space: Space, series: Series, variances: Floats, squares: Floats, expected: Floats) -> float:
+    """What `exact_initial` finds, but for any model, and with all its digits."""
     (rows, p), n, size = series.values.shape, space.transitions.shape[2], space.size
-    for i in range(n + p):
-        variance = rules.held[i]
-        for k in range(len(theta)):
-            variance += theta[k] * rules.shares[k, i]
-        if i < n:
-            space.transitions[1, n + i, i] = variance
-        else:
-            space.observation_models[0, i - n, i] = variance
+    for i in range(n):
+        space.transitions[1, n + i, i] = variances[i]
+    for i in range(p):
+        space.observation_models[0, i, n + i] = variances[n + i]
 
     table, sizes = space.table[:rows], sum_sizes(size, p, 2)
     term, sums = np.zeros(1), np.zeros(length(sizes))
@@ -89,21 +98,35 @@ def _pass(space: Space, rules: Rules, series: Series, theta: Floats, squares: Fl
     ))  # fmt: skip
 
     named = split(sums, sizes)
-    squares.fill(0.0)
-    expected.fill(0.0)
     for i in range(n + p):
         if i < n:
-            first, expectation = 1, named.transitions[2 * size * size + i * (size + 1)]  # no move leads into row 0
+            first, expected[i] = 1, named.transitions[2 * size * size + i * (size + 1)]  # no move leads into row 0
         else:
-            first, expectation = 0, named.variances[(i - n) * (p + 1)]
-            series.precisions[i - n] = expectation
-        square = 0.0
+            first, expected[i] = 0, named.variances[(i - n) * (p + 1)]
         for t in range(first, rows):
-            square += table[t, i] ** 2
+            squares[i] += table[t, i] ** 2
+    return term[0] if math.isfinite(sums[0]) else math.nan
+
+
+@subroutine
+def _pass(space: Space, rules: Rules, series: Series, theta: Floats, squares: Floats, expected: Floats) -> float:
+    """The log-likelihood at θ. It fills in the squares of each free variance's scores, and their expectation."""
+    count, p = len(rules.held), len(series.precisions)
+    variances, own_squares, own_expected = np.empty(count), np.zeros(count), np.zeros(count)
+    for i in range(count):
+        variances[i] = rules.held[i]
         for k in range(len(theta)):
-            squares[k] += rules.shares[k, i] * square
-            expected[k] += rules.shares[k, i] * expectation
-    return term[0] if math.isfinite(term[0] + sums[0]) else -math.inf
+            variances[i] += theta[k] * rules.shares[k, i]
+    if math.isnan(series.log_scale):
+        log_likelihood = _sweep(space, series, variances, own_squares, own_expected)
+    else:
+        log_likelihood = series.log_scale + filter_rows(space.sparse, series.values, variances)
+        sum_scores(space.sparse, series.values, own_squares, own_expected)
+    for k in range(len(theta)):
+        squares[k], expected[k] = _dot(rules.shares[k], own_squares), _dot(rules.shares[k], own_expected)
+    for i in range(p):
+        series.precisions[i] = own_expected[count - p + i]
+    return log_likelihood if math.isfinite(log_likelihood) else -math.inf
 
 
 @subroutine
@@ -143,14 +166,6 @@ def _at(
     for k in range(free):
         out[GRADIENT, k] = units[k] * math.sinh(2 * out[VECTOR, k]) * (squares[k] - expected[k]) / 2
     return log_likelihood
-
-
-@inline
-def _dot(a: Floats, b: Floats) -> float:
-    total = 0.0
-    for k in range(len(a)):
-        total += a[k] * b[k]
-    return total
 
 
 @subroutine
@@ -258,21 +273,21 @@ def _is_promising(space: Space, rules: Rules, series: Series, record: float, off
 
 
 @subroutine
-def _search(space: Space, rules: Rules, series: Series, theta: Floats, history: Floats) -> bool:
-    """Climb from θ, and then from each restart. Returns whether the first climb converged."""
+def _search(space: Space, rules: Rules, series: Series, theta: Floats, history: Floats) -> float:
+    """Climb from θ, and then from each restart. Returns the best height, or NaN if the first climb did not converge."""
     free = len(theta)
     units, shares, spare, trial = np.empty(free), np.empty(free), np.empty(free), np.empty(free)
     _calibrate(space, rules, series, theta, units)
     best = first = _climb(space, rules, series, units, rules.tol, theta, shares, history)
     if math.isnan(first) or series.observations > MOST_ROWS or not 1 < free <= MOST_VARIANCES:
-        return not math.isnan(first)
+        return first
     optimum = theta.copy()
     for k in range(free):
         shares[k] *= theta[k] / series.observations
         if not shares[k] > 0:
-            return True
+            return first
 
-    again = Series(series.values, series.inputs, series.observations, series.precisions.copy())
+    again = Series(series.values, series.inputs, series.observations, series.precisions.copy(), series.log_scale)
     heights = np.empty(len(history))
     for off in range(free):
         if shares[off] <= OFF:
@@ -292,7 +307,7 @@ def _search(space: Space, rules: Rules, series: Series, theta: Floats, history: 
                     history[k] = heights[k]
                 for k in range(len(again.precisions)):
                     series.precisions[k] = again.precisions[k]
-    return True
+    return best
 
 
 @kernel
@@ -304,5 +319,17 @@ def fit_variances(
     """Fit each series, from its row of `thetas`."""
     for at in range(len(observations)):
         first, last = offsets[at], offsets[at + 1]
-        series = Series(values[first:last], inputs[first:last], observations[at], precisions[at])
-        converged[at] = _search(space, rules, series, thetas[at], histories[at])
+        y, x, theta = values[first:last], inputs[first:last], thetas[at].copy()
+        series = Series(y, x, observations[at], precisions[at], math.nan)
+        log_scale = reveal_start(space.sparse, y) if len(space.sparse.h) else math.nan
+        if not math.isnan(log_scale):
+            height = _search(
+                space, rules, Series(y, x, observations[at], precisions[at], log_scale), theta, histories[at]
+            )
+            if abs(_pass(space, rules, series, theta, theta.copy(), theta.copy()) - height) < _CONFIRMED:
+                for k in range(len(theta)):
+                    thetas[at, k] = theta[k]
+                converged[at] = QUICKLY
+                continue
+            histories[at].fill(math.nan)
+        converged[at] = not math.isnan(_search(space, rules, series, thetas[at], histories[at]))
