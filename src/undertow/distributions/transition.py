@@ -2,13 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
 from undertow.arrays import Floats
 from undertow.data import Sequences
 from undertow.distributions.base import Distribution, Recipe
+
+Part = TypeVar("Part")
 
 
 class Transition(Distribution):
@@ -30,6 +32,14 @@ class Transition(Distribution):
         None leaves it to `guess`, which is shown the recipe's `inputs`.
         """
         return None
+
+    def engine(self, dense: type[Part]) -> type[Part]:
+        """The class of an HMM's engine. A transition with recursions of its own gives a subclass of `dense`."""
+        return dense
+
+    def learner(self, dense: type[Part]) -> type[Part]:
+        """The class of an HMM's learner. A transition with an E-step of its own gives one in place of `dense`."""
+        return dense
 
     @abstractmethod
     def log_matrices(self, predictors: Floats) -> Floats:

@@ -94,7 +94,9 @@ def _prepare(
     roles = [Role(STATE, 1, (column,)) for column in _known(data, known)]
     observations = verbs.shards(model._engine, data, roles)
     stationary = checks.choice("start", start, ("free", "stationary")) == "stationary"
-    return (StationaryLearner if stationary else HMMLearner)(model, observations, constraints), observations
+    kind, moves = StationaryLearner if stationary else HMMLearner, model._network.nodes[STATE].distribution
+    kind = moves.learner(kind) if isinstance(moves, Transition) else kind
+    return kind(model, observations, constraints), observations
 
 
 def _known(data: Sequences, known: Any) -> list[str]:

@@ -125,9 +125,14 @@ class HMM(NetworkModel):
             ]
         return self._own_roles
 
+    @property
+    def _engine_class(self) -> type[NetworkEngine]:
+        moves = self._network.nodes[STATE].distribution
+        return moves.engine(NetworkEngine) if isinstance(moves, Transition) else NetworkEngine
+
     @cached_property
     def _engine(self) -> NetworkEngine:
-        return NetworkEngine(self, [STATE], latent=[STATE])
+        return self._engine_class(self, [STATE], latent=[STATE])
 
     def _knowing(self, known: str | None, joint: bool = False) -> NetworkEngine:
         """The engine that also reads the state from a column."""
@@ -136,7 +141,7 @@ class HMM(NetworkModel):
         if not isinstance(known, str | None):
             raise UndertowError(f"known must name a column of states, not {known!r:.60}.")
         roles = [] if known is None else [Role(STATE, 1, (known,))]
-        return NetworkEngine(self, [STATE], latent=[STATE], joint=[STATE] * joint, known=roles)
+        return self._engine_class(self, [STATE], latent=[STATE], joint=[STATE] * joint, known=roles)
 
     def _tables(self) -> Iterator[str | Table]:
         yield f"HMM with {len(self.labels)} states"

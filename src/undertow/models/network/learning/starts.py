@@ -17,7 +17,6 @@ from undertow.arrays import Bools, Ints
 from undertow.distributions.base import Recipe
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.estimators import changed
-from undertow.models.network.engine import NetworkEngine
 from undertow.models.network.learning.classes import best_partitions, joint_symbols
 from undertow.models.network.learning.features import (
     LONG_WINDOWS,
@@ -123,7 +122,7 @@ class Starts:
 
     def drawn(self, model: Any) -> Guesses:
         """The hidden states, drawn from their posterior under a model."""
-        paths = NetworkEngine(model, self.hidden).paths(self.data, self.hidden, self.rng)[0]
+        paths = type(model._engine)(model, self.hidden).paths(self.data, self.hidden, self.rng)[0]
         firsts = self.data.index.offsets[:-1]
         return {name: paths[name][firsts] if name in self.static else paths[name] for name in self.hidden}
 
