@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -121,6 +122,13 @@ def test_mistakes_get_a_message_and_harm_no_file(run, line, status, message):
     assert message in run(line, status)
     assert Path("week.csv").read_text() == WEEK
     assert len(os.listdir()) == 4
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_warning_is_a_plain_message(capsys, monkeypatch):
+    monkeypatch.setattr("undertow.cli.commands.files.check_output", lambda *_: warnings.warn("Look.", stacklevel=1))
+    assert main(["info", "hmm.json"]) == 0
+    assert capsys.readouterr().err == "undertow: Warning: Look.\n"
 
 
 def test_labels_stay_text_in_a_spreadsheet(run):

@@ -84,8 +84,20 @@ def test_a_stated_network(table):
     assert model.log_likelihood(table) == pytest.approx(expected.log_likelihood)
 
 
+def test_the_file_may_come_last(capsys):
+    assert main(["fit", "--columns", "sales", "--components", "level", "seasonal(4)", "shop.csv"]) == 0
+    assert "Converged" in capsys.readouterr().out
+
+
+def test_an_approximate_fit_is_shown_by_its_own_method(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    chains = "--parents 'a=a[t-1]' 'b=b[t-1],a[t-1]' calls=a,b --hidden a=2 b=2 --starts 1 --max-iter 3"
+    fitted(f"{chains} --method boyen_koller --clusters factored")
+    assert "(approximate)" in capsys.readouterr().out.partition("Smoothed")[2]
+
+
 def test_a_distribution_takes_options():
-    law = fitted("--states 1 --emission 'sales=Regression(lags=1, inputs=[price])'").emission["sales"]
+    law = fitted("--states 1 --columns sales --emission 'sales=Regression(lags=1, inputs=[price])'").emission["sales"]
     assert (law.lags, law.inputs) == (1, ("price",))
 
 
@@ -112,6 +124,10 @@ def test_a_distribution_takes_options():
         ("--components level --arcs", "--components and --arcs each"),
         ("--parents calls=busy", "--hidden busy=2"),
         ("--parents light=light-1", "A lag is written"),
+        ("--parents 'sales=sales[t-1]'", "'sales' is a measurement"),
+        ("--parents calls=bussy light=busy --hidden busy=2", "the hidden nodes are 'busy'"),
+        ("--parents calls=busy --hidden busy=0", "--hidden takes"),
+        ("--parents calls=busy --hidden busy=2 --method guess", "boyen_koller"),
         ("--parents calls", "CHILD=PARENT"),
         ("--parents calls=busy --hidden busy", "--hidden takes"),
         ("--parents calls=busy --hidden bussy=2", "'bussy', but the nodes of --parents are 'calls', 'busy'"),

@@ -8,6 +8,7 @@ import io
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from importlib import import_module
@@ -34,6 +35,9 @@ COMMANDS = {
     "convert": "files",
 }
 
+# The options whose several values may run on into the names of the files.
+LISTS = ("--by", "--columns", "--components", "--covariates", "--emission", "--hidden", "--parents", "--variables")
+
 HELP = """Find the hidden state behind time series.
 
 Results go to standard output: a summary on a terminal, and CSV anywhere else.
@@ -56,7 +60,8 @@ ARGUMENT = re.compile(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0, or 1 for bad input, 2 for bad usage, or 128 plus the signal that ended it."""
     try:
-        with _standard_streams(), scratch.guarding():
+        with _standard_streams(), scratch.guarding(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *place, **more: tell(reworded(f"Warning: {message}"))
             return _run(sys.argv[1:] if arguments is None else arguments)
     except UndertowError as error:
         return _fail(reworded(str(error)), 1)
@@ -93,16 +98,17 @@ def _run(arguments: Sequence[str]) -> int:
 
 
 def _readings(words: list[str]) -> Iterator[list[str]]:
-    """The command line as given, and then with fewer and fewer of the words after --by taken as columns.
+    """The command line as given, and then with fewer and fewer of the words after an option taken as its values.
 
     In `smooth --by id model.json data.csv`, the files would otherwise be taken for two more columns.
     """
     yield words
-    if "--by" in words:
-        start = words.index("--by")
+    first = None  # of some options in a row that take several values, any of which would swallow the files
+    for start in (at for at, word in enumerate(words) if word != "-" and word.startswith("-")):
+        first = (first or start) if words[start] in LISTS else None
         values = list(takewhile(lambda word: word == "-" or not word.startswith("-"), words[start + 1 :]))
-        for stop in range(start + len(values), start + 1, -1):
-            yield [*words[:start], *words[stop:], *words[start:stop]]
+        for stop in range(start + len(values), start + 1, -1) if first else ():
+            yield [*words[:first], *words[stop:], *words[first:stop]]
 
 
 def reworded(message: str) -> str:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from undertow.distributions.base import Kind
 
 _STATING = ("parents", "hidden", "static")
+_FEW_VALUES = 20  # fractions can be this many categories
 
 
 @Parameter(name="*", group=Group("A DBN", sort_key=0))
@@ -70,8 +71,17 @@ class Arcs:
             if name not in hidden and data.find(name, nodes) is None:
                 hint = f"If it is hidden, give its number of states, as in --hidden {name}=2."
                 raise UndertowError(
-                    f"--parents names {name!r}, but the columns are {listing(data.names or ())}. "
+                    f"--parents names {name!r}, but the columns are {listing(data.names or ())}"
+                    + (f" and the hidden nodes are {listing(hidden)}. " if hidden else ". ")
                     + ("A lag is written as in 'x[t-1]'." if set(name) & set("[(-") else hint)
+                )
+        for name in (name for name in sources if name not in hidden and name not in emission):
+            labels = data.labels(name)
+            if len(labels) > _FEW_VALUES and any(isinstance(label, float) for label in labels):
+                raise UndertowError(
+                    f"A parent must be discrete, but {name!r} is a measurement with {len(labels):,} values. To regress "
+                    "on it, take it out of --parents and write as in --emission 'y=Regression(lags=1, inputs=[x])'. "
+                    f"If its values are labels, give --emission {name}=Categorical."
                 )
         if "" not in emission:
             return emission
@@ -95,7 +105,7 @@ def _hidden(words: Sequence[str]) -> dict[str, int | list[str]]:
     for word in words:
         name, _, states = map(str.strip, word.partition("="))
         labels = [label.strip() for label in states.split(",")]
-        counted = states.isdecimal() and len(states) < 10
+        counted = states.isdecimal() and len(states) < 10 and int(states) > 0
         if not name or name in hidden or not (counted or (len(labels) > 1 and all(labels))):
             raise UndertowError(
                 f"--hidden takes each node once, with its number of states or their labels, such as rain=2 or "

@@ -8,11 +8,12 @@ import ast
 import inspect
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 import undertow as ut
+from undertow import checks
 from undertow.errors import UndertowError
 
 if TYPE_CHECKING:
@@ -158,3 +159,13 @@ def emissions(words: Sequence[str]) -> "dict[str, Kind]":
                 term.keywords["components"] = named("--emission", inner, ut.Distribution)
             found[column] = kind.of(**term.keywords)
     return found
+
+
+def regressors(kinds: "Iterable[Kind]") -> Iterator[str]:
+    """The columns that some distributions read as inputs."""
+    from undertow.distributions.base import recipe_for
+    from undertow.models.network.nodes import parse_parent
+
+    for kind in kinds:
+        for name in checks.names("inputs", recipe_for(kind).options.get("inputs", ())):
+            yield parse_parent(name)[0]

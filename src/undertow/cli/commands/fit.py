@@ -11,9 +11,9 @@ import undertow as ut
 from undertow.cli import printable
 from undertow.cli.arcs import NO_ARCS, Arcs
 from undertow.cli.each import ALL_TOGETHER, Each
-from undertow.cli.inputs import PLAIN, DataFile, Names, Reading, call, checked_options, separable
+from undertow.cli.inputs import PLAIN, DataFile, Inference, Method, Names, Reading, call, checked_options, separable
 from undertow.cli.output import check_output, emit_result, save
-from undertow.cli.terms import emissions, named, sum_of_builders
+from undertow.cli.terms import emissions, named, regressors, sum_of_builders
 from undertow.errors import UndertowError
 from undertow.files import destination
 
@@ -40,6 +40,8 @@ def fit(
     tied: Names = None,
     pseudocounts: float | None = None,
     max_iter: int | None = None,
+    method: Method = None,
+    clusters: Names = None,
     starts: int | None = None,
     seed: int | None = None,
     checkpoint: Path | None = None,
@@ -91,6 +93,8 @@ def fit(
         A number to add to every count.
     max_iter
         The most passes over the data for each start.
+    clusters
+        For boyen_koller: groups of nodes (a,b c,d), the most states in a group, or factored.
     starts
         How many starting points the search begins with.
     seed
@@ -128,7 +132,7 @@ def fit(
             "--arcs for a DBN, or --model to start from a model file."
         )
     kinds = emissions(emission or ())
-    reading = reading.keeping(known, *covariates or ())
+    reading = reading.keeping(known, *covariates or (), *regressors(kinds.values()))
     whole = reading.read(data, subject, batches=separable(subject) and not (network.arcs or apart.each))
     sequences = subsampled(whole, None, stepped=not subject.continuous)
     options = {
@@ -136,7 +140,7 @@ def fit(
         "emission": kinds.get("", kinds) or None,
         "forces": forces,
         "starts": starts,
-        "rng": seed,
+        **Inference(method=method, clusters=clusters, seed=seed).options(),
         "covariates": covariates,
         "known": known,
         "start": start,
@@ -173,7 +177,7 @@ def fit(
         raise KeyboardInterrupt
     if model is None and sys.stdout.isatty() and not isinstance(sequences, Subsample):
         print()
-        emit_result(call(found.model, "smooth", sequences, known=known), None, "Smoothed")
+        emit_result(call(found.model, "smooth", sequences, **found.reading), None, "Smoothed")
 
 
 def _states(text: str) -> Any:
