@@ -14,6 +14,7 @@ from undertow.core import verbs
 from undertow.core.columns import Role
 from undertow.core.model import STATE
 from undertow.data import Sequences, as_sequences
+from undertow.data.covariates import columns_of
 from undertow.data.measurements import measurement_columns
 from undertow.distributions.base import Kind, Recipe, recipe_for
 from undertow.distributions.estimators import changed
@@ -29,7 +30,7 @@ from undertow.models.hmm.model import HMM
 from undertow.models.network.learning.choices import first_law, flat_table, labels_of, suitable
 from undertow.models.network.learning.learner import Laws, NetworkLearner
 from undertow.models.network.learning.search import from_data, from_model
-from undertow.models.network.nodes import parse_parent
+from undertow.models.network.learning.targets import Targets
 from undertow.results.report import Table
 
 _START, _CHAIN = (STATE, 0), (STATE, MAIN)
@@ -153,8 +154,13 @@ def learn(
     options: Options,
 ) -> Fit:
     data = as_sequences(data).in_time() if in_continuous_time(moves) else as_sequences(data).in_steps()
-    moves = _moved_by(moves, checks.names("covariates", covariates))
-    taken = [*_known(data, known), *checks.names("inputs", moves.options.get("inputs", ()) if moves else ())]
+    targets = Targets(data, covariates)
+    moves = _moved_by(moves, targets.take("transition"))
+    taken = [
+        *_known(data, known),
+        *targets.columns,
+        *checks.names("inputs", moves.options.get("inputs", ()) if moves else ()),
+    ]
     states = len(_labels(data, None, known)) if states is None else states
     # One choice of distributions serves every number of states, or their likelihoods could not be compared.
     recipes, bare = _emissions(data, emission, taken, len(_labels(data, verbs.counts_of(states)[-1], known)))
@@ -165,6 +171,7 @@ def learn(
         laws = {key: first_law(recipe, data, columns, (len(labels),)) for key, (recipe, columns) in recipes.items()}
         transition = chain if moves is None else _first_transition(moves, data, labels)
         template = HMM(chain[0], transition, next(iter(laws.values())) if bare else laws, labels, column)
+        targets.check()
         by_node = dict(zip(template._emitted, (recipe for recipe, _ in recipes.values()), strict=True))
         learner, observations = _prepare(template, data, known, start, constraints)
         return from_data(learner, observations, by_node | ({STATE: moves} if moves else {}), starts, rng, options)
@@ -200,7 +207,7 @@ def _emissions(
         return found, False
     given = None if emission is None else recipe_for(emission)
     inputs = checks.names("inputs", given.options.get("inputs", ())) if given else ()
-    taken = [data.find(parse_parent(name)[0]) or name for name in (*taken, *inputs)]
+    taken = [data.find(name) or name for name in columns_of((*taken, *inputs))]
     usable = measurement_columns(data, taken)
     kinds = {column: given or recipe_for(suitable(data, column, states, usable[:20])) for column in usable}
     normal = [column for column, recipe in kinds.items() if recipe.kind is Gaussian and given is None]

@@ -274,7 +274,7 @@ class HMM(NetworkModel):
         *,
         emission: Kind | Mapping[ColumnNames, Kind | None] | None = None,
         transition: Kind | None = None,
-        covariates: Names = (),
+        covariates: Names | Mapping[str, Names] = (),
         tied: Entries = (),
         pseudocounts: Pseudocounts = None,
         start: Literal["free", "stationary"] = "free",
@@ -294,8 +294,8 @@ class HMM(NetworkModel):
             By default each column gets the kind that fits it best.
         transition : a kind of transition, such as `ut.Rates`
             By default a table of chances, or a `Logit` if covariates move it.
-        covariates : names
-            Columns that move the transitions.
+        covariates : names, or a dict of them by target
+            Columns that move the transitions. Text becomes contrasts with its first label.
         starts, rng : int, int or numpy.random.Generator
             How many starting points the search begins with, and what draws them.
         """

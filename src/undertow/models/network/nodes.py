@@ -1,6 +1,5 @@
 """Nodes, and the validated network of them that both `HMM` and `DBN` stand on."""
 
-import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -14,23 +13,15 @@ from undertow.arrays import Bools, Ints
 from undertow.checks import Names
 from undertow.core.columns import INPUT, Role
 from undertow.data import Index, close_match
+from undertow.data.covariates import columns_of, parse_lag
 from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
 from undertow.frozen import Frozen
 
-MAX_LAG = 100
 MAX_PARENTS = 30
-
-
-def parse_parent(text: str) -> Variable:
-    """ "x" and "x[t]" are x in the same slice; "x[t-2]" is x two rows ago."""
-    match = re.fullmatch(r"(.*?)\s*\[\s*t\s*(?:-\s*(\d{1,9})\s*)?\]", text, re.DOTALL)
-    name, lag = (match[1], int(match[2] or 0)) if match else (text, 0)
-    if lag > MAX_LAG:
-        raise UndertowError(f"The parent {text!r} is more than {MAX_LAG} rows back, which is the limit.")
-    return name, lag
+parse_parent = parse_lag
 
 
 def spell_parent(variable: Variable) -> str:
@@ -134,8 +125,8 @@ class Network:
         nodes = {name: self.nodes[name] for name in names}
         roles = [Role(name, node.distribution.dims or 1, node.columns, False, optional) for name, node in nodes.items()]
         read = {column for role in roles for column in role.columns or [role.name]} | {lone}
-        inputs = [parse_parent(text)[0] for node in self.nodes.values() for text in node.distribution.inputs]
-        if columns := tuple(dict.fromkeys(name for name in inputs if name not in read)):
+        inputs = columns_of(text for law in self.laws.values() for text in law.inputs)
+        if columns := tuple(name for name in inputs if name not in read):
             roles.append(Role(INPUT, len(columns), columns))
         return roles
 

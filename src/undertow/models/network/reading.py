@@ -11,11 +11,12 @@ from undertow.algorithms.discrete.structure import predictors_of
 from undertow.arrays import Bools, Floats
 from undertow.core.columns import INPUT, Bound
 from undertow.data import Index, Sequences
+from undertow.data.covariates import design
 from undertow.data.names import listing
 from undertow.data.sequences import Key as ColumnKey
 from undertow.errors import BadCell, UndertowError
 from undertow.models.network.interventions import force, forcing_columns, spread
-from undertow.models.network.nodes import Network, parse_parent
+from undertow.models.network.nodes import Network
 
 
 def observe(network: Network, bound: Bound) -> Observations:
@@ -52,33 +53,20 @@ def with_predictors(values: Floats, data: Sequences, inputs: Sequence[str], lags
     """
     if not inputs and not lags:
         return values
-    table = predictor_table(values, data, inputs, lags)
-    for at, text in enumerate(inputs, 1 + lags):
-        if (always or not parse_parent(text)[1]) and (gaps := np.isnan(table[:, at]) > np.isnan(table[:, 0])).any():
-            raise UndertowError(
-                f"At {data.index.where(int(gaps.argmax()))}, the input {text!r} is missing, but the model needs it "
-                "there. Fill it in, or start a new sequence after the gap."
-            )
-    table[np.isnan(table).any(axis=1)] = np.nan
+    table = predictor_table(values, data, inputs, lags, ~np.isnan(values).all(axis=1), always)
+    table[np.isnan(table[:, values.shape[1] :]).any(axis=1) | np.isnan(values).all(axis=1)] = np.nan
     return table
 
 
-def predictor_table(values: Floats, data: Sequences, inputs: Sequence[str], lags: int) -> Floats:
-    """Each row's value, then its own lags, then the inputs, each NaN where it is missing."""
-    index = data.index
-    if values.shape[1] > 1:
-        raise UndertowError(f"A regression explains one column, not {values.shape[1]}. Give each its own.")
-    checks.fits_in_memory("Holding the predictors", len(index) * (3 + lags + len(inputs)), "Use fewer lags.")
-    ages, table = index.ages(), np.full((len(index), 1 + lags + len(inputs)), np.nan)
-    table[:, 0] = values[:, 0]
-    for at, text in enumerate([None] * lags + list(inputs), 1):
-        name, lag = (None, at) if text is None else parse_parent(text)
-        source = values if name is None else data.numbers([name])
-        if source.shape[1] != 1:
-            raise UndertowError(f"The input {name!r} has {source.shape[1]} values a row, but must have one.")
-        table[lag:, at] = source[: max(len(index) - lag, 0), 0]
-        table[ages < lag, at] = np.nan
-    return table
+def predictor_table(
+    values: Floats, data: Sequences, inputs: Sequence[str], lags: int, needed: Bools | None = None, lagged: bool = True
+) -> Floats:
+    """Each row's values, then their own lags, then the inputs, each NaN where it is missing. See `design`."""
+    rows, dims = values.shape
+    checks.fits_in_memory("Holding the predictors", 2 * rows * (dims * (1 + lags) + len(inputs)), "Use fewer lags.")
+    ages, earlier = data.index.ages()[:, None], range(1, lags + 1)
+    own = (np.where(ages < lag, np.nan, np.roll(values, lag, axis=0)) for lag in earlier)
+    return np.hstack([values, *own, design(data, inputs, needed, lagged)])
 
 
 def _check_sensors(network: Network, bound: Bound) -> None:
