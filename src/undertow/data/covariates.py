@@ -7,14 +7,16 @@ says field or a label of another such contrast.
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from undertow import checks
 from undertow.arrays import Bools, Floats
 from undertow.data.measurements import holds_numbers, is_free_text
-from undertow.data.names import as_number
+from undertow.data.names import as_number, listing
 from undertow.data.sequences import Sequences
 from undertow.errors import UndertowError
 
@@ -119,6 +121,28 @@ def design(data: Sequences, inputs: Sequence[str], needed: Bools | None = None, 
         if needed is not None and (lagged or not lag) and (gaps := needed & np.isnan(table[:, at])).any():
             raise _missing(data, Input(column, lag), int(gaps.argmax()), bool(labels))
     return table
+
+
+def unlagged(inputs: Iterable[str]) -> list[str]:
+    return [str(parse_input(text)._replace(lag=0)) for text in inputs]
+
+
+def held_at(inputs: Sequence[str], values: Mapping[str, ArrayLike]) -> Floats:
+    """The inputs on a last axis, while each column holds still at its number or label, or at each of several."""
+    columns = columns_of(inputs)
+    if set(values) != set(columns):
+        raise UndertowError(f"inputs must have the keys {listing(columns)}, not {listing(values)}.")
+    given = {
+        name: (checks.as_array if labels_in(inputs, name) else checks.numbers)(f"inputs[{name!r}]", values[name])
+        for name in columns
+    }
+    if len(shapes := {each.shape for each in given.values()} - {()}) > 1:
+        raise UndertowError("Each of inputs must be one number, or a list as long as the others.")
+    shape = next(iter(shapes), ())
+    if 0 in shape:
+        return np.empty((*shape, len(inputs)))
+    rows = Sequences({name: np.broadcast_to(each, shape).ravel() for name, each in given.items()})
+    return checks.numbers("inputs", design(rows, unlagged(inputs)).reshape(*shape, -1))
 
 
 def _missing(data: Sequences, term: Input, row: int, text: bool) -> UndertowError:

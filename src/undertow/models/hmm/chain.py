@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from undertow import checks
 from undertow.arrays import Floats
 from undertow.data import Data, as_sequences
+from undertow.data.covariates import design, held_at, unlagged
 from undertow.data.names import listing
 from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
-from undertow.models.network.nodes import parse_parent
 
 Covariates = Data | Mapping[str, ArrayLike] | None
 
@@ -33,16 +33,10 @@ def generators(transition: Floats | Transition, inputs: Covariates) -> Floats:
 
 def _values(names: tuple[str, ...], inputs: Covariates) -> Floats:
     """The covariates on a last axis."""
-    columns = [parse_parent(name)[0] for name in names]
     if isinstance(inputs, Mapping):
-        if set(inputs) != set(columns):
-            raise UndertowError(f"inputs must have the keys {listing(columns)}, not {listing(inputs)}.")
-        given = [checks.numbers(f"inputs[{name!r}]", inputs[name]) for name in columns]
-        if len({each.shape for each in given} - {()}) > 1:
-            raise UndertowError("Each of inputs must be one number, or a list as long as the others.")
-        return np.stack(np.broadcast_arrays(*given), axis=-1)
+        return held_at(names, inputs)
     if hasattr(inputs, "columns") or hasattr(inputs, "to_sequences"):
-        return checks.numbers("inputs", as_sequences(inputs).numbers(columns))  # type: ignore[arg-type]
+        return checks.numbers("inputs", design(as_sequences(inputs), unlagged(names)))  # type: ignore[arg-type]
     values = checks.numbers("inputs", inputs if names else ())
     values = values[..., None] if len(names) == 1 and values.ndim < 2 else values
     if values.shape[-1:] != (len(names),):

@@ -53,8 +53,8 @@ def with_predictors(values: Floats, data: Sequences, inputs: Sequence[str], lags
     """
     if not inputs and not lags:
         return values
-    table = predictor_table(values, data, inputs, lags, ~np.isnan(values).all(axis=1), always)
-    table[np.isnan(table[:, values.shape[1] :]).any(axis=1) | np.isnan(values).all(axis=1)] = np.nan
+    table = predictor_table(values, data, inputs, lags, present := np.asarray((values == values).any(axis=1)), always)
+    table[np.isnan(table[:, values.shape[1] :]).any(axis=1) | ~present] = np.nan
     return table
 
 
