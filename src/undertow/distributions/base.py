@@ -296,6 +296,21 @@ def _padded(block: ArrayLike, height: int) -> Floats:
     return padded
 
 
+def checked_log_density(law: Distribution, x: Floats) -> Floats:
+    """`law.log_density` with 0 on missing rows. A user's law may give NaN or inf, which must not reach a kernel."""
+    with np.errstate(all="ignore"):
+        logs = np.asarray(law.log_density(x.copy()), np.float64)
+    if (missing := np.isnan(x).all(axis=0)).any():
+        logs = np.where(missing, 0.0, logs)
+    if not logs.max() < np.inf:
+        state, row = np.argwhere(~(np.broadcast_to(logs, (law.states, x.shape[1])) < np.inf))[0]
+        raise UndertowError(
+            f"{type(law).__name__}.log_density gave {np.atleast_2d(logs)[state, row]} for the value "
+            f"{x[:, row].tolist()} in state {state}. It must be finite or -inf."
+        )
+    return logs
+
+
 def same_shape(**given: ArrayLike) -> list[Floats]:
     """Parameters as finite numbers, broadcast against each other so that one number can serve every state."""
     arrays = {name: checks.numbers(name, value) for name, value in given.items()}

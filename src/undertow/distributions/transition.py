@@ -1,7 +1,7 @@
 """A transition matrix that differs from row to row."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
@@ -9,6 +9,8 @@ import numpy as np
 from undertow.arrays import Floats
 from undertow.data import Sequences
 from undertow.distributions.base import Distribution, Recipe
+from undertow.results.estimates import Estimate
+from undertow.results.report import Table
 
 Part = TypeVar("Part")
 
@@ -40,6 +42,18 @@ class Transition(Distribution):
     def learner(self, dense: type[Part]) -> type[Part]:
         """The class of an HMM's learner. A transition with an E-step of its own gives one in place of `dense`."""
         return dense
+
+    def stationary(self) -> Floats | None:
+        """The long-run share of each state. None leaves it to be worked out from `steady`."""
+        return None
+
+    def dwell_times(self) -> Floats | None:
+        """The mean stay in each state. None leaves it to be worked out from `steady`."""
+        return None
+
+    def tables(self, labels: Sequence[Hashable], start: Estimate, fitted: Mapping[str, Estimate]) -> list[Table] | None:
+        """How the start and the moves print, with any `fitted` arguments. None shows the matrix of `steady`."""
+        return None
 
     @abstractmethod
     def log_matrices(self, predictors: Floats) -> Floats:

@@ -14,8 +14,7 @@ from undertow.arrays import Floats
 from undertow.compiled.jit import entry_of
 from undertow.compiled.memory import address_of
 from undertow.compiled.threads import stop_if_abandoned
-from undertow.distributions.base import CompiledDistribution
-from undertow.errors import UndertowError
+from undertow.distributions.base import CompiledDistribution, checked_log_density
 
 
 class Evidence:
@@ -120,15 +119,7 @@ class Evidence:
                 totals[term.key] = totals.get(term.key, 0.0) + law.statistics(x[:, present], out[:, present])
             return
         with np.errstate(all="ignore"):
-            out[:] = np.log(x) if term.kind == "soft" else law.log_density(x.copy())
-        if not present.all():
-            out[:, ~present] = 0.0
-        if not out.max() < np.inf:
-            state, row = np.argwhere(~(out < np.inf))[0]
-            raise UndertowError(
-                f"{type(law).__name__}.log_density gave {out[state, row]} for the value {x[:, row].tolist()} in "
-                f"state {state}. It must be finite or -inf."
-            )
+            out[:] = np.where(present, np.log(x), 0.0) if term.kind == "soft" else checked_log_density(law, x)
 
 
 def by_axes(template: Template, by_code: Any, term: Term, scope: Scope) -> Floats:

@@ -126,9 +126,12 @@ class HMM(NetworkModel):
         return self._own_roles
 
     @property
+    def _moves(self) -> Distribution:
+        return self._network.nodes[STATE].distribution
+
+    @property
     def _engine_class(self) -> type[NetworkEngine]:
-        moves = self._network.nodes[STATE].distribution
-        return moves.engine(NetworkEngine) if isinstance(moves, Transition) else NetworkEngine
+        return self._moves.engine(NetworkEngine) if isinstance(self._moves, Transition) else NetworkEngine
 
     @cached_property
     def _engine(self) -> NetworkEngine:
@@ -219,6 +222,8 @@ class HMM(NetworkModel):
         >>> ut.HMM([1, 0], [[0.9, 0.1], [0.3, 0.7]], ut.Poisson([1, 5])).stationary()
         array([0.75, 0.25])
         """
+        if inputs is None and isinstance(self._moves, Transition) and (own := self._moves.stationary()) is not None:
+            return own
         return chain.stationary(chain.generators(self.transition, inputs))
 
     def dwell_times(self, inputs: Covariates = None) -> Floats:
@@ -229,6 +234,8 @@ class HMM(NetworkModel):
         >>> ut.HMM([1, 0], [[0.9, 0.1], [0.25, 0.75]], ut.Poisson([1, 5])).dwell_times()
         array([10.,  4.])
         """
+        if inputs is None and isinstance(self._moves, Transition) and (own := self._moves.dwell_times()) is not None:
+            return own
         return chain.dwell_times(chain.generators(self.transition, inputs))
 
     @refusing_overflow

@@ -55,9 +55,9 @@ def _occupancy(model: "HMM", shares: Floats | None, held: Floats | None) -> Iter
 
 def _moves(model: "HMM", fitted: Fitted, held: Floats | None) -> Iterator[Table]:
     law, labels, found = model.transition, model.labels, fitted.get((STATE, MAIN), {})
+    start = fitted.get((STATE, 0), {}).get("probs", Estimate(model.start))._replace(errors=None)
 
     def matrix(title: str, moves: Estimate, chances: bool = True) -> Table:
-        start = fitted.get((STATE, 0), {}).get("probs", Estimate(model.start))._replace(errors=None)
         moves = moves if len(labels) <= _STATES_WITH_ERRORS else moves._replace(errors=None)
         columns = (Column(f"to {to}", moves.at(slice(None), at).cells(chances)) for at, to in enumerate(labels))
         first = Column("start", start.cells(chances=True))
@@ -65,6 +65,8 @@ def _moves(model: "HMM", fitted: Fitted, held: Floats | None) -> Iterator[Table]
 
     if not isinstance(law, Transition):
         yield matrix("start and transition", found.get("probs", Estimate(law)))
+    elif (own := law.tables(labels, start, found)) is not None:
+        yield from own
     elif law.continuous and not law.inputs:
         yield matrix("start, and rates per unit of time", Estimate(law.steady(np.empty(0))), chances=False)
     else:

@@ -29,7 +29,7 @@ from undertow.models.network.prediction import continuous_nodes, mixture
 from undertow.models.network.regressors import Regressors
 from undertow.results import Discrete, Mixed
 
-_DRAWS = 10_000  # of a forecast by simulation, whose means are then within about 1% of an sd
+DRAWS = 10_000  # of a forecast by simulation, whose means are then within about 1% of an sd
 
 
 class _Part(NamedTuple):
@@ -81,18 +81,22 @@ def _by_simulation(
     found: Pass,
     names: list[str],
 ) -> Pass:
-    """Add these nodes to what was `found`, each as the average of the laws that simulated paths drew it from."""
-    network, count, steps = model._network, regressors.count, regressors.steps
     if not way.whole_interface:
         raise UndertowError(
             f'method="{way.name}" cannot forecast regressions on the model\'s own columns. Leave it out.'
         )
-    paths = Paths(model, regressors, _DRAWS, np.random.default_rng(0))
+    paths = Paths(model, regressors, DRAWS, np.random.default_rng(0))
     paths.follow(past, way)
     paths.advance(forced)
+    return averaged(paths, found, names)
+
+
+def averaged(paths: Paths, found: Pass, names: list[str]) -> Pass:
+    """Add these nodes to what was `found`, each as the average of the laws that `DRAWS` paths drew it from."""
+    network, count, steps = paths.model._network, paths.regressors.count // DRAWS, paths.regressors.steps
 
     def by_draw(values: Floats | Ints) -> Any:
-        return values.reshape(steps, count, _DRAWS).transpose(1, 0, 2).reshape(-1, _DRAWS)
+        return values.reshape(steps, count, DRAWS).transpose(1, 0, 2).reshape(-1, DRAWS)
 
     variables = dict(found.variables)
     for name in names:  # they are regressions, or else an HMM's nodes with its state first
@@ -102,11 +106,11 @@ def _by_simulation(
             variables[name] = Discrete(shares, network.labels[name])
         elif name in paths.normals:
             means, sds = map(by_draw, paths.normals[name])
-            normals = NormalMixture(np.broadcast_to(1 / _DRAWS, means.shape), means, sds)
+            normals = NormalMixture(np.broadcast_to(1 / DRAWS, means.shape), means, sds)
             variables[name] = Mixed(normals, network.nodes[name].columns)
         else:
             variables[name] = mixture(network, name, [shares], np.ones(len(shares), int), None)
-    return Pass(variables, found.log_likelihoods, diagnostics={"draws": _DRAWS}, approximate=True)
+    return Pass(variables, found.log_likelihoods, diagnostics={"draws": DRAWS}, approximate=True)
 
 
 def _given_predictors(

@@ -36,12 +36,18 @@ class Paths:
         self.model, self.regressors, self.draws, self.rng = model, regressors, draws, rng
         self.lags, self.ages = network.structure.lags, np.zeros(count, np.int64)
         self.codes = {name: np.zeros((self.lags + steps, count), np.int64) for name in network.labels}
+        self._settled: set[str] = set()
         continuous = [name for name in network.nodes if name not in network.labels]
         self.values: dict[str, Floats] = {
             name: np.empty((steps, count, network.nodes[name].distribution.dims or 1))
             for name in regressors.order(list(network.labels), continuous)
         }
         self.normals = {name: np.empty((2, steps, count)) for name in self.values if name in regressors.terms}
+
+    def settle(self, name: str, codes: Ints) -> None:
+        """Take the (steps, paths) states of a node that has been drawn elsewhere."""
+        self.codes[name][self.lags :] = codes
+        self._settled.add(name)
 
     def follow(self, past: Observations, method: Method) -> None:
         """Draw where each path stands at the end of its sequence."""
@@ -73,6 +79,8 @@ class Paths:
             for phase, paths in groups:
                 families = {family.node: family for family in network.structure.slices[phase]}
                 for name in (*(name for name in families if name in self.codes), *self.values):
+                    if name in self._settled:
+                        continue
                     key, parents = families[name]
                     states = np.zeros_like(self.ages[paths])
                     for parent, lag in parents:
