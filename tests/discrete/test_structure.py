@@ -8,6 +8,7 @@ from scipy.special import gammaln, xlogy
 
 import undertow as ut
 from undertow.cli import main
+from undertow.data import Index
 from undertow.models.dbn.structure.gains import Gains
 from undertow.models.network.nodes import parse_parent
 
@@ -60,7 +61,7 @@ def test_gains_are_differences_of_textbook_scores(prior, rows, lags, gaps):
     codes = [np.where(rng.random(rows) < gaps, -1, rng.integers(size, size=rows)) for size in sizes]
     usable = np.concatenate([np.arange(start + lags, stop) for start, stop in itertools.pairwise(offsets)])
     columns = np.array([each[usable - lag] for lag in range(lags, -1, -1) for each in codes])
-    child, sizes, gains = (len(columns) - 1, np.tile(sizes, lags + 1), Gains(codes, sizes, offsets, lags, prior))
+    child, sizes, gains = (len(columns) - 1, np.tile(sizes, lags + 1), Gains(codes, sizes, Index(offsets), lags, prior))
     for parents in ([], [2, 0], [0], [2]):
         found = gains.of(child, parents)
         for other in set(range(child)) - set(parents):

@@ -82,6 +82,8 @@ class Reading:
     "The column that orders the rows."
     step: Annotated[str | None, Parameter(group=ROWS)] = None
     "The time between steps (1, 1d, 1mo), or row if every row is one step."
+    weight: Annotated[str | None, Parameter(group=ROWS)] = None
+    "A column of weights. In a fit or a total score, each sequence counts as that many copies of itself."
     columns: Annotated[list[str] | None, Parameter(group=ROWS, consume_multiple=True)] = None
     "Use only these columns as observations."
     sheet: str | None = None

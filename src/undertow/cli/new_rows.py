@@ -28,7 +28,7 @@ def read_inputs(path: Path, reading: Reading, model: GraphicalModel, alone: bool
     if not isinstance(model, Model) or all(role.name != INPUT for role in model._roles(None)):
         raise UndertowError("The model has no inputs. Leave out --inputs.")
     columns = input_columns(model) or None
-    options = replace(Options(**reading.options(model)), columns=columns, borrowed=not alone)
+    options = replace(Options(**reading.options(model)), columns=columns, weight=None, borrowed=not alone)
     with naming(path):
         content = read_bytes(sys.stdin.buffer if str(path) == "-" else path, MAX_BYTES)  # a pipe gives it only once
     file = io.BytesIO(content)

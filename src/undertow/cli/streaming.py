@@ -19,6 +19,7 @@ from undertow.core.model import GraphicalModel
 from undertow.core.stream import Stream
 from undertow.data.columns import Array
 from undertow.data.index import unused_name
+from undertow.data.panels import several
 from undertow.data.tables import find
 from undertow.data.times import show
 from undertow.errors import BadCell, UndertowError
@@ -140,7 +141,8 @@ class _Feed:
         self._keys = [places[find_column(name, places)] for name in options.keys]
         self._ids = self._keys[: len(options.by)]
         wanted = [find_column(name, places) for name in options.columns] if options.columns else filter(None, names)
-        self._columns = {name: places[name] for name in wanted if places[name] not in self._keys}
+        apart = self._keys + [places[find_column(name, places)] for name in several(options.weight)]
+        self._columns = {name: places[name] for name in wanted if places[name] not in apart}
         self._names, self._cells, self._times, self._pace, self._answers = list(places), cells, times, pace, answers
         self._lenient, self._by_row = options.lenient, options.step == "row"
 

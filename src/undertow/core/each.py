@@ -73,6 +73,8 @@ def fit_each(
     if options.get("checkpoint") is not None:
         raise UndertowError("One checkpoint cannot serve many fits. Give a function that names a file for each series.")
     data, cluster = as_sequences(panel), None if client is None else Cluster(client)
+    if data.index.weights is not None:
+        raise UndertowError("fit_each fits each series alone, so it cannot take weights. Leave out weight=.")
     ids_of(data)
     fit = partial(model.fit if isinstance(model, Model) else model, **options)
     parts, done, failed = list[Part](), 0, 0

@@ -31,7 +31,14 @@ Counts = int | Sequence[int]
 def bound(engine: Engine[Any], data: Data, extra: Sequence[Role] = ()) -> Bound:
     """The data as the engine's model reads them, with any `extra` roles."""
     roles = engine.roles(sequences := as_sequences(data))
+    if not engine.model.independent_sequences:  # there, a weight would change every answer
+        _check_weights(engine, sequences)
     return bind(sequences, (*roles, *extra) if extra else roles, engine.model.continuous)
+
+
+def _check_weights(engine: Engine[Arrays], data: Sequences) -> None:
+    if data.index.weights is not None and not engine.honours_weights:
+        raise UndertowError(f"This {type(engine.model).__name__} cannot take weights of sequences. Leave out weight=.")
 
 
 def _is_partitioned(engine: Engine[Any], data: object) -> bool:
@@ -69,12 +76,14 @@ def log_likelihood(engine: Engine[Any], data: Data, per_sequence: bool, per_row:
     if _is_partitioned(engine, data):
         parts = _each_partition(log_likelihood, engine, data, per_sequence=per_sequence, per_row=per_row).collect()
         return np.concatenate(parts) if per_sequence or per_row else float(sum(parts))
-    per_sequence, arrays = checks.flag("per_sequence", per_sequence), engine.read(bound(engine, data))
+    per_sequence, arrays = checks.flag("per_sequence", per_sequence), engine.read(rows := bound(engine, data))
     if per_row is not False and checks.flag("per_row", per_row):
         if per_sequence:
             raise UndertowError("Give either per_sequence=True or per_row=True.")
         assert isinstance(engine, SequentialEngine)
         return engine.score_rows(arrays)
+    if not per_sequence and rows.index.weights is not None and engine.model.independent_sequences:
+        return rows.index.total(engine.score(arrays, True))
     terms = engine.score(arrays, per_sequence)
     return terms if per_sequence else float(terms.sum())
 
@@ -218,7 +227,8 @@ def sample(
 
 def shards(engine: Engine[Arrays], data: Data, extra: Sequence[Role] = ()) -> Arrays:
     """What a fit works on. For the subsample of some partitions, its `whole` leads to all of them."""
-    return read_shards(as_sequences(data), partial(_read, engine, extra))
+    _check_weights(engine, sequences := as_sequences(data))
+    return read_shards(sequences, partial(_read, engine, extra))
 
 
 def _read(engine: Engine[Arrays], extra: Sequence[Role], data: Sequences) -> Arrays:

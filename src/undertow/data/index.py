@@ -57,6 +57,7 @@ class Index:
     ahead: bool = False  # whether these rows follow the data, as a forecast's do
     usual: Step | None = None  # for some sequences of a panel, the usual step of them all
     skipped: int = 0  # for a block of one sequence, the rows before it
+    weights: Floats | None = None  # one a sequence, which counts as that many copies of itself
 
     @classmethod
     def of_lengths(cls, lengths: ArrayLike) -> "Index":
@@ -80,6 +81,31 @@ class Index:
         """The number of rows in each sequence."""
         return self.offsets[1:] - self.offsets[:-1]
 
+    @property
+    def total_weight(self) -> float:
+        """The number of sequences, with each counted by its weight."""
+        return self.count if self.weights is None else float(self.weights.sum())
+
+    def row_weights(self) -> Floats | None:
+        """The weight of each row's sequence, if there are weights."""
+        return None if self.weights is None else np.repeat(self.weights, self.lengths)
+
+    def total(self, terms: Floats) -> float:
+        """The weighted sum of one term for each sequence. A sequence of weight 0 adds nothing, even if impossible."""
+        if self.weights is None:
+            return float(terms.sum())
+        return float(np.vecdot(np.where(self.weights > 0, terms, 0), self.weights))
+
+    def count_rows(self, chosen: Bools) -> float:
+        """How many rows are chosen, with each counted by its sequence's weight."""
+        if self.weights is None:
+            return int(np.count_nonzero(chosen))
+        return self.total(np.add.reduceat(chosen, self.offsets[:-1], dtype=np.float64))
+
+    def weights_at(self, rows: Ints) -> Floats | None:
+        """The weights of the sequences that hold these rows."""
+        return None if self.weights is None else self.weights[self.offsets.searchsorted(rows, "right") - 1]
+
     def ages(self) -> Ints:
         """For each row, how many rows of its sequence come before it."""
         return _ranges(0, self.lengths)
@@ -94,12 +120,15 @@ class Index:
         """Whether a column changes within some sequence."""
         return bool(((cells[1:] != cells[:-1]) & (cells[1:] == cells[1:]) & self.inside()).any())
 
+    def name(self, sequence: int | np.integer) -> str:
+        """A sequence, for a message."""
+        return f"sequence {int(sequence) if self.ids is None else plain(self.ids[sequence])!r}"
+
     def where(self, row: int) -> str:
         """A row's place, for a message."""
         sequence = int(self.offsets.searchsorted(row, "right")) - 1
-        name = sequence if self.ids is None else plain(self.ids[sequence])
         time = "" if self.times is None else f" (time {show(self.times[row], self.zone)})"
-        return f"sequence {name!r}, row {row - self.offsets[sequence] + self.skipped}{time}"
+        return f"{self.name(sequence)}, row {row - self.offsets[sequence] + self.skipped}{time}"
 
     def columns(self) -> dict[str, Column]:
         """The ids and times of every row."""
@@ -136,7 +165,8 @@ class Index:
         lengths = self.offsets[at + 1] - self.offsets[at]
         rows = _ranges(self.offsets[at], lengths)
         ids = self.ids[at] if self.ids is not None else at if self.count > 1 else None
-        return replace(self.take(rows), offsets=offsets_of(lengths), ids=ids), rows
+        weights = None if self.weights is None else self.weights[at]
+        return replace(self.take(rows), offsets=offsets_of(lengths), ids=ids, weights=weights), rows
 
     def part(self, sequence: int) -> tuple["Index", slice]:
         """The index of one sequence, and the rows that it holds."""
@@ -144,6 +174,7 @@ class Index:
         index = self.take(slice(start, stop))
         index.offsets = np.array((0, stop - start))
         index.ids = None if self.ids is None else self.ids[sequence : sequence + 1]
+        index.weights = None if self.weights is None else self.weights[sequence : sequence + 1]
         return index, slice(start, stop)
 
     def blocks(self, rows: int) -> Iterator[tuple["Index", slice]]:

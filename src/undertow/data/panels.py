@@ -35,6 +35,14 @@ def _column_name(table: ColumnSource, name: Any, setting: str) -> str:
     return found
 
 
+def without(table: ColumnSource, name: object, setting: str) -> tuple[ColumnSource, str]:
+    """The table without a column that has another job than to be data, and that column's own name."""
+    found = _column_name(table, name, setting)
+    if (names := table.names and tuple(other for other in table.names if other != found)) == ():
+        raise UndertowError(f"The data have no columns other than {setting}={name!r}.")
+    return table._replace(names=names), found
+
+
 def several(names: Any) -> list[Any]:
     """No name, one name or a list of them, as a list."""
     return [] if names is None else list(names) if isinstance(names, list | tuple) else [names]
@@ -137,7 +145,8 @@ def _runs(index: Index, keys: dict[str, Column]) -> Index:
         cells = key.codes if isinstance(key, Coded) else key
         starts[1:-1] |= cells[1:] != cells[:-1]
     offsets = np.flatnonzero(starts)
-    return replace(index, offsets=offsets).with_keys({name: key[offsets[:-1]] for name, key in keys.items()})
+    runs = replace(index, offsets=offsets, weights=index.weights_at(offsets[:-1]))
+    return runs.with_keys({name: key[offsets[:-1]] for name, key in keys.items()})
 
 
 def sort_key(value: Any) -> tuple[str, Any]:
@@ -154,7 +163,7 @@ def _ranks(key: Column) -> Ints:
     return np.argsort(order).take(key.codes)
 
 
-def from_wide(data: Any, columns: Any, name: str, by: Any, static: Any) -> ColumnSource:
+def from_wide(data: Any, columns: Any, name: str, by: Any, static: Any, weight: str | None) -> ColumnSource:
     """Each row as a sequence, with a column for each step."""
     table = read(data)
     if table.names is None:
@@ -167,6 +176,7 @@ def from_wide(data: Any, columns: Any, name: str, by: Any, static: Any) -> Colum
         table = ColumnSource(Index.of_lengths(block.shape[:1]), names, lambda at: block[:, int(at)])
     keys = [_column_name(table, key, "by") for key in several(by)]
     fixed = [_column_name(table, key, "static") for key in several(static)]
+    fixed += [_column_name(table, key, "weight") for key in several(weight)]
     rest = [key for key in table.names or () if key not in keys + fixed]
     wanted = columns if isinstance(columns, Mapping) else {name: columns}
     groups = {str(key): _step_columns(table, rest, steps) for key, steps in wanted.items()}

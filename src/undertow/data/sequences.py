@@ -1,6 +1,7 @@
 """The data that every model reads."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Protocol, TypeAlias
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from undertow.arrays import Bools, Floats, Ints
-from undertow.data import panels
+from undertow.data import panels, weights
 from undertow.data.columns import Coded, Column, factorise, plain
 from undertow.data.index import Index
 from undertow.data.names import MISSING, UNKNOWN, as_number, close_match, label_positions, listing, without_slips
@@ -35,6 +36,9 @@ class Sequences:
     step : str, number or timedelta, optional
         What a discrete-time model makes of uneven times. "row" counts each row as a step, and a length such as
         1, "1d" or "1mo" turns skipped steps into missing rows.
+    weight : str or array, optional
+        A column with one value for each sequence; or, without `by`, the weights themselves. In a fit and in the
+        total log-likelihood, a sequence of weight w counts as w copies of itself.
 
     Examples
     --------
@@ -50,12 +54,17 @@ class Sequences:
         by: Keys | None = None,
         time: Times | None = None,
         step: StepLike | None = None,
+        weight: ArrayLike | None = None,
     ) -> None:
         source = table if isinstance(table, ColumnSource) else read(table)
         if by is not None or time is not None or step is not None:
             source = panels.from_long(source, by, time, step)
         elif source is not table:
             source.rows.check_times(strict=False)
+        if weight is not None:
+            if by is not None and not isinstance(weight, str):
+                raise UndertowError("by= may reorder the sequences, so weight= must be the name of a column.")
+            source = _weighted(source, weight)
         self.table = source
         self.index: Index = source.rows
         self.names: tuple[str, ...] | None = source.names
@@ -73,6 +82,7 @@ class Sequences:
         static: Keys | None = None,
         time: Times | None = None,
         step: StepLike | None = None,
+        weight: ArrayLike | None = None,
     ) -> "Sequences":
         """Sequences from a table with a row for each sequence and a column for each step.
 
@@ -81,13 +91,16 @@ class Sequences:
         table : frame, dict of columns, or array of shape (N, T)
         columns : list, slice or dict, optional
             The steps of the variable `name`: a list of columns, `slice(first, last)` with both ends included, or
-            by default all but `by` and `static`. A dict of these gives several variables.
+            by default all but `by`, `static` and `weight`. A dict of these gives several variables.
         by, static : str or list of str, optional
             The columns of ids, and those that are repeated along each sequence.
         time, step : optional
             The time of each step, of shape (T,), and the step as for `Sequences`.
+        weight : str, or array of shape (N,), optional
+            The weight of each sequence, as for `Sequences`.
         """
-        return cls(panels.from_wide(table, columns, name, by, static), time=time, step=step)
+        source = panels.from_wide(table, columns, name, by, static, weight if isinstance(weight, str) else None)
+        return cls(source, time=time, step=step, weight=weight)
 
     @classmethod
     def of_columns(cls, index: Index, columns: Mapping[Any, Column | UndertowError]) -> "Sequences":
@@ -108,7 +121,8 @@ class Sequences:
         return Sequences.of_columns, (self.index, {name: attempt(self._load, name) for name in self.names or [None]})
 
     def __repr__(self) -> str:
-        return f"Sequences({self.index}; columns: {listing(self.names) if self.names else self.width})"
+        weight = "" if self.index.weights is None else f", of total weight {self.index.total_weight:,.6g}"
+        return f"Sequences({self.index}{weight}; columns: {listing(self.names) if self.names else self.width})"
 
     @property
     def width(self) -> int:
@@ -228,6 +242,12 @@ class Sequences:
         """The sequences at these positions, in this order."""
         return self._with_rows(*self.index.select(positions))
 
+    def counted(self) -> "Sequences | None":
+        """The sequences whose weight is not 0, if there are any."""
+        if self.index.weights is None or self.index.weights.all():
+            return self
+        return self.select(self.index.weights > 0) if self.index.weights.any() else None
+
     def _with_rows(self, index: Index, rows: Ints) -> "Sequences":
         return Sequences(panels.with_rows(self.table._replace(load=self._load), index, rows))
 
@@ -278,6 +298,15 @@ class Sequences:
             name = repr(self.names[key] if self.names and not isinstance(key, str) else key)
             name += "".join(f"[{entry}]" for entry in at[1:])
         return BadCell(f"At {self.index.where(int(at[0]))}, column {name} is {value!r}, but it {rule}.", key)
+
+
+def _weighted(source: ColumnSource, weight: ArrayLike) -> ColumnSource:
+    if isinstance(weight, str):
+        source, name = panels.without(source, weight, "weight")
+        values = weights.from_rows(Sequences(source._replace(names=(name,))).numbers(), source.rows, name)
+    else:
+        values = weights.checked(weight, source.rows)
+    return source._replace(rows=replace(source.rows, weights=values))
 
 
 def _counts_up(labels: Sequence[Any]) -> bool:

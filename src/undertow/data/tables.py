@@ -240,6 +240,8 @@ def _join(tables: list[ColumnSource]) -> ColumnSource:
         raise UndertowError("The sequences have different kinds of times; write all of them in one way.")
     ids = [each.ids for each in indexes if each.ids is not None and each.by == first.by]
     index.ids, index.by = (np.concatenate(ids), first.by) if len(ids) == len(indexes) else (None, None)
+    if any(each.weights is not None for each in indexes):
+        index.weights = np.concatenate([np.ones(x.count) if x.weights is None else x.weights for x in indexes])
     names = None
     if all(table.names for table in tables):
         known = dict.fromkeys(tables[0].names or ())

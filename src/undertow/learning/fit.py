@@ -76,11 +76,12 @@ class Fit:
         self.candidates: Mapping[int, Fit] = {}
         self.data: Sequences | None = None
         self.reading: Mapping[str, object] = {}
-        self._sampled = False
+        self._sampled = self._weighted = False
 
     def to(self, data: Sequences, **reading: object) -> Self:
         """For a family's `fit`: note what this was fitted to."""
         self.data, self.reading, self._sampled = data, reading, isinstance(data, Subsample)
+        self._weighted = data.index.weights is not None
         for fit in self.candidates.values():
             fit.to(data, **reading)
         return self
@@ -277,9 +278,10 @@ class Fit:
 
     def __repr__(self) -> str:
         outcome = "Converged" if self.converged else f"Not converged ({self.stop_reason})"
-        ending = f"fitted to {self.observations:,} rows. {outcome} after {self.iterations:,} passes."
+        rows = f"{round(self.observations):,} {'weighted ' * self._weighted}rows"
+        ending = f"fitted to {rows}. {outcome} after {self.iterations:,} passes."
         if self.stop_reason is StopReason.NOTHING_FREE:
-            ending = f"scored on {self.observations:,} rows. There was nothing to fit, so the model is unchanged."
+            ending = f"scored on {rows}. There was nothing to fit, so the model is unchanged."
         return (
             f"{type(self.model).__name__} with {self.free_parameters:,} free parameters, {ending}\n"
             f"log-likelihood {self.log_likelihood:.4f}, AIC {self.aic:.3f}, BIC {self.bic:.3f}"

@@ -25,7 +25,7 @@ class Learner(ABC, Generic[Parameters]):
 
     parameters: ParameterSet  # with this, `pack` and `unpack` need no override if `Parameters` is a list of arrays
     free_parameters: int  # for AIC and BIC
-    observations: int  # for BIC: the rows that hold any data
+    observations: float  # for BIC: the rows that hold any data, each counted by its sequence's weight
     em_steps: float = 20  # with both methods, the passes of EM before quasi-Newton takes over: 0 to inf
     complete_update = True  # False if `update` leaves some of the climb to quasi-Newton steps
     approximate = False  # True if `statistics` are, so that an EM step need not raise the log-likelihood

@@ -17,7 +17,8 @@ class Local(NamedTuple):
     shard: Any
 
     @property
-    def sequences(self) -> int:
+    def sequences(self) -> float:
+        """How many there are, with each counted by its weight."""
         return _count(self.shard)
 
     def total(self, function: Callable[[Any, Any], Any], parameters: Any) -> Any:
@@ -42,8 +43,8 @@ class Partitioned:
 Executor = Local | Partitioned  # data in shards, each of whole sequences
 
 
-def _count(shard: Any) -> int:
-    return int(shard.index.count)
+def _count(shard: Any) -> float:
+    return float(shard.index.total_weight)
 
 
 def read_shards(data: Sequences, read: Callable[[Sequences], Shard]) -> Shard:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,12 +24,15 @@ if TYPE_CHECKING:
     from dask.dataframe import DataFrame
     from distributed import Client
 
+WEIGHTLESS = "Every sequence has the weight 0, so there is nothing to fit."
+
 
 class _Outline(NamedTuple):
     rows: int
     ids: Any
     names: tuple[str, ...] | None
     usual: Step | None
+    weightless: bool  # whether some sequence has the weight 0
 
 
 class Partitions:
@@ -39,7 +43,7 @@ class Partitions:
     Parameters
     ----------
     source : path of a folder, or dask.dataframe.DataFrame
-    by, time, step
+    by, time, step, weight
         As for `Sequences`, with columns given by name. If each file is one sequence, `by` is "filename".
     client : dask.distributed.Client, optional
         Its workers keep the data for as long as this object lives. Without one, temporary files do.
@@ -58,6 +62,7 @@ class Partitions:
         by: Keys | None = None,
         time: str | None = None,
         step: StepLike | None = None,
+        weight: str | None = None,
         *,
         client: "Client | None" = None,
     ) -> None:
@@ -70,8 +75,10 @@ class Partitions:
                 'Name the columns of the ids and times, as in by="id", time="t". If each file is one sequence, '
                 'say by="filename".'
             )
+        if not isinstance(weight, str | None):
+            raise UndertowError(f"weight must be the name of a column, not {weight!r:.60}.")
         self.by: Keys | None = by
-        self.source, self.time, self.step, self.client = source, time, step, client
+        self.source, self.time, self.step, self.weight, self.client = source, time, step, weight, client
         self._pool = Local() if client is None else Cluster(client)
 
     def __repr__(self) -> str:
@@ -120,8 +127,21 @@ class Partitions:
             )
         if self.by is not None and (moved := self._regrouped(handles, outlines)):
             handles, outlines = self._outlined(moved)
+        if self.weight is not None:  # only now is each sequence whole
+            handles, outlines = self._outlined(self._kept(partial(Sequences, weight=self.weight), handles))
         usual = next((outline.usual for outline in outlines if outline.usual), None)
         return [self._pool.submit(partial(_expecting, usual), handle) for handle in handles], outlines
+
+    def _counted(self) -> "Partitions":
+        """Without the sequences of weight 0."""
+        handles, outlines = self._placed
+        if not any(outline.weightless for outline in outlines):
+            return self
+        counted = copy(self)
+        counted._placed = self._outlined(self._kept(Sequences.counted, handles))
+        if not counted._placed[0]:
+            raise UndertowError(WEIGHTLESS)
+        return counted
 
     def _regrouped(self, handles: list[Any], outlines: list[_Outline]) -> list[Any] | None:
         """Each sequence goes to one of the partitions that hold some of it. They take turns, to stay even."""
@@ -146,7 +166,7 @@ class Batches(Partitions):
     """Partitions that are `Sequences` already, and share no sequence."""
 
     def __init__(self, parts: Iterable[Sequences], client: Any = None) -> None:
-        self.by = self.time = None
+        self.by = self.time = self.weight = None
         self._parts, self.client, self._pool = parts, client, Local() if client is None else Cluster(client)
 
     def _read(self) -> list[Any]:
@@ -164,7 +184,9 @@ def _arranged(by: Any, time: Any, step: Any, table: Any) -> Sequences | None:
 def _outline(data: Sequences | None) -> _Outline | None:
     if data is None:
         return None
-    return _Outline(len(data.index), data.index.ids, data.names, data.index.usual_step())
+    index = data.index
+    weightless = index.weights is not None and not index.weights.all()
+    return _Outline(len(index), index.ids, data.names, index.usual_step(), weightless)
 
 
 def _expecting(usual: Step | None, data: Sequences) -> Sequences:

@@ -11,7 +11,7 @@ from undertow.data.columns import Coded
 from undertow.data.sequences import Key, Sequences, as_sequences
 from undertow.data.tables import attempt, read
 from undertow.errors import UndertowError
-from undertow.partitions.partitions import Batches, Partitions, split
+from undertow.partitions.partitions import WEIGHTLESS, Batches, Partitions, split
 from undertow.partitions.pools import Cluster
 
 ROWS, STRETCH = 50_000, 1000
@@ -36,17 +36,26 @@ class Subsample(Sequences):
 
 
 def subsampled(data: Any, client: Any, stepped: bool = True) -> Sequences:
-    """What `fit` and `learn` work from: the data themselves if this process is to do it all, else a `Subsample`."""
+    """What `fit` and `learn` work from: the data themselves if this process is to do it all, else a `Subsample`.
+
+    Sequences of weight 0 are left out.
+    """
     if isinstance(data, Partitions):
         if client is not None and client is not data.client:
-            data = Partitions(data.source, data.by, data.time, data.step, client=client)
-        return Subsample(data, stepped)
+            data = Partitions(data.source, data.by, data.time, data.step, data.weight, client=client)
+        return Subsample(data._counted(), stepped)
     if client is None:
-        return as_sequences(data)
+        return _counted(as_sequences(data))
     if hasattr(data, "to_delayed"):
         raise UndertowError('Say what tells the sequences apart, as in ut.Partitions(frame, by="id", time="t").')
-    data, count = as_sequences(data), max(Cluster(client).threads, 2)
+    data, count = _counted(as_sequences(data)), max(Cluster(client).threads, 2)
     return Subsample(Batches(split(data, -(-len(data.index) // count)), client), stepped)
+
+
+def _counted(data: Sequences) -> Sequences:
+    if (counted := data.counted()) is None:
+        raise UndertowError(WEIGHTLESS)
+    return counted
 
 
 def _excerpt(share: float, stepped: bool, data: Sequences) -> Sequences:
@@ -59,7 +68,8 @@ def _excerpt(share: float, stepped: bool, data: Sequences) -> Sequences:
     sequence = index.offsets.searchsorted(chosen, "right") - 1
     begins = np.flatnonzero((np.diff(sequence, prepend=-1) > 0) | (np.diff(chosen, prepend=-2) > 1))
     ids = None if index.ids is None else index.ids[sequence[begins]]
-    excerpt = replace(index.take(chosen), offsets=np.append(begins, len(chosen)), ids=ids, step="row")
+    offsets, weights = np.append(begins, len(chosen)), index.weights_at(chosen[begins])
+    excerpt = replace(index.take(chosen), offsets=offsets, ids=ids, weights=weights, step="row")
     return data._with_rows(excerpt, chosen)
 
 

@@ -117,7 +117,8 @@ class Result(Mapping[str, Variable]):
         return part
 
     def _total(self) -> float:
-        return float(self._terms.sum() if isinstance(self._terms, np.ndarray) else self._terms)
+        terms = np.atleast_1d(self._terms)
+        return self.index.total(terms) if len(terms) == self.index.count else float(terms.sum())
 
     def _table(self, names: tuple[str, ...]) -> tuple[Index, dict[str, Column]]:
         table = self.index.columns()

@@ -25,11 +25,14 @@ class Options:
     dates: str | None
     missing: Any
     empty_rows: str | None
+    weight: str | None = None
     lenient: bool = False  # whether a stream goes on past a bad cell
     borrowed: bool = False  # whether they were given for another file, which may be of another kind
 
     def __post_init__(self) -> None:
         self.by, self.columns, self.missing = several(self.by), _words(self.columns), _words(self.missing)
+        if not isinstance(self.weight, str | None):
+            raise UndertowError(f"weight must be the name of a column, not {self.weight!r:.60}.")
         if not isinstance(self.sheet, str | None):
             raise UndertowError(f"sheet must be the name of a sheet, not {self.sheet!r:.60}.")
         if self.header is not None:

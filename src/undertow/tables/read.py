@@ -12,6 +12,7 @@ from undertow import checks
 from undertow.arrays import Bools
 from undertow.data.columns import Array
 from undertow.data.names import listing
+from undertow.data.panels import several
 from undertow.data.sequences import Sequences
 from undertow.data.tables import Columns, find
 from undertow.data.times import StepLike
@@ -35,6 +36,7 @@ def read_table(
     by: str | Sequence[str] | None = None,
     time: str | None = None,
     step: StepLike | None = None,
+    weight: str | None = None,
     columns: Sequence[str] | None = None,
     sheet: str | None = None,
     header: int | None = None,
@@ -51,10 +53,10 @@ def read_table(
     Parameters
     ----------
     path : path or binary stream
-    by, time, step : optional
+    by, time, step, weight : optional
         As for `Sequences`, with columns given by name.
     columns : list of str, optional
-        The only columns to keep, besides `by` and `time`.
+        The only columns to keep, besides `by`, `time` and `weight`.
     sheet : str, optional
         The name of a workbook's sheet.
     header : int, optional
@@ -71,7 +73,7 @@ def read_table(
     Returns
     -------
     dict or Sequences
-        An array of shape (rows,) for each column; or `Sequences`, if `by`, `time` or `step` is given.
+        An array of shape (rows,) for each column; or `Sequences`, if `by`, `time`, `step` or `weight` is given.
 
     Examples
     --------
@@ -79,12 +81,12 @@ def read_table(
     >>> ut.read_table(BytesIO(b"day;level\\n1;2,5\\n2;NA\\n"))
     {'day': array([1, 2]), 'level': array([2.5, nan])}
     """
-    options = Options(by, time, step, columns, sheet, header, separator, decimal, dates, missing, empty_rows)
+    options = Options(by, time, step, columns, sheet, header, separator, decimal, dates, missing, empty_rows, weight)
     return read_with(path, options)
 
 
 def read_with(path: FilePath | BinaryIO, options: Options) -> dict[str, Array] | Sequences:
-    by, time, step = options.by or None, options.time, options.step
+    by, time, step, weight = options.by or None, options.time, options.step, options.weight
     with naming(getattr(path, "name", "The table") if hasattr(path, "read") else path):
         with scratch_database() as (db, file):
             source = load_cells(db, file, read_bytes(path, MAX_BYTES), None, options)
@@ -96,7 +98,7 @@ def read_with(path: FilePath | BinaryIO, options: Options) -> dict[str, Array] |
         if source.by_hand and _ends_in_sums(table):
             raise UndertowError(_TOTAL_ROW)
         table.zones = source.zones
-        return table if by is time is step is None else Sequences(table, by, time, step)
+        return table if by is time is step is weight is None else Sequences(table, by, time, step, weight)
 
 
 def is_large(path: FilePath) -> bool:
@@ -131,7 +133,7 @@ def read_batches(path: FilePath, **keywords: Any) -> Iterator[Sequences]:
         for (low,), (high,) in pairwise([*firsts, (len(db.table("cells")),)]):
             table = fetch(db, values, f"rowid >= {low} AND rowid < {high}")
             table.zones = source.zones
-            yield Sequences(table, options.by, options.time, options.step)
+            yield Sequences(table, options.by, options.time, options.step, options.weight)
 
 
 def _column_values(db: Database, source: Source, options: Options) -> dict[str, str]:
@@ -146,7 +148,7 @@ def _column_values(db: Database, source: Source, options: Options) -> dict[str, 
     time = None if options.time is None else find_column(options.time, cells)
     options = replace(options, by=[find_column(name, cells) for name in options.by], time=time)
     if options.columns is not None:
-        wanted = [find_column(name, cells) for name in options.keys + options.columns]
+        wanted = [find_column(name, cells) for name in options.keys + several(options.weight) + options.columns]
         cells = {name: cells[name] for name in wanted}
     if source.by_hand and options.header != 0:
         _drop_repeated_headers(db, source.names, asked=options.header is not None)

@@ -63,6 +63,7 @@ class Task(NamedTuple):
     edges: Floats = NO_EDGES  # (4, pieces, states): log beliefs at the two marks, then posteriors or paths
     seed: int = 0
     note: Callable[..., None] = sweep.note_last  # what fills `last`
+    weights: Floats | None = None  # by which an E-step multiplies each piece's statistics
 
 
 class Call(Repeatable):
@@ -85,6 +86,7 @@ class Call(Repeatable):
             *((0, 0) if edges is NO_EDGES else (entry_of(sweep.note_edges), address_of(edges))),
             *((0, 0) if start is NO_BELIEFS else (entry_of(sweep.take_start), address_of(start))),
             *((0, 0) if last is NO_BELIEFS else (entry_of(task.note), address_of(last))),
+            *((0, 0) if task.weights is None else (entry_of(sweep.apply_weights), address_of(task.weights))),
             *(address_of(self.work), address_of(sources), address_of(self.totals), id(python)),
             *(task.start.age, *task.arrangement.marks, job.first, job.stride, task.seed, *space, *_CURSOR),
         )

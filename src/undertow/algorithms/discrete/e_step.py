@@ -63,7 +63,8 @@ class Expectations:
                 _add(totals, key, sums)
         if row != NONE_IMPOSSIBLE:
             raise run.impossible_at(self._problem.observations.index.where(row))
-        return float(np.add.reduce(task.log_likelihoods)), totals
+        terms = task.log_likelihoods
+        return float(np.add.reduce(terms if task.weights is None else terms * task.weights)), totals
 
     def _afresh(self) -> Problem:
         """The problem with no table arranged yet, for work that is too rare to prepare."""
@@ -71,6 +72,9 @@ class Expectations:
 
     def _arrange(self, overlap: int) -> None:
         self._overlap, self._task = overlap, run.task_at(self._problem, "e_step", overlap)
+        if (weights := self._problem.observations.index.weights) is not None:
+            sequences = self._task.arrangement.sequences
+            self._task = self._task._replace(weights=weights if sequences is None else weights[sequences])
         jobs, (tables, plan, _) = self._task.arrangement.jobs, self._problem
         tables.once(Setup, plan, "e_step", SUM, jobs[-1].width)  # or every thread would make a copy of its own
         self._counters = [_Counter(self._task, job, SUM) for job in jobs if len(jobs) <= _KEPT_JOBS]

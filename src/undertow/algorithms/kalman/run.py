@@ -43,6 +43,7 @@ class Scores(NamedTuple):
     sums: Sums
     size: int  # the padded side of its matrices
     which: Ints
+    weights: Floats | None  # of each row's sequence; `sums` are weighted already, and `table` is not
 
 
 class _Cut(NamedTuple):
@@ -197,6 +198,7 @@ class Run:
         system, data, base = self.system, self.data, self.plan.base
         rows = slice(offsets.item(0), offsets.item(-1))
         transitions, which = system.on(data.clock[rows])
+        weights = data.index.weights_at(offsets[:-1]) if goal == LEARN else None
         values, longest, lanes = data.values[rows], rows.stop - rows.start, 1
         offsets, links = offsets - rows.start if rows.start else offsets, _ALONE
         opens, closes = not (len(beliefs) and beliefs[0, BEGUN]), not (len(future) and future[-1])
@@ -210,7 +212,7 @@ class Run:
             sizes = sum_sizes(base.size, base.outputs, len(transitions) if system.continuous else 2)
             table, sums = np.zeros((len(values), self.columns)), np.zeros(sum(sizes))
         model = transitions, system.observation_models, system.prior
-        batch = which, values, data.inputs[rows], offsets, links
+        batch = which, values, data.inputs[rows], offsets, links, NO_FLOATS if weights is None else weights
         results = terms, self.means[rows], self.covariances[rows], beliefs, future, table, sums
         arguments = settings, *model, *batch, *results, *workspace(floats, longest)
         row = sweep(*arguments)
@@ -219,7 +221,8 @@ class Run:
         if goal != LEARN or self.visit is None:
             return None
         named = Sums(*[sums[start:end] for start, end in pairwise(accumulate(sizes, initial=0))])
-        return self.visit(Scores(rows, offsets[: -1 if opens else 0], closes, table, named, base.size, which))
+        by_row = None if weights is None else weights.repeat(np.diff(offsets))
+        return self.visit(Scores(rows, offsets[: -1 if opens else 0], closes, table, named, base.size, which, by_row))
 
 
 class OnlineFilter:
@@ -246,7 +249,7 @@ class OnlineFilter:
 
     def _prepared(self, transitions: Floats, which: Ints) -> Repeatable:
         model = transitions, self._system.observation_models, self._system.prior
-        data = which, self.cells[None, : self._outputs], self.cells[None, self._outputs :], _ONE_ROW, _ALONE
+        data = which, self.cells[None, : self._outputs], self.cells[None, self._outputs :], _ONE_ROW, _ALONE, NO_FLOATS
         results = self._term, self.mean, self.cov.reshape(1, -1), self.belief, NO_FLOATS, NOTHING, NO_FLOATS
         return Repeatable(sweep, self._settings, *model, *data, *results, *self._work)
 

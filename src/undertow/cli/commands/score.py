@@ -44,13 +44,13 @@ def score(
     if per_row:
         emit_results(log_scores(), output, "Log scores" + approximate, extreme="lowest")
         return
-    keys, terms, rows = [], [], 0
+    keys, terms, rows, total = [], [], 0, 0.0
     for part in parts:
         terms.append(call(loaded, "log_likelihood", part, per_sequence=True, **options))
         keys.append(part.index.keys())
-        rows += len(part.index)
+        rows, total = rows + len(part.index), total + part.index.total(terms[-1])
     scores = np.concatenate(terms)
     ids = {} if part.index.by is None else {name: np.concatenate([each[name] for each in keys]) for name in keys[0]}
-    title = f"Log-likelihood {scores.sum():,.3f}: {rows:,} rows"
+    title = f"{'Weighted log' if reading.weight else 'Log'}-likelihood {total:,.3f}: {rows:,} rows"
     title += f" in {len(scores):,} sequences" * (len(scores) > 1)
     emit(ids | {"log_likelihood": scores}, output, title + approximate, keys=len(ids))

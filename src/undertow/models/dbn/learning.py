@@ -72,6 +72,7 @@ def _plain_counts(network: Network, data: Observations) -> dict[Key, Floats] | N
         return None
     phases = np.minimum(data.index.ages(), structure.lags)
     counts: dict[Key, Floats] = {}
+    weights = data.index.row_weights()
     for phase, families in enumerate(structure.slices):
         rows = np.flatnonzero(phases == phase)
         for key, parents in families if len(rows) else ():
@@ -81,7 +82,7 @@ def _plain_counts(network: Network, data: Observations) -> dict[Key, Floats] | N
                 cells *= size
                 cells += codes[name].take(rows - lag if lag else rows)
             table = counts.setdefault(key, np.zeros(shape))
-            table += np.bincount(cells, minlength=table.size).reshape(shape)
+            table += np.bincount(cells, None if weights is None else weights[rows], table.size).reshape(shape)
     return counts
 
 

@@ -37,7 +37,7 @@ def unflatten(flat: Floats, like: System) -> System:
     return System(transitions, observation_models, like.prior, like.continuous, like.correlated, like.noiseless)
 
 
-def free_masks(model: "LinearGaussian", fixed: Mapping[str, Bools], sequences: int) -> dict[str, Bools]:
+def free_masks(model: "LinearGaussian", fixed: Mapping[str, Bools], sequences: float) -> dict[str, Bools]:
     """For each array that can be learned, the entries that are."""
     masks = {}
     for name, array in model._arrays.items():

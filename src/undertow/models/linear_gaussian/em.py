@@ -25,7 +25,7 @@ class Statistics(NamedTuple):
     variances: Floats  # in the place of each covariance, the sum of the variances of its scores; also of a rate
     before: Floats  # the second moments of [x[t-1] 1 u[t]] over the transitions
     during: Floats  # those of [x[t] 1 u[t]] over the rows
-    sequences: int
+    sequences: float  # each counted by its weight
 
 
 def e_step(system: System, data: Rows, coefficients: bool, entries: Ints) -> tuple[float, Statistics]:
@@ -34,7 +34,7 @@ def e_step(system: System, data: Rows, coefficients: bool, entries: Ints) -> tup
     moving = coefficients or system.continuous
     columns = round_up(n + p + 2 * (n + 1 + m) * moving, WIDEST)
     run = Run(system, data, LEARN, visit=partial(_stretch, system, data, moving, entries), columns=columns)
-    return float(np.add.reduce(run.terms)), reduce(add, run.visits)
+    return data.index.total(run.terms), reduce(add, run.visits)
 
 
 def _stretch(system: System, data: Rows, moving: bool, entries: Ints, found: Scores) -> Statistics:
@@ -45,16 +45,20 @@ def _stretch(system: System, data: Rows, moving: bool, entries: Ints, found: Sco
     D, kinds = found.sums.variances.reshape(p, p), found.sums.transitions.reshape(-1, 2, size, size)
     N, E, table, opening = kinds[:, 0, :n, :n], kinds[:, 1, :n, :n], found.table, found.openings
     r, u, now, earlier, drives, moved = _columns(n, p, m)
-    first = table[opening, r]
     if moving:
         table[:, drives.start] = table[:, moved.start] = 1
         if m:
             table[:, drives][:, 1:] = table[:, moved][:, 1:] = data.inputs[found.rows]
         table[opening, earlier] = table[opening, moved] = 0
-    table[opening, r] = 0
+    sequences, roots = float(len(opening)), None if found.weights is None else np.sqrt(found.weights)
+    if roots is not None:  # every sum is of products of two entries
+        table *= roots[:, None]
+        sequences = float(roots[opening] @ roots[opening])
+    first, table[opening, r] = table[opening, r], 0
+    first_sum = np.add.reduce(first) if roots is None else roots[opening] @ first
     add_gram(table, sums := np.zeros((table.shape[1],) * 2))
 
-    by.transitions[0, n : 2 * n], by.transitions[0, 2 * n] = first.T.dot(first), 2 * np.add.reduce(first)
+    by.transitions[0, n : 2 * n], by.transitions[0, 2 * n] = first.T.dot(first), 2 * first_sum
     by.transitions[1, n : 2 * n], by.observation_models[0, :, n : n + p] = sums[r, r], sums[u, u]
     spread.transitions[:, n : 2 * n], spread.observation_models[0, :, n : n + p] = N[:2], np.where(D == 0, D.T, D)
     gradient -= variances
@@ -81,7 +85,7 @@ def _stretch(system: System, data: Rows, moving: bool, entries: Ints, found: Sco
                 shift = np.concatenate([F, c.mT], axis=2)
                 spreading = shift @ before @ shift.mT / max(before[n, n], 1) if shift.any() else Q
                 gradient[entry], variances[entry] = np.vdot(slope, by_move[1:]), np.vdot(spreading, N[1:])
-    return Statistics(gradient, variances, before, during, len(opening))
+    return Statistics(gradient, variances, before, during, sequences)
 
 
 @cache

@@ -33,6 +33,7 @@ class KalmanEngine(SequentialEngine[Rows, Floats]):
     """With `joint`, the smoother also pairs each state with the one before."""
 
     model: "LinearGaussian"
+    honours_weights = True
 
     def __init__(self, model: "LinearGaussian", joint: bool = False) -> None:
         self.model, self.joint = model, joint

@@ -246,12 +246,12 @@ class KalmanLearner(Learner[Parameters]):
         return model.replace(**changes)
 
 
-def fits_exactly(precisions: Floats, observations: int | Ints, magnitudes: Floats) -> Bools:
+def fits_exactly(precisions: Floats, observations: float | Ints, magnitudes: Floats) -> Bools:
     """Whether the errors in any column are only rounding, given the expected squares of each column's scores."""
     relative = np.sqrt(np.abs(precisions) / np.maximum(observations, 1)) * np.where(magnitudes > 0, magnitudes, 1)
     return np.asarray((relative * _EXACT > 1).any(axis=-1))
 
 
-def _rows_with_data(_: None, data: Rows) -> int:
+def _rows_with_data(_: None, data: Rows) -> float:
     missing = np.isnan(data.values)
-    return len(missing) - (int(np.count_nonzero(missing.all(axis=1))) if missing.any() else 0)
+    return data.index.count_rows(~np.asarray(missing.all(axis=1) if missing.any() else missing[:, 0]))

@@ -149,4 +149,6 @@ def _sample(rows: Rows) -> Rows:
     values = rows.values[taken := np.concatenate(pieces)]
     if np.isnan(values).all(axis=0).any():  # a rare column
         return rows
-    return Rows(Index.of_lengths([len(piece) for piece in pieces]), values, rows.inputs[taken])
+    index = Index.of_lengths([len(piece) for piece in pieces])
+    index.weights = rows.index.weights_at(taken[index.offsets[:-1]])
+    return Rows(index, values, rows.inputs[taken])

@@ -43,6 +43,7 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
     """
 
     model: NetworkModel
+    honours_weights = True
 
     def __init__(
         self,

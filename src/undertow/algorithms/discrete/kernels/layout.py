@@ -36,7 +36,7 @@ class Places(NamedTuple):
     current: int  # the belief after this row
     future: int  # the backward message
     scale: int  # per lane: the row's likelihood, then its reciprocal
-    owned: int  # per lane: one if this row counts, else zero
+    owned: int  # per lane: the row's weight if it counts, else zero
     evidence: int
     answers: int
 
@@ -120,6 +120,8 @@ class SweepRecord(NamedTuple):
     start_beliefs: int
     note_last: int
     last_beliefs: int
+    apply_weights: int
+    weights: int  # of each piece, in an E-step
     work: int
     sources: int
     statistics: int

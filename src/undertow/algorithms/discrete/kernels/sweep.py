@@ -29,8 +29,10 @@ _shapes_of = accessor(int, "shapes", 0, cursor.ANY_LENGTH, 2)  # each slice's ro
 _edges_of = accessor(float, "edges", 0, 4, "pieces", "states")
 _start_beliefs_of = accessor(float, "start_beliefs", 0, "pieces", "states")
 _last_beliefs_of = accessor(float, "last_beliefs", 0, "pieces", "states")
+_weights_of = accessor(float, "weights", 0, "pieces")
 _scores_of = accessor(float, "last_beliefs", 0, cursor.ANY_LENGTH)
 _EVIDENCE, _STATISTICS = np.int64(0), np.int64(1)  # Numba would compile a helper again for each plain integer
+_OWNED, _ANSWERS = np.int64(0), np.int64(1)
 _FLOOR = 1e-295  # far more than underflow can take from an entry in one step
 
 
@@ -174,7 +176,11 @@ def _go_back(sweep: at.Sweep, terms: at.Terms, sinks: at.Sinks, count: int) -> N
             invoke(sweep.note_edges, (sweep, 0, 1))
         if sweep.learning:
             blocks.mark_owned(sweep)
+        if sweep.apply_weights:
+            invoke(sweep.apply_weights, (sweep, _OWNED))
         _answer(sweep, sinks)
+        if sweep.apply_weights:
+            invoke(sweep.apply_weights, (sweep, _ANSWERS))
         if sweep.learning:
             _apply_all(sweep, terms, _STATISTICS)
 
@@ -251,6 +257,20 @@ def note_edges(sweep: at.Sweep, floored: int, returning: int) -> None:
             else:
                 value = past[k, lane] * future[k, lane] if linear else math.exp(past[k, lane] + future[k, lane])
             _edges_of(sweep)[side, piece, k] = value
+
+
+@kernel
+def apply_weights(sweep: at.Sweep, to: int) -> None:
+    """Weigh each owned row, which scales the counts of tables; or the posteriors, which scales all other statistics."""
+    owned, answers = cursor.owned_of(sweep), cursor.answers_of(sweep)
+    if to == _OWNED:
+        for lane, piece in enumerate(cursor.group_of(sweep)):
+            for step in range(sweep.steps):
+                owned[step * sweep.width + lane] *= _weights_of(sweep)[piece]
+    else:
+        for entry in range(len(answers)):
+            for t in range(len(owned)):
+                answers[entry, t] *= owned[t]
 
 
 @kernel

@@ -4,11 +4,12 @@ Each step copies its row's tables into the program's memory, runs some of the sl
 the results. `planning.program` writes those products, `layout` describes them, and `multiply` runs them.
 """
 
+import math
 from collections.abc import Callable
 
 from undertow.algorithms.discrete.kernels import cursor
 from undertow.algorithms.discrete.kernels import layout as at
-from undertow.algorithms.discrete.kernels.semiring import ONE, SUM, ZERO, plus, reciprocal, times, total_of
+from undertow.algorithms.discrete.kernels.semiring import SUM, ZERO, plus, reciprocal, times, total_of
 from undertow.arrays import Floats, Ints
 from undertow.compiled import simd
 from undertow.compiled.jit import inline, kernel_family, subroutine
@@ -85,8 +86,8 @@ def backward(semiring: int) -> Callable[..., None]:
             _invert(semiring, scale, scale, width)
             if item(phase, at.COUNTS_SIZE):
                 for lane in range(width):
-                    owned = item(cursor.owned_of(sweep), t + lane) > 0
-                    put(table_at(sweep, at.OWNED), lane, ONE[semiring] if owned else ZERO[semiring])
+                    owned = item(cursor.owned_of(sweep), t + lane)
+                    put(table_at(sweep, at.OWNED), lane, owned if semiring == SUM else math.log(owned))
             multiply(semiring, sweep, at.BACK)
             for i in range(0, item(phase, at.COUNTS_SIZE), 8):
                 store(counts, i, plus(semiring, load(counts, i, 8), load(row_counts, i, 8)))

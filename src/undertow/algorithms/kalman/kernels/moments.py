@@ -33,7 +33,7 @@ def _sums_of(job: Job) -> Sums:
 
 
 @subroutine
-def add_row(width: int, job: Job, entry: Pointer, NP: Pointer, V: Pointer, times: int, ends: int) -> None:
+def add_row(width: int, job: Job, entry: Pointer, NP: Pointer, V: Pointer, times: float, ends: float) -> None:
     """Count a row `times`, and `ends` times as a last row."""
     size, p, sums = algebra.padded(width, job.size), job.outputs, _sums_of(job)
     algebra.add(width, sums.V, times, V, size * size)
@@ -63,12 +63,12 @@ def add_row(width: int, job: Job, entry: Pointer, NP: Pointer, V: Pointer, times
 
 
 @subroutine
-def add_start_to_row(width: int, job: Job, scores: Pointer, Bt: Pointer, times: int) -> None:
+def add_start_to_row(width: int, job: Job, scores: Pointer, Bt: Pointer, times: float) -> None:
     """Correct a row's sums for the error in δ, which adds `scores` to u and B to the state."""
     size, p, sums = algebra.padded(width, job.size), job.outputs, _sums_of(job)
     for i in range(p):
         u = after(scores, i * size)
-        algebra.combine(width, size, after(sums.crossed, i * size), -1.0 * times, u, Bt)
+        algebra.combine(width, size, after(sums.crossed, i * size), -times, u, Bt)
         for k in range(i + 1):
             sums.variances[i * p + k] -= times * algebra.dot(width, size, u, after(scores, k * size))
 
@@ -81,20 +81,20 @@ def _sums_of_transition(job: Job, number: int) -> tuple[Pointer, Pointer]:
 
 
 @subroutine
-def add_transition(width: int, job: Job, number: int, t: int, NF: Pointer, times: int) -> None:
+def add_transition(width: int, job: Job, number: int, t: int, NF: Pointer, times: float) -> None:
     """Count the transition into row `t`."""
     size, (N, crossed) = algebra.padded(width, job.size), _sums_of_transition(job, number)
     algebra.add(width, N, times, layout.future_of(job).N, size * size)
-    algebra.multiply(width, size, crossed, 1.0 * times, NF, layout.entry_at(job, t - 1), size)
+    algebra.multiply(width, size, crossed, times, NF, layout.entry_at(job, t - 1), size)
 
 
 @subroutine
-def add_start_to_transition(width: int, job: Job, number: int, G: Pointer, Bt: Pointer, times: int) -> None:
+def add_start_to_transition(width: int, job: Job, number: int, G: Pointer, Bt: Pointer, times: float) -> None:
     """Correct a transition's sums for the error in δ, which adds G to r and B to the state before."""
     size, (N, crossed), Gt = algebra.padded(width, job.size), _sums_of_transition(job, number), job.work.temporaries
     algebra.transpose(width, size, Gt, G)
-    algebra.multiply(width, size, N, -1.0 * times, G, Gt, size)
-    algebra.multiply(width, size, crossed, -1.0 * times, G, Bt, size)
+    algebra.multiply(width, size, N, -times, G, Gt, size)
+    algebra.multiply(width, size, crossed, -times, G, Bt, size)
 
 
 @kernel

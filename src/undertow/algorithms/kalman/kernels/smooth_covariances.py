@@ -58,8 +58,11 @@ def back_through_predict(width: int, size: int, N: Pointer, transition: PaddedTr
 
 @kernel_family
 def smooth_covariances(width: int) -> Callable[..., float]:
-    def smooth_covariances(job: Job, span: Span, augmented_rows: int, members: int) -> float:
-        """Take N from the end of the span to its start, and write the covariances or their sums."""
+    def smooth_covariances(job: Job, span: Span, augmented_rows: int, members: float) -> float:
+        """Take N from the end of the span to its start, and write the covariances or their sums.
+
+        `members` is the total weight of the sequences that share them.
+        """
         size, future = algebra.padded(width, job.size), layout.future_of(job)
         N, G, t = future.N, future.G, span.rows - 1
         product, V, later, B, Bt = layout.pass_matrices(job)  # B is what δ's error adds to the state
@@ -91,7 +94,7 @@ def smooth_covariances(width: int) -> Callable[..., float]:
             if is_augmented:
                 algebra.multiply_symmetric(width, size, V, 1.0, B, Bt)
             if job.goal == LEARN:
-                moments.add_row(width, job, P, product, V, run * members, members if t == span.rows - 1 else 0)
+                moments.add_row(width, job, P, product, V, run * members, members if t == span.rows - 1 else 0.0)
             elif job.shows_signal:
                 for row in range(span.first + t - run + 1, span.first + t + 1):
                     write_signal(job, row, t, V, is_augmented)

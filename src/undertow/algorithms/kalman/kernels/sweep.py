@@ -118,7 +118,7 @@ def group(values: In2, which: IntsIn1, offsets: IntsIn1, links: IntsOut2) -> int
 def sweep(
     numbers: IntsIn1,  # the `Settings`
     transitions: In3, observation_models: In3, prior: In1,  # the model
-    which: IntsIn1, values: In2, drives: In2, offsets: IntsIn1, links: IntsIn2,  # the data
+    which: IntsIn1, values: In2, drives: In2, offsets: IntsIn1, links: IntsIn2, weights: In1,  # the data
     terms: Out1, means: Out2, covariances: Out2, carried: Out2, future: Out1, scores: Out2, sums: Out1,  # the results
     work: Out1, indices: IntsOut1,
 ) -> int:  # fmt: skip
@@ -166,7 +166,11 @@ def sweep(
                 beliefs.zero(layout.future_of(job).N, size * size)
             else:
                 beliefs.transfer(job.work.future, after(future, 0), len(future) - 1)
-            invoke(settings.smooth_covariances, (job, span, augmented_rows, waiting))
+            members, member = 0.0, head
+            for _ in range(waiting):
+                members += weights[member] if len(weights) else 1.0
+                member = links[NEXT, member]
+            invoke(settings.smooth_covariances, (job, span, augmented_rows, members))
 
         # The means, for a few members at a time.
         while waiting > 0:

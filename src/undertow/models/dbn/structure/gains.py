@@ -15,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from undertow import checks
-from undertow.arrays import Floats, In1, Ints, IntsIn1, IntsIn2, IntsOut2, Layout, Out1
+from undertow.arrays import Floats, In1, In2, Ints, IntsIn1, Layout, Out1, Out2
 from undertow.compiled.jit import inline, kernel, subroutine
 from undertow.compiled.simd import item
 from undertow.compiled.threads import parallel_map, thread_count
+from undertow.data import Index
 
 Bytes = Annotated[NDArray[np.int8], Layout("int8", 1, True)]
 
@@ -34,7 +35,9 @@ class Gains:
     `prior` is BDeu's equivalent sample size, or 0 for BIC.
     """
 
-    def __init__(self, codes: Sequence[Ints], sizes: Sequence[int], offsets: Ints, lags: int, prior: float) -> None:
+    def __init__(self, codes: Sequence[Ints], sizes: Sequence[int], index: Index, lags: int, prior: float) -> None:
+        offsets, weights = index.offsets, index.row_weights()
+        self.weights = np.empty(0) if weights is None else weights
         self.rows, self.lags, self.prior, self.sizes = int(offsets[-1]), lags, prior, list(sizes) * (lags + 1)
         checks.fits_in_memory(
             "Learning the arcs", self.rows * (sum(sizes) + len(sizes)) / 8, "Use fewer rows or columns."
@@ -44,7 +47,7 @@ class Gains:
         self.codes = np.concatenate(codes, dtype=np.int8, casting="unsafe")
         by_node = self.codes.reshape(len(sizes), -1)
         self.gappy = (by_node.min(axis=1) < 0).tolist() * (lags + 1)
-        self._latest: tuple[list[int], Ints] = [], np.empty(0, np.int64)
+        self._latest: tuple[list[int], Floats] = [], np.empty(0)
         self.flags = np.zeros(self.rows * sum(sizes) + _LANES, np.int8)
         self.skipped = np.zeros(self.rows, np.int8)
         for row in range(lags):
@@ -63,16 +66,26 @@ class Gains:
             _score(self._counts(family, cells), self.starts, self.sizes[child], self.prior, _entropies(), gains)
         return gains
 
-    def _counts(self, family: list[int], cells: int) -> Ints:
+    def _counts(self, family: list[int], cells: int) -> Floats:
         """Summed from the latest pass if that saw the same rows in more detail, as it has for nearly half of them."""
         wider, counts = self._latest
         if [member for member in wider if member in family or self.gappy[member]] == family:
             others = tuple(axis for axis, member in enumerate(wider) if member not in family)
             return np.reshape(counts.reshape(*(self.sizes[member] for member in wider), -1).sum(others), (cells, -1))
 
-        def count(block: tuple[int, int]) -> Ints:
-            part = np.empty((cells, self.width), np.int64)
-            _count(self.codes, self.flags, self.skipped, self.starts, np.array(family), self.lags, *block, part)
+        def count(block: tuple[int, int]) -> Floats:
+            part = np.empty((cells, self.width))
+            _count(
+                self.codes,
+                self.flags,
+                self.skipped,
+                self.weights,
+                self.starts,
+                np.array(family),
+                self.lags,
+                *block,
+                part,
+            )
             return part
 
         size = max(8, thread_count())  # a few blocks at a time, which bounds the memory
@@ -94,14 +107,15 @@ def _count(
     codes: Bytes,
     flags: Bytes,
     skipped: Bytes,
+    weights: In1,
     starts: IntsIn1,
     family: IntsIn1,
     lags: int,
     start: int,
     stop: int,
-    counts: IntsOut2,
+    counts: Out2,
 ) -> None:
-    """How often each state of each variable occurs with each joint state of `family`."""
+    """How often each state of each variable occurs with each joint state of `family`. Rows may have `weights`."""
     rows, nodes, width = len(skipped), (len(starts) - 1) // (lags + 1), counts.shape[1]
     start, stride = min(max(start, lags), stop), starts[nodes]
     cells = skipped[start:stop].astype(np.int32)  # negative where the row does not count
@@ -118,6 +132,11 @@ def _count(
         cell = np.int64(cells[i])
         if cell >= 0:
             to, run = np.uint64(cell * width), np.uint64((start + i - lags) * stride)  # unsigned, so that it vectorises
+            if len(weights):
+                weight, row = weights[start + i], counts[cell]
+                for at in range(np.uint64(width)):
+                    row[at] += weight * flags[run + at]
+                continue
             for at in range(np.uint64(width)):
                 totals[to + at] += np.uint8(flags[run + at])
             pending[np.uint64(cell)] += 1
@@ -128,7 +147,7 @@ def _count(
 
 
 @subroutine
-def _carry(totals: NDArray[np.uint8], counts: Ints) -> None:
+def _carry(totals: NDArray[np.uint8], counts: Floats) -> None:
     """Empty bytes into counts, before they can overflow."""
     for at in range(len(counts)):
         counts[at] += totals[at]
@@ -136,24 +155,25 @@ def _carry(totals: NDArray[np.uint8], counts: Ints) -> None:
 
 
 @inline
-def _term(count: int, prior: float, entropies: Floats) -> float:
+def _term(count: float, prior: float, entropies: Floats) -> float:
     """What one count, with its share of the prior, adds to a log-likelihood."""
     if prior:
         return math.lgamma(count + prior) - math.lgamma(prior) if count else 0.0
-    return float(item(entropies, count)) if count < len(entropies) else count * math.log(count)
+    whole = int(count)
+    return float(item(entropies, whole)) if whole == count < len(entropies) else count * math.log(count)
 
 
 @kernel
-def _score(counts: IntsIn2, starts: IntsIn1, states: int, prior: float, entropies: In1, gains: Out1) -> None:
+def _score(counts: In2, starts: IntsIn1, states: int, prior: float, entropies: In1, gains: Out1) -> None:
     """The family's score with each variable, less its score without it on the same rows."""
     contexts = len(counts) // states
     for variable in range(len(gains)):
-        size, gain, rows = starts[variable + 1] - starts[variable], 0.0, 0
+        size, gain, rows = starts[variable + 1] - starts[variable], 0.0, 0.0
         share = prior / contexts
         for context in range(contexts):
-            row, column, total = context * states, starts[variable], 0
+            row, column, total = context * states, starts[variable], 0.0
             for k in range(states):
-                margin = 0
+                margin = 0.0
                 for j in range(size):
                     count = item(counts, (row + k, column + j))
                     gain += _term(count, share / (states * size), entropies)
@@ -161,7 +181,7 @@ def _score(counts: IntsIn2, starts: IntsIn1, states: int, prior: float, entropie
                 gain -= _term(margin, share / states, entropies)
                 total += margin
             for j in range(size if total else 0):
-                margin = 0
+                margin = 0.0
                 for k in range(states):
                     margin += item(counts, (row + k, column + j))
                 gain -= _term(margin, share / size, entropies)

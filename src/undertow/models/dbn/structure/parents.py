@@ -19,6 +19,7 @@ from undertow.models.dbn.structure.gains import MAX_STATES, Gains
 from undertow.models.dbn.structure.search import Search, members
 from undertow.models.network.interventions import FORCING
 from undertow.models.network.nodes import MAX_PARENTS, parse_parent, spell_parent
+from undertow.partitions.subsample import subsampled
 
 MAX_CANDIDATES = 5000  # columns times slices
 _FEW_VALUES = 20  # fractions, or values that seldom repeat, can be this many categories
@@ -56,7 +57,7 @@ def learn_parents(
     >>> ut.learn_parents({"light": ["red", "green", "amber"] * 20})
     {'light': ('light[t-1]',)}
     """
-    nodes = _Nodes(as_sequences(data).in_steps(), static, required, forbidden)
+    nodes = _Nodes(subsampled(as_sequences(data), None).in_steps(), static, required, forbidden)
     return nodes.parents(score, max_lag, max_parents, prior_rows)
 
 
@@ -85,7 +86,7 @@ class _Nodes:
     def __init__(self, data: Sequences, static: Names | None, required: Arcs | None, forbidden: Arcs | None) -> None:
         if data.names is None:
             raise UndertowError("Learning the arcs needs named columns. Pass a data frame or a dict.")
-        self.offsets, self.codes, self.sizes = data.index.offsets, dict[str, Ints](), dict[str, int]()
+        self.index, self.codes, self.sizes = data.index, dict[str, Ints](), dict[str, int]()
         given = None if static is None else checks.names("static", static)
         needed, banned = _parsed("required", required), _parsed("forbidden", forbidden)
         mentioned = {"static": given or (), "required": _ends(needed), "forbidden": _ends(banned)}
@@ -115,7 +116,7 @@ class _Nodes:
         lengths, static = index.lengths, []
         for name, codes in self.codes.items():
             if name in given if given is not None else index.count > 1:
-                spread = np.repeat(np.maximum.reduceat(codes, self.offsets[:-1]), lengths)
+                spread = np.repeat(np.maximum.reduceat(codes, index.offsets[:-1]), lengths)
                 if not (changes := (codes >= 0) & (codes != spread)).any():
                     static.append(name)
                     self.codes[name] = spread
@@ -138,7 +139,7 @@ class _Nodes:
                 f"The limits are a max_lag of {MAX_LAG}, and {MAX_CANDIDATES:,} for columns times (max_lag + 1). "
                 "Use fewer columns or a smaller max_lag."
             )
-        if np.diff(self.offsets).max() <= lags:
+        if self.index.lengths.max() <= lags:
             raise UndertowError(f"No sequence has more than max_lag={lags} rows. Use a smaller max_lag.")
         for child, parents in self.required.items():
             for name, lag in parents:
@@ -152,15 +153,15 @@ class _Nodes:
                     raise UndertowError(f"The arc {spell_parent((name, lag))} -> {child} is required, but {fault}.")
         found = {}
         if self.static:  # each sequence is one observation of these
-            once = {name: self.codes[name][self.offsets[:-1]] for name in self.static}
-            offsets = np.array([0, len(self.offsets) - 1])
-            found = self._search(once, self.static, offsets, 0, prior, most)
+            once = {name: self.codes[name][self.index.offsets[:-1]] for name in self.static}
+            single_rows = Index(np.arange(self.index.count + 1), weights=self.index.weights)
+            found = self._search(once, self.static, single_rows, 0, prior, most)
         changing = [name for name in self.codes if name not in self.static]
-        found |= self._search(self.codes, changing, self.offsets, lags, prior, most)
+        found |= self._search(self.codes, changing, self.index, lags, prior, most)
         return {name: found[name] for name in self.codes}
 
     def _search(
-        self, codes: Mapping[str, Ints], children: list[str], offsets: Ints, lags: int, prior: float, most: int
+        self, codes: Mapping[str, Ints], children: list[str], index: Index, lags: int, prior: float, most: int
     ) -> dict[str, tuple[str, ...]]:
         variables = [(name, lag) for lag in range(lags, -1, -1) for name in codes]
         numbers = {variable: at for at, variable in enumerate(variables)}
@@ -171,7 +172,7 @@ class _Nodes:
             required[child] = sum(1 << numbers[parent] for parent in self.required[name])
             banned = {(name, 0), *self.forbidden[name]} & numbers.keys()
             permitted[child] = usable & ~sum(1 << numbers[parent] for parent in banned)
-        gains = Gains(list(codes.values()), [self.sizes[name] for name in codes], offsets, lags, prior)
+        gains = Gains(list(codes.values()), [self.sizes[name] for name in codes], index, lags, prior)
         try:
             best = Search(gains, required, permitted, most).best()
         except CycleError as error:

@@ -31,7 +31,7 @@ class Search:
         self, gains: Gains, required: Mapping[int, int], permitted: Mapping[int, int], max_parents: int
     ) -> None:
         self.gains, self.required, self.permitted, self.max_parents = gains, required, permitted, max_parents
-        self.rounding = 1e-11 * gains.rows
+        self.rounding = 1e-11 * (float(gains.weights.sum()) or gains.rows)
         self._ranks: dict[tuple[int, int], list[tuple[float, int]]] = {}
         self._outside = before = ~sum(1 << child for child in required)  # these precede every order
         needs = {child: [*members(given & ~self._outside)] for child, given in required.items()}

@@ -273,7 +273,7 @@ def _least_initial_spread(sequences: float) -> float:
     return 0.0 if sequences >= _FEW_SEQUENCES else 1 / max(sequences, 1) ** 2
 
 
-def _rows_with_data(special: tuple[set[str], frozenset[str]], data: Observations) -> int:
+def _rows_with_data(special: tuple[set[str], frozenset[str]], data: Observations) -> float:
     """The rows on which the likelihood scores a value. Covariates and forced values are given, not scored."""
     covariates, static = special
     present = np.zeros(len(data.index), bool)
@@ -286,4 +286,4 @@ def _rows_with_data(special: tuple[set[str], frozenset[str]], data: Observations
             if present.all():
                 break
             present |= column == column
-    return int(np.count_nonzero(present))
+    return data.index.count_rows(present)

@@ -73,7 +73,8 @@ def _sample(data: Observations, wanted: int) -> Observations:
     chosen = (firsts[:, None] + np.arange(_STRETCH)).ravel()
     chosen = chosen[chosen < rows]
     begins = np.isin(chosen, data.index.offsets) | (np.diff(chosen, prepend=-2) > 1)
-    return data.take(Index(np.append(np.flatnonzero(begins), len(chosen))), chosen)
+    weights = data.index.weights_at(chosen[begins])
+    return data.take(Index(np.append(np.flatnonzero(begins), len(chosen)), weights=weights), chosen)
 
 
 class _Effort(NamedTuple):
