@@ -26,6 +26,7 @@ from undertow.learning import Fit, Options
 from undertow.learning.constraints import Constraints, Path
 from undertow.learning.summary import Findings
 from undertow.models.hmm import printing
+from undertow.models.hmm.base import ChainModel
 from undertow.models.hmm.model import HMM
 from undertow.models.network.learning.choices import first_law, flat_table, labels_of, suitable
 from undertow.models.network.learning.learner import Laws, NetworkLearner
@@ -58,7 +59,7 @@ class HMMLearner(NetworkLearner):
 class StationaryLearner(HMMLearner):
     """The start is the chain's stationary law. EM overlooks that tie, and the exact gradient makes up for it."""
 
-    def __init__(self, template: HMM, data: Observations, constraints: Constraints) -> None:
+    def __init__(self, template: Any, data: Observations, constraints: Constraints) -> None:
         if isinstance(template.transition, Transition):
             raise UndertowError('Transitions that vary by row have no stationary law. Use start="free".')
         super().__init__(template, data, constraints)
@@ -90,7 +91,7 @@ def _fundamental(chain: Floats) -> Floats:
 
 
 def _prepare(
-    model: HMM, data: Sequences, known: Any, start: str, constraints: Constraints
+    model: ChainModel, data: Sequences, known: Any, start: str, constraints: Constraints
 ) -> tuple[HMMLearner, Observations]:
     roles = [Role(STATE, 1, (column,)) for column in _known(data, known)]
     observations = verbs.shards(model._engine, data, roles)
@@ -106,7 +107,7 @@ def _known(data: Sequences, known: Any) -> list[str]:
     return [] if known is None else [known]
 
 
-def fit(model: HMM, data: Any, known: Any, start: str, constraints: Constraints, options: Options) -> Fit:
+def fit(model: ChainModel, data: Any, known: Any, start: str, constraints: Constraints, options: Options) -> Fit:
     return from_model(*_prepare(model, as_sequences(data), known, start, constraints), options)
 
 

@@ -1,7 +1,6 @@
 """The hidden Markov model: a network with one hidden chain."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
@@ -11,10 +10,9 @@ from undertow import checks
 from undertow.arrays import Floats
 from undertow.checks import Names, Seed
 from undertow.core import verbs
-from undertow.core.columns import OBSERVATION, Role
+from undertow.core.columns import OBSERVATION
 from undertow.core.model import STATE
-from undertow.core.stream import Stream
-from undertow.data import Data, Sequences
+from undertow.data import Data
 from undertow.distributions.base import Distribution, Recipe
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.transition import Transition
@@ -23,12 +21,12 @@ from undertow.frozen import refusing_overflow
 from undertow.learning import Fit, Options, checked
 from undertow.learning.constraints import Constraints, Entries, Pseudocounts
 from undertow.models.hmm import chain, printing
+from undertow.models.hmm.base import ChainModel
 from undertow.models.hmm.chain import Covariates
 from undertow.models.network.engine import NetworkEngine
-from undertow.models.network.model import NetworkModel
 from undertow.models.network.nodes import Network, Node, add_emission
 from undertow.partitions.subsample import subsampled
-from undertow.results import Path, Posterior, Sample
+from undertow.results import Path, Posterior
 from undertow.results.report import Table
 
 if TYPE_CHECKING:
@@ -36,10 +34,9 @@ if TYPE_CHECKING:
 
 ColumnNames = str | tuple[str, ...]
 Kind = type[Distribution] | Recipe
-_SEEN_STATE = f"{STATE}_"  # what results call an observed column named "state"
 
 
-class HMM(NetworkModel):
+class HMM(ChainModel):
     """A hidden chain of K states, each of which emits one row.
 
     Parameters
@@ -115,16 +112,6 @@ class HMM(NetworkModel):
             roles[0] = roles[0]._replace(columns=(column,) if column else None, takes_rest=True)
         self._own_roles = roles
 
-    def _roles(self, data: Sequences | None) -> Sequence[Role]:
-        if data is not None and data.names and _SEEN_STATE in data.names:  # as a sample has it, beside the hidden one
-            return [
-                role._replace(columns=tuple(_SEEN_STATE if name == STATE else name for name in role.columns))
-                if role.columns
-                else role
-                for role in self._own_roles
-            ]
-        return self._own_roles
-
     @property
     def _moves(self) -> Distribution:
         return self._network.nodes[STATE].distribution
@@ -133,49 +120,12 @@ class HMM(NetworkModel):
     def _engine_class(self) -> type[NetworkEngine]:
         return self._moves.engine(NetworkEngine) if isinstance(self._moves, Transition) else NetworkEngine
 
-    @cached_property
-    def _engine(self) -> NetworkEngine:
-        return self._engine_class(self, [STATE], latent=[STATE])
-
-    def _knowing(self, known: str | None, joint: bool = False) -> NetworkEngine:
-        """The engine that also reads the state from a column."""
-        if known is None and not joint:
-            return self._engine
-        if not isinstance(known, str | None):
-            raise UndertowError(f"known must name a column of states, not {known!r:.60}.")
-        roles = [] if known is None else [Role(STATE, 1, (known,))]
-        return self._engine_class(self, [STATE], latent=[STATE], joint=[STATE] * joint, known=roles)
-
     def _tables(self) -> Iterator[str | Table]:
         yield f"HMM with {len(self.labels)} states"
         yield from printing.tables(self, {})
 
     def _with_named_columns(self) -> Self:
         return self if self.column is None else self.replace(emission={self.column: self.emission})
-
-    def log_likelihood(
-        self, data: Data, *, per_sequence: bool = False, per_row: bool = False, known: str | None = None
-    ) -> float | Floats:
-        """The natural log of the probability of the data; or an array, of each sequence's or of each row's.
-
-        In this and every verb, `known` names a column that gives the state on some or all rows.
-        """
-        return verbs.log_likelihood(self._knowing(known), data, per_sequence, per_row)
-
-    def predict(self, data: Data, *, known: str | None = None) -> Posterior:
-        """The state and the observations on each row, given the rows before it."""
-        return verbs.predict(self._knowing(known), data)
-
-    def residuals(self, data: Data, *, known: str | None = None) -> Sample:
-        """Where each numeric cell lies in its prediction, as a normal score (pseudo-residuals).
-
-        If the model is right, each column is independent standard normal; for counts, roughly so.
-        """
-        return verbs.residuals(self._knowing(known), data)
-
-    def filter(self, data: Data, *, known: str | None = None) -> Posterior:
-        """The state on each row, given the rows up to it."""
-        return verbs.filter(self._knowing(known), data)
 
     def smooth(self, data: Data, *, joint: bool = False, known: str | None = None) -> Posterior:
         """The state on each row, given all rows. With `joint`, `.joint("state")` pairs it with the one before."""
@@ -184,30 +134,6 @@ class HMM(NetworkModel):
     def decode(self, data: Data, *, known: str | None = None) -> Path:
         """The most probable path of the state."""
         return verbs.decode(self._knowing(known), data)
-
-    def forecast(self, data: Data, steps: int, *, inputs: Data | None = None, known: str | None = None) -> Posterior:
-        """The state and the observations on the `steps` rows after each sequence, whose covariates are `inputs`."""
-        return verbs.forecast(self._knowing(known), data, steps, inputs)
-
-    def sample(
-        self,
-        steps: int | None = None,
-        *,
-        times: ArrayLike | None = None,
-        inputs: Data | None = None,
-        given: Data | None = None,
-        draws: int = 1,
-        rng: Seed = None,
-        known: str | None = None,
-    ) -> Sample:
-        """Simulate `draws` sequences of `steps` rows, which may follow `given` data; or draw those data's paths."""
-        if known is not None and given is None:
-            raise UndertowError("known= names a column of given=data. Give both, or neither.")
-        return verbs.sample(self._knowing(known), steps, times, inputs, given, draws, rng)
-
-    def stream(self, lag: int = 0, *, known: str | None = None) -> Stream:
-        """An online filter. With `lag`, each row is answered that many rows later, with that much hindsight."""
-        return Stream(self._knowing(known), lag)
 
     def stationary(self, inputs: Covariates = None) -> Floats:
         """The share of time that the chain spends in each state in the long run, as (K,).
@@ -237,41 +163,6 @@ class HMM(NetworkModel):
         if inputs is None and isinstance(self._moves, Transition) and (own := self._moves.dwell_times()) is not None:
             return own
         return chain.dwell_times(chain.generators(self.transition, inputs))
-
-    @refusing_overflow
-    def fit(
-        self,
-        data: Data,
-        *,
-        fixed: Entries = (),
-        tied: Entries = (),
-        pseudocounts: Pseudocounts = None,
-        start: Literal["free", "stationary"] = "free",
-        known: str | None = None,
-        client: "Client | None" = None,
-        **options: Unpack[Options],
-    ) -> Fit:
-        """Climb from this model's numbers to the nearest maximum of the likelihood. Zeros in tables stay zero.
-
-        Parameters
-        ----------
-        fixed, tied : names, or a dict of arrays by name
-            The parameters to hold, or masks of their entries; and those to tie, or their entries' group numbers.
-        **options
-            `max_iter`, `tol`, `checkpoint` and `progress`.
-        pseudocounts : float, or a dict of floats or arrays by name
-            Added to the counts of every table, or of those that it names.
-        start : "free" or "stationary"
-            Whether row 0 has chances of its own, or the chain's stationary ones.
-        known : str
-            A column that gives the state on some or all rows.
-        client : dask.distributed.Client
-            Spreads the work over its cluster.
-        """
-        from undertow.models.hmm import learning
-
-        data, limits = subsampled(data, client, not self.continuous), Constraints(fixed, tied, pseudocounts)
-        return learning.fit(self, data, known, start, limits, checked(options)).to(data, known=known)
 
     @staticmethod
     @refusing_overflow
