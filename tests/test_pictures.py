@@ -483,3 +483,19 @@ def test_models_print_as_tables_and_labels_stay_text():
     assert "level variance 1 observation variance 1" in " ".join(repr(ut.local_level()).split())
     large = ut.HMM(np.full(300, 1 / 300), np.eye(300), ut.Poisson(np.arange(300)))
     assert len(repr(large)) < 4000
+
+
+def test_the_carpets_of_a_picture_share_one_order():
+    a = np.random.default_rng(0).integers(2, size=40)
+    coin = ut.Node(ut.Categorical([0.5, 0.5]), static=True)
+    model = ut.DBN({"a": coin, "b": ut.Node(ut.Categorical([[0, 1], [1, 0]]), ["a"], static=True)})
+    figure = model.smooth([{"a": [each] * 3} for each in a]).plot("a", "b", sequence="all", data=False).figure
+    first, second = (ax.images[0].get_array()[:, 500, :3] for ax in figure.axes if ax.images)
+    assert (first != second).any(axis=1).all()
+
+
+def test_moves_that_no_row_informs_are_not_shown_as_results():
+    rows = [{"y": [0.1, 0.3, 5.0], "known": [0, 0, 1]}, {"y": [-0.2, 6.0], "known": [0, 1]}]
+    fit = ut.HMM([0.5, 0.5], np.full((2, 2), 0.5), {"y": ut.Gaussian([0, 5], 1)}).fit(rows, known="known")
+    assert "1\nno data" in [text.get_text() for text in fit.plot("transitions").texts]
+    assert "40.0%    no data" in fit.summary()

@@ -163,7 +163,7 @@ def test_after_uneven_times_the_next_rows_of_the_inputs_serve(run):
     Path("past.csv").write_text("t,y,u\n1,1,0\n2,1,0\n5,1,0\n")
     line = "forecast driven.json past.csv --time t --step row -n 2 --inputs -"
     assert_allclose(run(line, stdin="t,u\n5,9\n6,1\n9,2\n10,9\n")["y"], [101, 201])
-    assert "1 row(s) after 5" in run(line, 1, "t,u\n5,9\n6,1\n")
+    assert "only 1 row(s) after the data" in run(line, 1, "t,u\n5,9\n6,1\n")
 
 
 def test_a_simulation_follows_its_inputs(run):

@@ -84,6 +84,29 @@ def test_a_move_that_never_happened_has_a_small_upper_bound(chance):
     y = 20 * states + np.random.default_rng(0).normal(size=1200)
     fit = ut.HMM([1, 0, 0], moves, ut.Gaussian([0, 20, 40], 1)).fit(y)
     _, low, high = fit.interval(lambda model: model.transition[0, 2])
-    assert 0 <= low < 1e-6 and 1.9 / 300 < high < 3 / 300  # between the profile bound and the rule of three
+    assert 0 <= low < 1e-6 and high == pytest.approx(1.92 / 300, rel=0.1)
     stay, low, high = fit.detached().interval(lambda model: model.dwell_times()[0])
     assert stay == pytest.approx(10, rel=0.01) and 6.5 < low < 7.5 and 13 < high < 15
+
+
+def test_an_interval_of_an_angle_may_pass_pi():
+    fit = ut.HMM.learn(np.random.default_rng(0).vonmises(3.13, 5, 200), 1, emission=ut.VonMises)
+    mean, low, high = fit.interval(lambda model: model.emission.mean[0])
+    assert abs(mean) <= np.pi
+    assert_allclose([mean - low, high - mean], 1.96 * fit.standard_errors["mean"][0], rtol=0.05)
+
+
+@pytest.mark.parametrize("seed", [0, 3, 5])
+def test_an_interval_near_a_bound_follows_the_profile_likelihood(seed):
+    y = np.random.default_rng(seed).normal(size=200)
+    fit = ut.local_level().fit(y)
+    _, low, high = fit.interval(lambda model: model.transition_cov[0, 0])
+    loss = fit.log_likelihood - ut.local_level(high).fit(y, fixed="transition_cov").log_likelihood
+    assert low < 1e-12 and loss == pytest.approx(1.92, abs=0.25)
+
+
+def test_a_state_that_is_never_left_has_a_least_stay():
+    y = np.repeat([0, 20], 100) + np.random.default_rng(0).normal(size=200)
+    fit = ut.HMM([1, 0], [[0.9, 0.1], [0.1, 0.9]], ut.Gaussian([0, 20], 1)).fit(y)
+    _, low, high = fit.interval(lambda model: model.dwell_times()[1])
+    assert low == pytest.approx(99 / 1.92, rel=0.1) and high > 1e9

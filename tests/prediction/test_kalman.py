@@ -169,7 +169,7 @@ def test_results_are_in_the_terms_of_the_builders(tmp_path):
     total = sum(posterior[name].mean for name in ("level", "season", "tide", "ar"))
     assert_allclose(total, pickle.loads(pickle.dumps(posterior))["observation"].mean)
     assert posterior["observation"].sd.argmax() == 20
-    assert model.forecast(y, 2).shown == (*posterior.shown, "observation")
+    assert model.forecast(y, 2).shown == ("observation", *posterior.shown)
     assert list(ut.local_level(labels=["flow"]).smooth(y).columns()) == ["flow", "flow_sd"]
     assert list(ut.constant_velocity(2).smooth(np.eye(2)).columns())[::2] == [*ut.constant_velocity(2).labels]
     with pytest.raises(ut.UndertowError, match="a weight for each of the 1 state"):
@@ -196,3 +196,21 @@ def test_futures_have_the_joint_law_of_the_rows_to_come(seed):
 def test_futures_of_an_unknown_state_are_refused():
     with pytest.raises(ut.UndertowError, match="wholly unknown"):
         ut.local_trend().sample(2, given=[1.0])
+
+
+def test_paths_and_draws_hold_the_components():
+    model = ut.local_level() + ut.seasonal(5, harmonics=2)
+    sample = model.sample(12, rng=0)
+    assert list(sample.columns()) == ["level", "season", "observation"] and sample.observed == ("observation",)
+    assert_allclose(model.decode(sample)["season"], model.smooth(sample)["season"].mean[:, 0], atol=1e-9)
+    drawn = model.sample(given=sample, rng=0)
+    assert_allclose(drawn["season"], drawn["state"][:, 1] + drawn["state"][:, 3])
+    with pytest.raises(ut.UndertowError, match="wholly unknown"):
+        model.sample(given=[1.0, 2, 3, None, None, None])
+
+
+def test_a_plain_zero_starts_the_effect_of_every_input():
+    model = ut.local_trend(inputs=["a", "b", "c"], observation_input=0, transition_input=0)
+    assert model.observation_input.shape == (1, 3) and model.transition_input.shape == (2, 3)
+    with pytest.raises(ut.UndertowError, match="observation_input=0"):
+        ut.local_level(inputs="a")

@@ -272,3 +272,12 @@ def test_long_run_shares_and_stays():
     for model, message in ((moved, "Give inputs="), (ut.HMM([1, 0, 0], np.eye(3), emission), "never meet")):
         with pytest.raises(ut.UndertowError, match=message):
             model.stationary()
+
+
+def test_futures_follow_an_intervention():
+    rain = ut.Node(ut.Categorical([[0.9, 0.1], [0.2, 0.8]]), ["rain[t-1]"], initial=ut.Categorical([0.5, 0.5]))
+    model, do = ut.DBN({"rain": rain}), {"rain": [None, 1, None]}
+    drawn = model.sample(3, given={"rain": [0]}, do=do, draws=4000, rng=0)["rain"].reshape(-1, 3)
+    np.testing.assert_allclose(drawn.mean(axis=0), [0.1, 1, 0.8], atol=0.02)
+    with pytest.raises(ut.UndertowError, match="Give both steps and given"):
+        model.sample(3, do=do)

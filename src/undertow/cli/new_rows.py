@@ -5,17 +5,11 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from undertow import checks
-from undertow.arrays import Ints
-from undertow.cli.inputs import Reading, index_of, input_columns
+from undertow.cli.inputs import Reading, input_columns
 from undertow.core.columns import INPUT
 from undertow.core.model import GraphicalModel, Model
-from undertow.data import Index, Sequences, as_sequences
-from undertow.data.columns import Array
+from undertow.data import Sequences, as_sequences
 from undertow.data.tables import find
-from undertow.data.times import TOLERANCE, show
 from undertow.errors import UndertowError
 from undertow.files import naming, read_bytes
 from undertow.tables.options import Options
@@ -47,58 +41,6 @@ def read_inputs(path: Path, reading: Reading, model: GraphicalModel, alone: bool
     return given
 
 
-def inputs_after(
-    path: Path | None, reading: Reading, model: GraphicalModel, data: Sequences, steps: int, known: str | None = None
-) -> Sequences | None:
-    """The inputs of the `steps` rows after the data. If the table has times, those choose the rows."""
-    if path is None:
-        return None
-    given, past = read_inputs(path, reading, model, alone=False), index_of(model, data, known)
-    if given.index.times is None or past.times is None:
-        return given
-    checks.fits_in_memory(
-        f"A forecast of {steps:,} steps", 8 * past.count * checks.count("steps", steps, 1), "Ask for fewer."
-    )
-    future = past.future(steps)
-    with naming(path):
-        if (given.index.times.dtype.kind == "M") != (past.times.dtype.kind == "M"):
-            raise UndertowError("Its times and those of the data must both be dates, or both be numbers.")
-        return given._with_rows(future, _matching_rows(given.index, past, future))
-
-
-def _matching_rows(given: Index, past: Index, future: Index) -> Ints:
-    """The row of `given` for each of `future`. If the times of those are unknown, the next rows after the data."""
-    assert given.times is not None and past.times is not None
-    shared, steps = given.ids is None, len(future) // future.count
-    places = {key: at for at, key in enumerate(np.asarray(given.ids).reshape(-1).tolist())}
-    ids = [None] if past.ids is None else past.ids.tolist()
-    rows = np.empty((future.count, steps), np.int64)
-    for at, (key, last) in enumerate(zip(ids, past.times[past.offsets[1:] - 1], strict=True)):
-        whose = "" if key is None or shared else f" for the sequence {key!r}"
-        if (place := 0 if shared else places.get(key)) is None:
-            raise UndertowError(f"It has no rows{whose}. Add them.")
-        first, end = given.offsets[place : place + 2]
-        times = given.times[first:end]
-        if future.times is None:
-            found = times.searchsorted(last, "right") + np.arange(steps)
-            if found[-1] >= len(times):
-                raise UndertowError(
-                    f"It has {len(times) - found[0]} row(s){whose} after {show(last, past.zone)}, where the data end, "
-                    f"but --steps is {steps}. Add rows, or ask for fewer steps."
-                )
-        else:
-            wanted = future.times[at * steps : (at + 1) * steps]
-            found = _places_of(wanted, times, TOLERANCE * (wanted[0] - last))
-            if found.min() < 0:
-                raise UndertowError(
-                    f"It has no row{whose} at the time {show(wanted[found.argmin()], past.zone)}, which is step "
-                    f"{found.argmin() + 1} after the data. Add that row, or ask for fewer --steps."
-                )
-        rows[at] = first + found
-    return rows.ravel()
-
-
-def _places_of(wanted: Array, times: Array, slack: Array) -> Ints:
-    """Where each wanted time is among sorted ones, or -1. Clocks jitter and fractions are rounded, within `slack`."""
-    found = times.searchsorted(wanted - slack).clip(max=len(times) - 1)
-    return np.where(abs(times[found] - wanted) <= slack, found, -1)
+def inputs_after(path: Path | None, reading: Reading, model: GraphicalModel) -> Sequences | None:
+    """Those of the rows after some data, if a table is given."""
+    return None if path is None else read_inputs(path, reading, model, alone=False)

@@ -1,14 +1,13 @@
 """Finds the columns that a model reads, and the time between its rows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from undertow.arrays import Floats, Ints
-from undertow.data import Data, Index, Sequences, as_sequences
-from undertow.data.columns import Array
+from undertow.data import Index, Sequences
 from undertow.data.names import listing
 from undertow.data.sequences import Key
 from undertow.errors import UndertowError
@@ -133,68 +132,3 @@ def _wrong_width(data: Sequences, roles: Sequence[Role]) -> UndertowError:
         f"The model takes {takes}, but the data have {have}. Name any column of times with time=. Pass only the "
         "model's columns, or name them in the model."
     )
-
-
-def blank_rows(
-    index: Index, roles: Sequence[Role], inputs: Data | None, intervals: Floats | None, before: Ints | int = 0
-) -> Bound:
-    """New rows with nothing observed. Their `inputs` are one set that every sequence shares, or one for each."""
-    role, steps = next((role for role in roles if role.name == INPUT), None), len(index) // index.count
-    if role is None:
-        if inputs is not None:
-            raise UndertowError("The model has no inputs. Leave out inputs=.")
-        return Bound(_NOTHING._with_rows(index, np.broadcast_to(0, len(index))), {}, intervals, before)
-    given = None if inputs is None else _in_order_of(index, as_sequences(inputs))
-    shapes = [index.lengths.tolist()] + [[steps], [len(index)]] * (given is not None and not _by_id(index, given))
-    if given is None or given.index.lengths.tolist() not in shapes:
-        what = listing(role.columns) if role.columns else f"{role.width} column(s)"
-        raise UndertowError(f"Give inputs= for the new rows, as {steps} row(s) of {what} for each sequence.")
-    if given.names is None and role.columns and given.width == len(role.columns):
-        given = Sequences(dict(zip(role.columns, given.numbers(range(given.width)).T, strict=True)))
-    data = given._with_rows(index, np.arange(len(index)) % len(given.index))
-    return Bound(data, find_columns(data, [role._replace(takes_rest=True)]), intervals, before)
-
-
-def inputs_by_sequence(index: Index, inputs: Data, steps: int) -> Callable[[Ints], Sequences]:
-    """From the `inputs` of a forecast of all these sequences, a function that gives those of some of them."""
-    given = _with_ids(index, as_sequences(inputs))
-    if _by_id(index, given):
-        places, ids = _places_by_id(given), np.asarray(index.ids)
-        return lambda positions: _with_these_ids(given, places, ids[positions])
-    if given.index.lengths.tolist() == [steps]:
-        return lambda positions: given
-    if given.index.lengths.tolist() not in ([steps * index.count], [steps] * index.count):
-        raise UndertowError(f"Give inputs= for the new rows, as {steps} row(s) for each sequence.")
-    apart = given._with_rows(Index.of_lengths([steps] * index.count), np.arange(len(given.index)))
-    return apart.select
-
-
-def _by_id(index: Index, given: Sequences) -> bool:
-    return index.ids is not None and given.index.by is not None
-
-
-def _in_order_of(index: Index, given: Sequences) -> Sequences:
-    """If inputs have ids, those of the sequences of `index`."""
-    given = _with_ids(index, given)
-    return _with_these_ids(given, _places_by_id(given), np.asarray(index.ids)) if _by_id(index, given) else given
-
-
-def _with_ids(index: Index, given: Sequences) -> Sequences:
-    """If inputs have the columns that tell the sequences of `index` apart, split by those."""
-    if index.by is not None and given.index.by is None and all(map(given.find, index.keys())):
-        return Sequences(given.table, by=index.by)
-    return given
-
-
-def _places_by_id(given: Sequences) -> dict[object, int]:
-    return {key: at for at, key in enumerate(np.asarray(given.index.ids).tolist())}
-
-
-def _with_these_ids(given: Sequences, places: Mapping[object, int], ids: Array) -> Sequences:
-    try:
-        return given.select([places[key] for key in ids.tolist()])
-    except KeyError as error:
-        raise UndertowError(f"inputs= has no rows for the sequence {error}. Add them.") from None
-
-
-_NOTHING = Sequences(np.full(1, np.nan))

@@ -11,7 +11,7 @@ import numpy as np
 from undertow import checks
 from undertow.arrays import Floats, Ints
 from undertow.core.batch import Batch, Single
-from undertow.core.columns import inputs_by_sequence
+from undertow.core.new_rows import inputs_by_sequence
 from undertow.data import Data, Index, Sequences
 from undertow.data.columns import Array, Column, decode, from_list, plain
 from undertow.data.index import unused_name

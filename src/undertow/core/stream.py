@@ -10,8 +10,9 @@ import numpy as np
 
 from undertow import checks
 from undertow.core import verbs
-from undertow.core.columns import INPUT, Bound, Role, blank_rows, find_columns
+from undertow.core.columns import INPUT, Bound, Role, find_columns
 from undertow.core.engine import Pass, SequentialEngine
+from undertow.core.new_rows import blank_rows
 from undertow.data import Index, as_sequences
 from undertow.data.times import moment
 from undertow.errors import UndertowError

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from undertow import checks
 from undertow.arrays import Floats
 from undertow.checks import Seed
-from undertow.core.columns import OBSERVATION, Bound, Role, bind, blank_rows
+from undertow.core.columns import OBSERVATION, Bound, Role, bind
 from undertow.core.engine import Arrays, Engine, Pass, SequentialEngine, Variables
+from undertow.core.new_rows import blank_rows
 from undertow.data import Data, Index, Sequences, as_sequences
 from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
@@ -171,7 +172,7 @@ def _rows_after(engine: Engine[Any], past: Bound, steps: int, inputs: Data | Non
     checks.fits_in_memory(f"A forecast of {steps:,} steps", 3 * floats, "Ask for fewer steps or sequences.")
     index = past.index.future(steps)
     intervals = None if past.intervals is None else _intervals(past.index, index)
-    return blank_rows(index, roles, inputs, intervals, past.index.lengths)
+    return blank_rows(index, roles, inputs, intervals, past.index)
 
 
 def _intervals(past: Index, future: Index) -> Floats:

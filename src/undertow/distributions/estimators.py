@@ -100,6 +100,10 @@ class Estimator:
 
     def leave(self, law: Any) -> Any:
         """The law as the user sees it."""
+        return law
+
+    def canonical(self, law: Any) -> Any:
+        """With angles between -π and π. Only an estimate is wrapped, so that an interval around it may pass π."""
         pairs = zip(self.parameters, self.values(law), strict=True)
         return self.build(law, [wrapped(value) if each.domain == "angle" else value for each, value in pairs])
 
@@ -211,6 +215,9 @@ class MixtureEstimator(Estimator):
 
     def leave(self, law: Any) -> Any:
         return changed(law, {"components": self._inner.leave(law.components)})
+
+    def canonical(self, law: Any) -> Any:
+        return changed(law, {"components": self._inner.canonical(law.components)})
 
     def update(self, law: Any, totals: Floats) -> Any:
         counts, rest = _parted(law, totals)

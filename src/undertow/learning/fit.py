@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 _LINES = 42  # of a summary's tables of parameters
 
+_DETACHED = "This fit was detached from its data without its uncertainty. Fit its model again."
+
 
 class Fit:
     """A fitted model, and how the search for it ended.
@@ -92,7 +94,7 @@ class Fit:
         With `uncertainty`, what standard errors and intervals need is first worked out, so that they still work.
         """
         if checks.flag("uncertainty", uncertainty) and self._surface is not None:
-            self._uncertainty  # noqa: B018
+            self._reaches  # noqa: B018
         light = copy(self)
         light._surface = light.data = None
         light.candidates = {count: fit.detached(False) for count, fit in self.candidates.items()}
@@ -165,9 +167,16 @@ class Fit:
     @cached_property
     def _uncertainty(self) -> Uncertainty:
         if self._surface is None:
-            raise UndertowError("This fit was detached from its data without its uncertainty. Fit its model again.")
+            raise UndertowError(_DETACHED)
         with np.errstate(all="ignore"):
             return Uncertainty(self._surface, self._parameters, self.log_likelihood)
+
+    @cached_property
+    def _reaches(self) -> Floats:
+        if self._surface is None:
+            raise UndertowError(_DETACHED)
+        with np.errstate(all="ignore"):
+            return self._uncertainty.reaches(self._surface)
 
     @cached_property
     def standard_errors(self) -> Mapping[str, Floats]:
@@ -217,7 +226,7 @@ class Fit:
         level, draws, estimate = checked_level(level), checks.count("draws", draws, 2), numbers(self.model)
         if min(level, 1 - level) * draws < 10:
             raise UndertowError(f"level={level} needs draws={math.ceil(10 / min(level, 1 - level))} or more.")
-        low, high = self._uncertainty.interval(numbers, estimate, level, draws, checks.generator(rng))
+        low, high = self._uncertainty.interval(numbers, estimate, self._reaches, level, draws, checks.generator(rng))
         return estimate[()], low[()], high[()]
 
     def summary(self, *, standard_errors: bool = True, full: bool = False) -> Report:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from undertow.learning.optimise import INVALID, NOWHERE, Point, Surface
 
 _STEP, _NUDGE = 1e-4, 1e-3  # for differences of the gradient, and of a user's function
 _FLAT = 1e-3  # a curvature at which a standard error spans thirty units of the vector
+_KNOTS = np.array([-3.0, -2, -1, 0, 1, 2, 3])  # the normal scores at which an axis is held against the likelihood
 
 
 class Uncertainty:
@@ -63,8 +65,60 @@ class Uncertainty:
         effects = self.effects[entries]
         return np.where(self.unknown[entries] | self.unknown[entries, None], np.nan, effects @ effects.T)
 
+    @cached_property
+    def _sides(self) -> Floats:
+        """The sign of each entry that counts only by its size, as the root of a variance does; 0 for the others."""
+
+        def is_even(at: int) -> bool:
+            ends = np.tile(self.vector, (2, 1))
+            ends[:, at] = (abs(self.vector[at]) + 0.1) * np.array([-1, 1])
+            with suppress(*INVALID), np.errstate(all="ignore"):
+                low, high = (flattened(self.learner, self.learner.unpack(end, self.parameters)) for end in ends)
+                return np.array_equal(low, high)
+            return False
+
+        return np.copysign(list(map(is_even, range(len(self.vector)))), self.vector)
+
+    def _moved(self, step: Floats) -> Any:
+        """The parameters after a step. An entry stops at its bound, where it would otherwise fold back."""
+        vector = self.vector + step
+        return self.learner.unpack(np.where(vector * self._sides < 0, 0, vector), self.parameters)
+
+    def reaches(self, surface: Surface) -> Floats:
+        """For each curved axis and each knot z, the errors along it that lower the log-likelihood by z² / 2.
+
+        For a parabola that is z itself. Near a bound it is far from that, and differs between the sides (Geweke's
+        split normal, with more knots).
+        """
+        top, found = surface.at(self.parameters).objective, np.tile(_KNOTS, (len(self.errors), 1))
+
+        def score(step: Floats) -> float:
+            with suppress(*INVALID):
+                return math.sqrt(2 * max(top - surface.at(self._moved(step)).objective, 0))
+            return math.inf
+
+        for axis, own in zip(self.axes.T[self.curved] * self.errors[:, None], found, strict=True):
+            for side in (_KNOTS < 0, _KNOTS > 0):
+                sign = np.sign(_KNOTS[side][0])
+                if abs((at_two := score(2 * sign * axis)) - 2) < 0.2:
+                    own[side] *= 2 / at_two
+                    continue
+                lengths = np.geomspace(6, 6 / 2**9, 19)
+                scores = [score(sign * lengths[0] * axis)]
+                while scores[-1] > 0.5 and len(scores) < len(lengths):
+                    scores.append(score(sign * lengths[len(scores)] * axis))
+                rising = np.maximum.accumulate(np.minimum([0, *scores[::-1]], 100))
+                own[side] = sign * np.interp(np.abs(_KNOTS[side]), rising, [0, *lengths[len(scores) - 1 :: -1]])
+        return found.clip(-2 * np.abs(_KNOTS), 2 * np.abs(_KNOTS))  # towards a bound the likelihood may never fall
+
     def interval(
-        self, function: Callable[[Any], Floats], estimate: Floats, level: float, draws: int, rng: np.random.Generator
+        self,
+        function: Callable[[Any], Floats],
+        estimate: Floats,
+        reaches: Floats,
+        level: float,
+        draws: int,
+        rng: np.random.Generator,
     ) -> tuple[Floats, Floats]:
         """The quantiles of a function over models drawn from the approximation, so they stay in its range."""
         from scipy.special import ndtri
@@ -77,7 +131,7 @@ class Uncertainty:
             for at, step in enumerate(steps):
                 model = None
                 with suppress(*INVALID), np.errstate(all="ignore"):
-                    model = self.learner.model(self.learner.unpack(self.vector + step, self.parameters))
+                    model = self.learner.model(self._moved(step))
                 if model is not None:
                     found[at] = function(model).ravel()
             return found
@@ -87,6 +141,8 @@ class Uncertainty:
         # Evenly spread points give quantiles that are several times as exact as random ones would.
         uniform = qmc.Sobol(max(len(self.errors), 1), rng=rng).random_base2((draws - 1).bit_length())
         normal = ndtri(uniform.clip(1e-12, 1 - 1e-12))[:, : len(self.errors)]
+        for column, own in zip(normal.T, reaches, strict=True):
+            column[:] = np.interp(column, _KNOTS, own) * np.maximum(np.abs(column) / _KNOTS[-1], 1)
         values = values_at(normal * self.errors @ self.axes[:, self.curved].T)
         values = values[~np.isnan(values).all(axis=1)]
         if not len(values):

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 
 from undertow import checks
-from undertow.arrays import Floats
+from undertow.arrays import Bools, Floats
 from undertow.core.model import Graph, GraphicalModel
 from undertow.data import Sequences
 from undertow.data.names import listing
@@ -91,8 +91,14 @@ def _settings(held: Mapping[str, float]) -> str:
 
 
 def plot_transitions(
-    graph: Graph, data: Sequences | None, names: Sequence[str] | None, at: Mapping[str, float], ax: AxesLike
+    graph: Graph,
+    data: Sequences | None,
+    names: Sequence[str] | None,
+    at: Mapping[str, float],
+    ax: AxesLike,
+    unreached: Mapping[str, Bools],
 ) -> Axes:
+    """Rows of a table that a fit left `unreached` are placeholders, and are not drawn."""
     every = chains(graph)
     nodes = list(dict.fromkeys(chain.name for chain in every))
     names = [checks.choice("columns", name, nodes) for name in names or nodes]
@@ -108,6 +114,8 @@ def plot_transitions(
         law, values = chain.law, {name: held[name] for name in chain.inputs}
         rates = isinstance(law, Transition) and law.continuous
         moves = law.generator if rates else law.probs(list(values.values())) if values else law.probs
+        unknown = unreached.get(f"{chain.name}.probs", unreached.get("transition", np.zeros(moves.shape, bool)))
+        moves = np.where(unknown.any(axis=-1, keepdims=True), np.nan, moves)
         draw = _diagram if len(chain.labels) <= _MOST_NODES else _matrix
         notes = draw(each, moves[chain.place], chain.labels, rates)
         what = "rates of moving, per unit of time" if rates else "chances of moving, per row"
@@ -119,14 +127,16 @@ def plot_transitions(
 
 def _diagram(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -> list[str]:
     """States around a circle. An arrow is the wider the likelier its move."""
-    count, away = len(labels), moves * ~np.eye(len(labels), dtype=bool)
+    count, away = len(labels), np.nan_to_num(moves) * ~np.eye(len(labels), dtype=bool)
     angles = math.pi / 2 + math.pi / count - math.tau * np.arange(count) / count
     places, nodes = np.column_stack([np.cos(angles), np.sin(angles)]), []
     for state, colour in enumerate(colours(count)):
         leaving = away[state].sum()
-        stay = f"mean stay {1 / leaving:.3g}" if rates and leaving else f"stays {_chance(moves[state, state])}"
+        stay = "no data" if np.isnan(moves[state, state]) else "never left"
+        if leaving:
+            stay = f"mean stay {1 / leaving:.3g}" if rates else f"stays {_chance(moves[state, state])}"
         box = {"boxstyle": "round,pad=0.5", "facecolor": f"{colour}40", "edgecolor": colour}
-        text = f"{wrapped(labels[state], 14)}\n{stay if leaving else 'never left'}"
+        text = f"{wrapped(labels[state], 14)}\n{stay}"
         x, y = places[state]
         nodes.append(ax.text(x, y, text, ha="center", va="center", bbox=box, color=INK, zorder=3))
     # A sticky state's way out is drawn however unlikely it is, if it has no likelier one.

@@ -49,7 +49,7 @@ def plot_model(
     rows = as_sequences(data) if data is not None else None if fit is None else fit.data
     names = None if columns is None else checks.names("columns", columns)
     if kind == "transitions":
-        return plot_transitions(model._graph(), rows, names, at or {}, ax)
+        return plot_transitions(model._graph(), rows, names, at or {}, ax, {} if fit is None else fit.unreached)
     if rows is None:
         raise UndertowError(f"This picture needs data. Give them, as in plot({kind!r}, data).")
     if kind == "check":

@@ -1,6 +1,5 @@
 """Which panels a result has, and what goes in each."""
 
-import copy
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +10,6 @@ import numpy as np
 
 from undertow import checks
 from undertow.arrays import Floats
-from undertow.core.model import STATE
 from undertow.data import Index, Sequences
 from undertow.data.sequences import Key
 from undertow.errors import UndertowError
@@ -48,7 +46,7 @@ class Layout:
     def __init__(
         self, result: Result[Any], names: Sequence[str], data: bool | checks.Names, levels: Sequence[float]
     ) -> None:
-        self.result, self.names, self.levels = _with_components(result), names, levels
+        self.result, self.names, self.levels = result, names, levels
         self.index, self.draws = result.index, 1
         self.ahead = result.index.ahead and result.data is not None
         self.timeline = self.past = Timeline.of(result.index, result._scales.continuous)
@@ -206,16 +204,6 @@ class Layout:
         first = min(lines, key=lambda panel: isinstance(panel.layers[0], Ticks))
         rest = [replace(panel, rank=Rank.SPARE) if panel.rank else panel for panel in lines if panel is not first]
         return [Panel(first.name, [*first.layers, shading], rank) for shading in shadings] + rest
-
-
-def _with_components(result: Result[Any]) -> Result[Any]:
-    """A path or a sample holds only the state, whose components are what its reader knows."""
-    if not (isinstance(result, Values) and result._scales.components and STATE in result):
-        return result
-    whole = copy.copy(result)
-    parts = {name: result[STATE] @ weights.T for name, weights in result._scales.components.items()}
-    whole._variables, whole._decoded, whole._unlisted = {**parts, **result._variables}, {}, [STATE]
-    return whole
 
 
 def _mark_repeats(panels: Sequence[Panel]) -> None:

@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.patches import Patch
 
-from undertow.arrays import Floats
+from undertow.arrays import Floats, Ints
 from undertow.data import Index
 from undertow.data.columns import plain as python_value
 from undertow.data.names import listing
@@ -19,6 +19,7 @@ from undertow.plot.layers import Key, Line, Numbers, Residuals, States, stack
 from undertow.plot.timeline import on_axis, thinned
 
 MOST_SEQUENCES = 2000  # more than a page has lines of pixels
+_MOST_NAMED = 30  # rows of a carpet that have room for their ids
 _PIXELS = 1000  # across a carpet
 
 
@@ -85,24 +86,37 @@ def draw_lines(ax: Axes, layer: Numbers, sequences: Sequence[int]) -> Key:
     return [(ax.plot([], [], color=colour, linewidth=0.8)[0], label)]
 
 
-def draw_carpet(ax: Axes, layer: States, sequences: Sequence[int], index: Index) -> Key:
-    """A row for each sequence, in the colour of its likeliest state, which is the paler the less sure it is."""
+def _likeliest(ax: Axes, layer: States, sequences: Sequence[int]) -> tuple[Floats, Ints, Floats]:
+    """The edges of even steps along the axis, and on each step every sequence's likeliest state and its chance."""
     edges, rows = _on_pixels(ax, layer, sequences)
     states, certainty = np.zeros(rows.shape, np.int64), np.zeros(rows.shape)
     for at, own in enumerate(rows):
         chances = layer.chances(own) * (own >= 0)[:, None]
         states[at], certainty[at] = chances.argmax(axis=1), chances.max(axis=1)
-    order = np.arange(len(sequences))
-    if len(sequences) <= 30:
-        ids = [str(at) if index.ids is None else plain(_text(index.ids[at])) for at in sequences]
-        ax.set_yticks(order, ids, fontsize="x-small")
-    else:  # those that end alike lie together, and among them those that began alike
+    return edges, states, certainty
+
+
+def carpet_order(ax: Axes, layers: Sequence[States], sequences: Sequence[int]) -> list[int]:
+    """One order for all the carpets of a picture. Sequences that end alike lie together, by the first layer first."""
+    if len(sequences) <= _MOST_NAMED or not layers:
+        return list(sequences)
+    keys = []
+    for layer in reversed(layers):
+        _, states, certainty = _likeliest(ax, layer, sequences)
         latest = np.maximum.accumulate(np.where(certainty > 0, np.arange(_PIXELS), 0), axis=1)
-        order = np.lexsort(np.take_along_axis(states, latest, axis=1).T)
-        ax.set_yticks([])
+        keys.append(np.take_along_axis(states, latest, axis=1).T)
+    return [sequences[at] for at in np.lexsort(np.vstack(keys))]
+
+
+def draw_carpet(ax: Axes, layer: States, sequences: Sequence[int], index: Index) -> Key:
+    """A row for each sequence, in the colour of its likeliest state, which is the paler the less sure it is."""
+    edges, states, certainty = _likeliest(ax, layer, sequences)
+    named = sequences if len(sequences) <= _MOST_NAMED else []
+    ids = [str(at) if index.ids is None else plain(_text(index.ids[at])) for at in named]
+    ax.set_yticks(range(len(ids)), ids, fontsize="x-small")
     palette = colours(len(layer.labels))
-    image = to_rgba_array(palette)[states[order]]
-    image[..., 3] = certainty[order].clip(max=1)
+    image = to_rgba_array(palette)[states]
+    image[..., 3] = certainty.clip(max=1)
     extent = (edges[0], edges[-1], len(sequences) - 0.5, -0.5)
     ax.imshow(image, aspect="auto", interpolation="nearest", extent=extent)
     return [(Patch(color=colour), label) for colour, label in zip(palette, layer.labels, strict=True)]

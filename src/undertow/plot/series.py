@@ -11,7 +11,7 @@ from undertow.errors import UndertowError
 from undertow.plot.canvas import GREY, MOST_PANELS, AxesLike, footnote, grid, left_out, legend, listed, title, wrapped
 from undertow.plot.layers import Band, Futures, Key, Line, Numbers, Residuals, Shading, Stack, States
 from undertow.plot.panels import Layout, Panel, Rank
-from undertow.plot.sequences import MOST_SEQUENCES, choose, draw_carpet, draw_lines, draw_shares, name_of
+from undertow.plot.sequences import MOST_SEQUENCES, carpet_order, choose, draw_carpet, draw_lines, draw_shares, name_of
 from undertow.plot.timeline import label_time
 from undertow.plot.track import plot_track
 from undertow.results.marginals import checked_level
@@ -118,6 +118,7 @@ def _together(layout: Layout, chosen: list[int], ax: AxesLike, notes: list[str])
         panels.insert([id(each) for each in panels].index(id(panel)) + 1, share)
     panels = _with_room(layout, panels, len(listed(ax)), notes)
     axes = grid(ax, len(panels), 1, (8, 1.5 + 2 * len(panels)), sharex=True)
+    chosen = carpet_order(axes[0], [x for panel in panels if isinstance(x := panel.layers[0], States)], chosen)
     for panel, each in zip(panels, axes, strict=True):
         first = panel.layers[0]
         if not isinstance(first, States):

@@ -37,7 +37,6 @@ class Scales(NamedTuple):
     continuous: bool = False  # whether rows may lie at any times
     labels: Mapping[str, Sequence[Hashable]] = {}  # of the discrete variables, whose labels may be numbers
     angles: frozenset[str] = frozenset()
-    components: Mapping[str, Floats] = {}  # named mixes of the dimensions of "state"
     residuals: bool = False  # whether the values are standard normal if the model is right
 
 

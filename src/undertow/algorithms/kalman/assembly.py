@@ -28,8 +28,11 @@ COVARIANCES = ("transition_cov", "observation_cov", "initial_cov")
 _ROUNDING = 1e-7  # in correlations that were typed by hand or exported
 
 
-def read_arrays(given: Mapping[str, ArrayLike | None]) -> tuple[dict[str, Floats], dict[str, int]]:
-    """Each array that is given, in its full shape, and the length of each axis. "T" is the rows of any that vary."""
+def read_arrays(given: Mapping[str, ArrayLike | None], inputs: int = 0) -> tuple[dict[str, Floats], dict[str, int]]:
+    """Each array that is given, in its full shape, and the length of each axis. "T" is the rows of any that vary.
+
+    If the number of `inputs` is known, a plain 0 stands for all their effects.
+    """
     required = list(AXES)[:4]
     arrays = {k: checks.numbers(k, v) for k, v in given.items() if v is not None or k in required}
     F, H = arrays["transition"], arrays["observation"]
@@ -38,6 +41,8 @@ def read_arrays(given: Mapping[str, ArrayLike | None]) -> tuple[dict[str, Floats
     checks.fits_in_memory("This model", 16 * (n + sizes["p"]) ** 2, "Use fewer states or columns.")
     for name, array in arrays.items():
         axes = AXES[name]
+        if axes[-1] == "m" and inputs and array.ndim == 0 and array == 0:
+            array = np.zeros((sizes[axes[0]], inputs))
         if axes[-1] == "m":  # a vector is the effect of one input, or all effects on one row
             array = array.reshape((1, -1) if sizes[axes[0]] == 1 else (-1, 1)) if array.ndim < 2 else array
             sizes.setdefault("m", array.shape[-1])

@@ -47,6 +47,6 @@ def forecast(
     check_output(output, model, data, inputs)
     loaded = ut.load(model)
     past = reading.keeping(known).read(data, loaded)
-    future = inputs_after(inputs, reading, loaded, past, steps, known)
+    future = inputs_after(inputs, reading, loaded)
     options = {"inputs": future, "do": do and _schedule(do), "known": known, **inference.options()}
     emit_result(call(loaded, "forecast", past, steps, **options), output, "Forecast", choice)

@@ -127,7 +127,7 @@ def plot(
         if table is None or steps is None:
             future = inputs and read_inputs(inputs, reading, subject)
         else:
-            future = inputs_after(inputs, reading, subject, table, steps, known)
+            future = inputs_after(inputs, reading, subject)
         given = {"steps": steps, "inputs": future, "known": known, "method": method}
         if show == "sample":
             draws = _DRAWS if draws is None and table is not None and steps is not None else draws

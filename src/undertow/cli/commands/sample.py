@@ -68,7 +68,7 @@ def sample(
     data = future = None
     if given is not None:
         data = reading.keeping(known).read(given, loaded)
-        future = None if steps is None else inputs_after(inputs, reading, loaded, data, steps, known)
+        future = None if steps is None else inputs_after(inputs, reading, loaded)
     drawn = call(loaded, "sample", steps=steps, given=data, inputs=future, rng=seed, **options)
     emit_result(drawn, output, "Sample", choice)
 

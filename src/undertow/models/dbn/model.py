@@ -239,10 +239,16 @@ class DBN(NetworkModel):
         given: Data | None = None,
         draws: int = 1,
         rng: Seed = None,
+        do: Mapping[str, object] | None = None,
         method: str = "auto",
     ) -> Sample:
-        """Simulate `draws` sequences of `steps` rows, which may follow `given` data; or draw those data's paths."""
-        return verbs.sample(self._using("sample", method), steps, times, inputs, given, draws, rng)
+        """Simulate `draws` sequences of `steps` rows, which may follow `given` data; or draw those data's paths.
+
+        `do` forces nodes on the rows that follow the data, as in `forecast`.
+        """
+        if do is not None and (given is None or steps is None):
+            raise UndertowError("do= forces nodes in the futures of some data. Give both steps and given=, or no do=.")
+        return verbs.sample(self._using("sample", method, do=do), steps, times, inputs, given, draws, rng)
 
     def stream(
         self,

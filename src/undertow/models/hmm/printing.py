@@ -13,7 +13,7 @@ from undertow.core.model import STATE
 from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
 from undertow.models.network.printing import Fitted, kind, law_columns
-from undertow.results.estimates import Estimate
+from undertow.results.estimates import NO_DATA, Estimate
 from undertow.results.report import MOST_ROWS, Column, Table, number, tabulate
 
 if TYPE_CHECKING:
@@ -35,12 +35,12 @@ def tables(model: "HMM", fitted: Fitted, shares: Floats | None = None, held: Flo
         above = names if len(model._emitted) > 1 or node.distribution.dims else ()
         emissions.append(law_columns(node.distribution, fitted.get((name, MAIN), {}), above))
     title = "\n".join(titles[:_STATES] + ["..."] * (len(titles) > _STATES))
-    columns = chain(_occupancy(model, shares, held), *emissions)
+    columns = chain(_occupancy(model, shares, held, fitted.get((STATE, MAIN), {}).get("probs")), *emissions)
     yield tabulate(title, [STATE], zip(model.labels), columns, _STATES, 20 if len(model.labels) < 7 else 10)
     yield from _moves(model, fitted, held)
 
 
-def _occupancy(model: "HMM", shares: Floats | None, held: Floats | None) -> Iterator[Column]:
+def _occupancy(model: "HMM", shares: Floats | None, held: Floats | None, moves: Estimate | None) -> Iterator[Column]:
     inputs, heading = None if held is None else held[None], "share"
     if shares is None and len(model.labels) <= _STATES_IN_THE_LONG_RUN:
         with suppress(UndertowError):  # it has none, or none without covariates
@@ -50,7 +50,10 @@ def _occupancy(model: "HMM", shares: Floats | None, held: Floats | None) -> Iter
     with suppress(UndertowError), np.errstate(over="ignore"):
         longest = np.inf if model.continuous else _FOREVER
         stays = model.dwell_times(inputs).ravel()[:MOST_ROWS]
-        yield Column("mean stay", ["forever" if stay >= longest else number(stay, 3) for stay in stays])
+        cells = ["forever" if stay >= longest else number(stay, 3) for stay in stays]
+        if moves is not None and moves.unreached is not None:
+            cells = np.where(moves.unreached[: len(cells)].any(axis=1), NO_DATA, cells).tolist()
+        yield Column("mean stay", cells)
 
 
 def _moves(model: "HMM", fitted: Fitted, held: Floats | None) -> Iterator[Table]:

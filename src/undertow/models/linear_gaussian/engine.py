@@ -1,7 +1,7 @@
 """The verbs of a `LinearGaussian`, each by the Kalman filter or smoother."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,8 @@ from undertow.results.result import Scales
 
 if TYPE_CHECKING:
     from undertow.models.linear_gaussian.model import LinearGaussian
+
+Drawn = TypeVar("Drawn", Path, Sample)
 
 
 class KalmanEngine(SequentialEngine[Rows, Floats]):
@@ -121,7 +123,14 @@ class KalmanEngine(SequentialEngine[Rows, Floats]):
         terms = derived.path_density(self.model._plain, data, path) + derived.density_given(
             self.model._plain, data, path
         )
-        return Path({STATE: path}, {}, data.index, terms)
+        return self._listed(Path(self._with_components(path), {}, data.index, terms))
+
+    def _with_components(self, states: Floats) -> dict[str, Floats]:
+        return {STATE: states} | {name: states @ weights.T for name, weights in (self.model.components or {}).items()}
+
+    def _listed(self, result: Drawn) -> Drawn:
+        result._unlisted = [STATE] if self.model.components else []
+        return result
 
     def forecast(self, past: Bound, future: Bound) -> Pass:
         system, (n, p), count = self.model._system, (self.model._sizes[axis] for axis in "np"), len(future.index)
@@ -154,8 +163,24 @@ class KalmanEngine(SequentialEngine[Rows, Floats]):
         return replace(system, transitions=transitions, observation_models=observation_models), rows
 
     def draw(self, data: Rows, draws: int, rng: np.random.Generator) -> Sample:
+        if self.model._diffuse.any():
+            self._require_revealed(data)
         system, rows = self._with_noises(data, draws, rng)
-        return Sample({STATE: derived.smoothed_means(system, rows)}, rows.index)
+        return self._listed(
+            Sample(self._with_components(derived.smoothed_means(system, rows)), rows.index, observed=())
+        )
+
+    def _require_revealed(self, data: Rows) -> None:
+        """A state with an infinite sd has no draws."""
+        beliefs = self._opening(data.index)
+        Run(self.model._system, data, SCORE, beliefs=beliefs)
+        if not is_plain(beliefs):
+            known = np.isfinite(derived.estimate(self.model._system, data, SMOOTH, None, NOTHING)[0].sd).all(axis=1)
+            if not known.all():
+                raise UndertowError(
+                    f"The data leave part of the state wholly unknown at {data.index.where(int(known.argmin()))}, so "
+                    "it cannot be drawn. Give more rows, or an initial_cov."
+                )
 
     def simulate(self, rows: Bound, draws: int, rng: np.random.Generator) -> Sample:
         return self._simulated(*self._with_noises(self.read(rows), draws, rng))
@@ -185,11 +210,12 @@ class KalmanEngine(SequentialEngine[Rows, Floats]):
     def _simulated(self, system: System, data: Rows) -> Sample:
         system.view("initial_cov")[:] = system.view("transition_cov")[:] = 0
         states = derived.smoothed_means(replace(system, prior=NO_PRIOR, square_root=NEVER), data, FILTER)
-        values = {STATE: states}
+        values: dict[str, Floats] = {}
         drawn = signal(system, states, data.inputs, data.clock)[0], data.inputs[:, : self.model._sizes["m"]]
         for role, block in zip(self.model._own_roles, drawn, strict=False):
             values |= dict(zip(role.columns, block.T, strict=True)) if role.columns else {role.name: block}
-        return Sample(values, data.index)
+        hidden = {unused_name(name, values): each for name, each in self._with_components(states).items()}
+        return self._listed(Sample(hidden | values, data.index, observed=list(values)))
 
     def stepper(self, lag: int) -> Stepper:
         return KalmanStepper(self, lag)

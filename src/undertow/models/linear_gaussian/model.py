@@ -91,7 +91,13 @@ class LinearGaussian(SequentialModel):
         tied: Entries = None,
     ) -> None:
         given = locals()
-        arrays, sizes = assembly.read_arrays({name: given[name] for name in assembly.AXES})
+        named = len(checks.names("inputs", inputs or ()))
+        arrays, sizes = assembly.read_arrays({name: given[name] for name in assembly.AXES}, named)
+        if named and not sizes["m"]:
+            raise UndertowError(
+                "Say what the inputs act on: give observation_input=0 for regressors, or transition_input=0 for a "
+                "push on the states. fit then learns their effects."
+            )
         self._arrays, self._sizes = arrays, sizes
         self.transition, self.transition_cov = arrays["transition"], arrays["transition_cov"]
         self.observation, self.observation_cov = arrays["observation"], arrays["observation_cov"]
@@ -132,7 +138,7 @@ class LinearGaussian(SequentialModel):
 
     @cached_property
     def _scales(self) -> Scales:
-        return Scales(self.continuous, components=dict(self.components or {}))
+        return Scales(self.continuous)
 
     def _roles(self, data: Sequences | None) -> Sequence[Role]:
         return self._own_roles

@@ -22,6 +22,7 @@ from undertow.errors import UndertowError
 from undertow.models.network import simulation
 from undertow.models.network.forecast import forecast
 from undertow.models.network.futures import Paths
+from undertow.models.network.interventions import scheduled
 from undertow.models.network.methods import EXACT, Method
 from undertow.models.network.model import NetworkModel
 from undertow.models.network.nodes import spell_parent
@@ -158,7 +159,7 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
             raise UndertowError(f'method="{self.method.name}" cannot simulate futures. Leave it out.')
         paths = Paths(self.model, Regressors(self.model, past, future), draws, rng)
         paths.follow(self.read(past), self.method)
-        paths.advance({})
+        paths.advance(scheduled(self.model._network, self.do, paths.regressors.steps))
         return self._simulated(paths.by_row(), future, future.index.repeat(draws))
 
     def _simulated(self, drawn: Mapping[str, Any], rows: Bound, index: Index) -> Sample:

@@ -163,7 +163,7 @@ class NetworkLearner(Learner[Laws]):
 
     def canonical(self, parameters: Laws) -> Laws:
         """States in rising order of what their first child expects, an observed child if there is one."""
-        laws = parameters.copy()
+        laws = parameters | {key: each.canonical(parameters[key]) for key, each in self._moving.items()}
         for node in self.sortable:
             children = [
                 (key, [name for name, _ in self.parents[key]].index(node))
