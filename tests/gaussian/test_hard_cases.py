@@ -92,7 +92,7 @@ def test_one_row_and_numbers_for_matrices():
         ({"diffuse": [False, True]}, "State 0 has no stationary"),
         ({"diffuse": False}, "no stationary"),
         ({"labels": ["a", "a"]}, "2 different"),
-        ({"inputs": ["u"]}, "inputs must be 0"),
+        ({"inputs": ["u"]}, "Say what the inputs act on"),
         ({"fixed": ["transitoin"]}, "names 'transitoin', but it applies to"),
         ({"fixed": {"transition": [True] * 3}}, "in the shape of transition"),
         ({"tied": {"transition_cov": [1, 0.5]}}, "whole numbers"),

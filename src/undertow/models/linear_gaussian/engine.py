@@ -166,9 +166,8 @@ class KalmanEngine(SequentialEngine[Rows, Floats]):
         if self.model._diffuse.any():
             self._require_revealed(data)
         system, rows = self._with_noises(data, draws, rng)
-        return self._listed(
-            Sample(self._with_components(derived.smoothed_means(system, rows)), rows.index, observed=())
-        )
+        drawn = self._with_components(derived.smoothed_means(system, rows))
+        return self._listed(Sample(drawn, rows.index, observed=()))
 
     def _require_revealed(self, data: Rows) -> None:
         """A state with an infinite sd has no draws."""

@@ -1,6 +1,6 @@
 """The linear-Gaussian state-space model."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Unpack
@@ -91,7 +91,7 @@ class LinearGaussian(SequentialModel):
         tied: Entries = None,
     ) -> None:
         given = locals()
-        named = len(checks.names("inputs", inputs or ()))
+        named = len(inputs) if isinstance(inputs, Sized) and not isinstance(inputs, str) else int(inputs is not None)
         arrays, sizes = assembly.read_arrays({name: given[name] for name in assembly.AXES}, named)
         if named and not sizes["m"]:
             raise UndertowError(

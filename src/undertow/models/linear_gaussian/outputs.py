@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from undertow import checks
+from undertow.algorithms.kalman.kernels.layout import SMOOTH
 from undertow.algorithms.kalman.run import Run
 from undertow.algorithms.kalman.system import Rows, System, observation_parts
 from undertow.arrays import Bools, Floats, Ints
 from undertow.core.columns import OBSERVATION
 from undertow.core.model import STATE
+from undertow.data import Index
 from undertow.frozen import refusing_overflow
 from undertow.models.linear_gaussian import derived
 from undertow.results import Continuous
@@ -88,32 +90,47 @@ class Outputs(Mapping[str, Continuous]):
 
         @refusing_overflow
         def sd() -> Floats:
-            variances = self._variances(H)
-            if variances is None:
-                variances = self._covariances(H, extra).diagonal(axis1=1, axis2=2)
+            variances, doubtful = self._variances(H)
+            if doubtful.any():
+                part, rows = self._up_to(doubtful)
+                variances[rows] = part._covariances(H[rows] if len(H) > 1 else H, extra).diagonal(axis1=1, axis2=2)
             return np.sqrt(variances + noise.diagonal(axis1=1, axis2=2))
 
         return Continuous(mean, cov, sd=sd, names=names)
 
     @np.errstate(all="ignore")
-    def _variances(self, H: Floats) -> Floats | None:
-        """Those of H x from the state's covariances, unless some are infinite or their terms cancel."""
+    def _variances(self, H: Floats) -> tuple[Floats, Bools]:
+        """Those of H x from the state's covariances, and the rows where some are infinite or their terms cancel."""
         if not self.state.has_cov:
-            return None
+            return np.empty((len(self.state.mean), H.shape[1])), np.ones(len(self.state.mean), bool)
         V = self.state.cov
         if len(H) == 1:
             found = V.reshape(len(V), -1) @ (H[0, :, :, None] * H[0, :, None]).reshape(H.shape[1], -1).T
         else:
             found = np.vecdot(H @ V, H)
         terms = _apply(H**2, V.diagonal(axis1=1, axis2=2))
-        is_sound = self.rerun is None or ((found >= _CANCELLED * terms) & (found < np.inf)).all()
-        return np.maximum(found, 0) if is_sound else None
+        sound = ((found >= _CANCELLED * terms) & (found < np.inf)).all(axis=1)
+        return np.maximum(found, 0), ~sound & (self.rerun is not None)
+
+    def _up_to(self, wanted: Bools) -> tuple["Outputs", Ints | slice]:
+        """The part that decides these rows, and its rows. A filter's rows do not depend on later ones."""
+        assert self.rerun is not None
+        goal, whole, beliefs, gaps = self.rerun
+        if goal == SMOOTH or gaps is None:
+            return self, slice(None)
+        ages = whole.index.ages()
+        lengths = np.maximum.reduceat(ages * wanted, whole.index.offsets[:-1]) + 1
+        rows = np.flatnonzero(ages < lengths.repeat(whole.index.lengths))
+        clock = self.clock[rows] if len(self.clock) else self.clock
+        rerun = Rerun(goal, replace(whole, index=Index.of_lengths(lengths), clock=clock), beliefs, gaps[rows])
+        return replace(self, state=self.state.take(rows), clock=clock, rerun=rerun, _made=None), rows
 
     def _covariances(self, H: Floats, extra: Floats | None) -> Floats:
         """Those of H x, where H is the observation's or else `extra`."""
         count, size = len(self.state.mean), H.shape[1] + (extra is not None) * self.model._sizes["p"]
         checks.fits_in_memory(f"Covariances for {count:,} rows", 2 * count * size * size, "Use fewer rows at a time.")
-        if (variances := self._variances(H)) is not None:
+        variances, doubtful = self._variances(H)
+        if not doubtful.any():
             cov = _sandwiched(H, self.state.cov)
         else:
             assert self.rerun is not None
