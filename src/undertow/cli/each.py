@@ -101,21 +101,8 @@ class Each(Intervals):
             if self.smooth:
                 emit_result(fits.smooth(), self.smooth, "Smoothed", self)
             if self.forecast and self.steps:
-                inputs = self._new_rows(fits, data, self.steps, reading, options.get("known"))
+                inputs = inputs_after(self.inputs, reading, fits[next(iter(fits))].model) if self.inputs else None
                 emit_result(fits.forecast(self.steps, inputs=inputs), self.forecast, "Forecast", self)
-
-    def _new_rows(
-        self, fits: "ut.Fits", data: "Sequences", steps: int, reading: Reading, known: object
-    ) -> "Sequences | None":
-        """Only the sequences that have a fit need inputs."""
-        from undertow.cli.new_rows import inputs_after
-        from undertow.core.fits import ids_of
-
-        if self.inputs is None:
-            return None
-        fitted = data.select([at for at, key in enumerate(ids_of(data)) if key in fits])
-        model = fits[next(iter(fits))].model
-        return inputs_after(self.inputs, reading, model, fitted, steps, str(known) if known else None)
 
 
 ALL_TOGETHER = Each()

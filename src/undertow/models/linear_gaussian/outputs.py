@@ -110,7 +110,7 @@ class Outputs(Mapping[str, Continuous]):
             found = np.vecdot(H @ V, H)
         terms = _apply(H**2, V.diagonal(axis1=1, axis2=2))
         sound = ((found >= _CANCELLED * terms) & (found < np.inf)).all(axis=1)
-        return np.maximum(found, 0), ~sound & (self.rerun is not None)
+        return np.maximum(found, 0), np.asarray(~sound & (self.rerun is not None))
 
     def _up_to(self, wanted: Bools) -> tuple["Outputs", Ints | slice]:
         """The part that decides these rows, and its rows. A filter's rows do not depend on later ones."""
