@@ -76,6 +76,8 @@ class Each(Intervals):
         """Fit, and write the estimates before the other tables, so that a refused forecast does not cost them."""
         import numpy as np
 
+        from undertow.cli.new_rows import inputs_after
+
         takes_inputs = input_columns(subject) or options.get("covariates") or options.get("inputs")
         if self.forecast and takes_inputs and not self.inputs:
             raise UndertowError("The model has covariates, so --forecast needs --inputs with their new rows.")

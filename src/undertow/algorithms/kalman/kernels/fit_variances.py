@@ -93,7 +93,7 @@ def _sweep(space: Space, series: Series, variances: Floats, squares: Floats, exp
     table.fill(0.0)
     invoke(space.sweep, (
         space.settings, space.transitions, space.observation_models, space.prior,
-        offsets[:0], series.values, series.inputs, offsets, alone,
+        offsets[:0], series.values, series.inputs, offsets, alone, term[:0],
         term, table[:0], table[:0], table[:0], term[:0], table, sums, space.work, space.indices,
     ))  # fmt: skip
 

@@ -114,6 +114,7 @@ def group(values: In2, which: IntsIn1, offsets: IntsIn1, links: IntsOut2) -> int
     return most
 
 
+# `fit_variances` calls this by its address, with no check of the arguments, so change them in both places.
 @kernel
 def sweep(
     numbers: IntsIn1,  # the `Settings`
