@@ -30,6 +30,7 @@ from .models.dbn.builders import factorial_hmm as factorial_hmm
 from .models.dbn.model import DBN as DBN
 from .models.dbn.static_network import StaticNetwork as StaticNetwork
 from .models.dbn.structure.parents import learn_parents as learn_parents
+from .models.hmm.mixture import MixtureHMM as MixtureHMM
 from .models.hmm.model import HMM as HMM
 from .models.hmm.rates import Rates as Rates
 from .models.latent_force.model import LatentForce as LatentForce

@@ -18,6 +18,7 @@ from undertow.data import Data, Index, Sequences, as_sequences
 from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
 from undertow.learning import Fit, Options
+from undertow.learning.fit import Size
 from undertow.learning.shards import read_shards
 from undertow.partitions.partitions import Partitions
 from undertow.results import Continuous, Path, Posterior, Sample
@@ -236,21 +237,29 @@ def _read(engine: Engine[Arrays], extra: Sequence[Role], data: Sequences) -> Arr
     return engine.read(bound(engine, data, extra))
 
 
-def counts_of(states: Counts) -> list[int]:
-    """The numbers of states that a user asks `learn` to try."""
-    if not np.iterable(states) or isinstance(states, str):
-        return [checks.count("states", states, 1)]
-    if not (counts := sorted({checks.count("Each of states", count, 1) for count in states})):
-        raise UndertowError("states is empty. Give at least one number of states.")
+def counts_of(given: Counts, what: str = "states") -> list[int]:
+    """The numbers of states, or of groups, that a user asks `learn` to try."""
+    if not np.iterable(given) or isinstance(given, str):
+        return [checks.count(what, given, 1)]
+    if not (counts := sorted({checks.count(f"Each of {what}", count, 1) for count in given})):
+        raise UndertowError(f"{what} is empty. Give at least one number of {what}.")
     return counts
 
 
 def learn_each(states: Counts, learn: Callable[[int, Options], Fit], options: Options) -> Fit:
-    """The fit for one number of states, or the best by BIC of several, each with a checkpoint of its own."""
+    """The fit for one number of states, or the best by BIC of several."""
     counts = counts_of(states)
-    if not np.iterable(states):
-        return learn(counts[0], options)
-    if (path := options.get("checkpoint")) is None:
-        return Fit.best_of(counts, lambda count: learn(count, options))
-    file = FilePath(path)
-    return Fit.best_of(counts, lambda n: learn(n, options | {"checkpoint": file.with_stem(f"{file.stem}-{n}")}))
+    return best_by_bic(counts, learn, options) if np.iterable(states) else learn(counts[0], options)
+
+
+def best_by_bic(sizes: Sequence[Size], learn: Callable[[Size, Options], Fit], options: Options) -> Fit:
+    """The fit of each size has a checkpoint of its own."""
+
+    def one(size: Size) -> Fit:
+        if (path := options.get("checkpoint")) is None:
+            return learn(size, options)
+        file = FilePath(path)
+        stem = "-".join(map(str, [file.stem, *np.ravel(size)]))
+        return learn(size, options | {"checkpoint": file.with_stem(stem)})
+
+    return Fit.best_of(sizes, one)

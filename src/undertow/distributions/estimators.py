@@ -170,8 +170,8 @@ class TableEstimator(Estimator):
     """Rows of probabilities under the attribute `name`. Their statistics are counts."""
 
     def __init__(self, start: Floats, name: str, path: Path, constraints: Constraints, least_count: float) -> None:
-        # An HMM's two tables are arguments in their own right.
-        self.paths = [path if path in (("start",), ("transition",)) else (*path, name)]
+        # An HMM's two tables, and a mixture's shares, are arguments in their own right.
+        self.paths = [path if path in (("start",), ("transition",), ("shares",)) else (*path, name)]
         free = constraints.free(self.paths[0], start.shape)
         prior = constraints.pseudocounts(self.paths[0], start.shape)
         self._table, self._name = Simplex(start, free, prior, least_count), name

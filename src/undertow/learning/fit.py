@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +27,7 @@ from undertow.results.report import Report, Table, within
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+Size = TypeVar("Size", int, tuple[int, int])  # a number of states, or that and a number of groups
 _LINES = 42  # of a summary's tables of parameters
 
 _DETACHED = "This fit was detached from its data without its uncertainty. Fit its model again."
@@ -47,7 +48,7 @@ class Fit:
     unreached : dict of masks
         The entries of `estimates` that no row informs, whose values are only placeholders.
     candidates : dict of Fit
-        That for each number of states, if a range was tried.
+        That for each number of states, or with `groups` each pair (states, groups), if a range was tried.
     data, reading : Sequences, dict
         What it was fitted to, or of partitions a subsample; and the options, such as `known`, with which the model's
         verbs read those rows. `data` is None once the fit is `detached`.
@@ -75,7 +76,7 @@ class Fit:
         if self.unreached:  # again, with the states in their final order
             self.unreached = learner.unreached(self._parameters, surface.at(self._parameters).statistics)
         self.starts, self.agreeing_starts = starts, agreeing_starts
-        self.candidates: Mapping[int, Fit] = {}
+        self.candidates: Mapping[int | tuple[int, int], Fit] = {}
         self.data: Sequences | None = None
         self.reading: Mapping[str, object] = {}
         self._sampled = self._weighted = False
@@ -110,9 +111,9 @@ class Fit:
         return vars(self) | {"data": self.data and self.model._only_read(self.data, self.reading)}
 
     @staticmethod
-    def best_of(counts: Sequence[int], learn: Callable[[int], "Fit"]) -> "Fit":
+    def best_of(counts: Sequence[Size], learn: Callable[[Size], "Fit"]) -> "Fit":
         """Of the fits for some numbers of states, that with the lowest BIC. One that converged beats any other."""
-        fits = {}
+        fits: dict[int | tuple[int, int], Fit] = {}
         for count in counts:
             fits[count] = learn(count)
             if fits[count].interrupted:
@@ -246,8 +247,8 @@ class Fit:
             body: list[str | Table] = [full_table(estimates, self._learner.entry, errors)]
             abridged = False
         else:
-            findings = Findings(estimates, lambda: self._on_data("smooth"))
-            body, abridged = within(_LINES, self._learner.tables(self._parameters, findings))
+            findings = Findings(estimates, partial(self._on_data, "smooth"))
+            body, abridged = within(_LINES * self._learner.screens, self._learner.tables(self._parameters, findings))
         notes = legend(body) + ["This is abridged. summary(full=True), or fit --full, has every number."] * abridged
         if asked and not errors:
             notes.append("There are no standard errors, because this fit was detached without its uncertainty.")
@@ -257,10 +258,11 @@ class Fit:
         if (residuals := self._on_data("residuals")) is not None:
             parts += residual_table(residuals, self._learner.column)
         if self.candidates:
-            rows = [["states", "log-likelihood", "AIC", "BIC", "converged"]]
-            for states, fit in self.candidates.items():
+            keys = ["states", "groups"][: np.size(next(iter(self.candidates)))]
+            rows = [[*keys, "log-likelihood", "AIC", "BIC", "converged"]]
+            for size, fit in self.candidates.items():
                 measures = (f"{value:.3f}" for value in (fit.log_likelihood, fit.aic, fit.bic))
-                rows.append([str(states), *measures, "yes" if fit.converged else "no"])
+                rows.append([*map(str, np.atleast_1d(size)), *measures, "yes" if fit.converged else "no"])
             parts.append(Table(rows))
         return Report.of(parts + ["\n".join(notes)] * bool(notes))
 
@@ -278,11 +280,11 @@ class Fit:
     def _has_all_rows(self) -> bool:
         return self.data is not None and not self._sampled
 
-    def _on_data(self, verb: str) -> Any:
+    def _on_data(self, verb: str, **options: object) -> Any:
         """The model's answer on the fitted rows. None if they are not at hand, or the model has no such answer."""
         if self._has_all_rows and not self.interrupted and hasattr(self.model, verb):
             with suppress(UndertowError):  # such as residuals of categories
-                return getattr(self.model, verb)(self.data, **self.reading)
+                return getattr(self.model, verb)(self.data, **self.reading, **options)
         return None
 
     def __repr__(self) -> str:

@@ -93,6 +93,11 @@ class Learner(ABC, Generic[Parameters]):
         """The body of the summary, with what matters most first. By default, a row for each free parameter."""
         return free_table(findings.estimates, self.entry)
 
+    @property
+    def screens(self) -> int:
+        """How many screens those tables may fill."""
+        return 1
+
     def column(self, name: str) -> tuple[str, bool]:
         """What the summary calls these residuals, and whether they can be normal, which those of counts cannot."""
         return name, True

@@ -21,7 +21,7 @@ class Findings(NamedTuple):
     """What a summary is made from."""
 
     estimates: Mapping[str, Estimate]
-    smooth: Callable[[], Posterior | None]  # of the fitted rows, if they are at hand
+    smooth: Callable[..., Posterior | None]  # of the fitted rows, if they are at hand; it takes the verb's options
 
 
 def free_table(estimates: Mapping[str, Estimate], entry: Entry) -> Iterator[Table]:

@@ -98,7 +98,11 @@ class Result(Mapping[str, Variable]):
         last = copy.copy(self)
         last._keep(names, self.index.offsets[1:] - 1)
         last.index = Index(
-            np.arange(self.index.count + 1), self.index.ids, by=self.index.by, backend=self.index.backend
+            np.arange(self.index.count + 1),
+            self.index.ids,
+            by=self.index.by,
+            backend=self.index.backend,
+            weights=self.index.weights,
         )
         last.data, last._unlisted = None, ()
         return last

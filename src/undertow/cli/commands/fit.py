@@ -28,6 +28,7 @@ def fit(
     /,
     *,
     states: str | None = None,
+    groups: str | None = None,
     components: Names = None,
     model: Path | None = None,
     family: str | None = None,
@@ -68,6 +69,8 @@ def fit(
     ----------
     states
         The number of states, or a range such as 2-5 to choose from by BIC.
+    groups
+        Sort the sequences into this many groups, each with an HMM of its own; or a range to choose from by BIC.
     components
         A sum of builders, such as level, trend, seasonal(12) and autoregressive([0.5]), with arguments as in Python.
     model
@@ -136,7 +139,8 @@ def fit(
     whole = reading.read(data, subject, batches=separable(subject) and not (network.arcs or apart.each))
     sequences = subsampled(whole, None, stepped=not subject.continuous)
     options = {
-        "states": states and _states(states),
+        "states": states and _counts("--states", states),
+        "groups": groups and _counts("--groups", groups),
         "emission": kinds.get("", kinds) or None,
         "forces": forces,
         "starts": starts,
@@ -180,9 +184,9 @@ def fit(
         emit_result(call(found.model, "smooth", sequences, **found.reading), None, "Smoothed")
 
 
-def _states(text: str) -> Any:
+def _counts(flag: str, text: str) -> Any:
     if not (match := re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", text)) or int(match[2] or match[1]) < int(match[1]):
-        raise UndertowError(f"--states must be a number such as 3, or a range such as 2-5, not {text!r}.")
+        raise UndertowError(f"{flag} must be a number such as 3, or a range such as 2-5, not {text!r}.")
     return range(int(match[1]), int(match[2]) + 1) if match[2] else int(match[1])
 
 

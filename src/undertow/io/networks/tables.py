@@ -15,7 +15,7 @@ from undertow.errors import TooLarge, UndertowError
 from undertow.files import naming
 from undertow.models.dbn.model import DBN
 from undertow.models.dbn.static_network import StaticNetwork, slices_of
-from undertow.models.hmm.model import HMM
+from undertow.models.hmm.base import ChainModel
 from undertow.models.network.nodes import MAX_PARENTS, Node
 
 ROUNDING = 1e-3  # other tools write as few as four decimals
@@ -136,7 +136,7 @@ def model_from(nodes: Mapping[str, Node], fold: bool) -> Network:
 
 def tabular(model: Any, form: str) -> Network:
     """The model as a network of plain tables, which is all that these formats hold."""
-    network = DBN(model._network.nodes) if isinstance(model, HMM) else model
+    network = DBN(model._network.nodes) if isinstance(model, ChainModel) else model
     if not isinstance(network, DBN | StaticNetwork):
         raise UndertowError(f"{form} holds discrete networks, not a {type(model).__name__}. Save it as .json.")
     for name, node in network.nodes.items():

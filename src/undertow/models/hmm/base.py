@@ -25,6 +25,8 @@ from undertow.results import Posterior, Sample
 if TYPE_CHECKING:
     from distributed import Client
 
+    from undertow.models.hmm.learning import HMMLearner
+
 _SEEN_STATE = f"{STATE}_"  # what results call an observed column named "state"
 
 
@@ -37,6 +39,10 @@ class ChainModel(NetworkModel):
     @property
     def _engine_class(self) -> type[NetworkEngine]:
         return NetworkEngine
+
+    def _learner_class(self, single: "type[HMMLearner]") -> "type[HMMLearner]":
+        """What fits this model, given what would fit one HMM."""
+        return single
 
     def _roles(self, data: Sequences | None) -> Sequence[Role]:
         if data is not None and data.names and _SEEN_STATE in data.names:  # as a sample has it, beside the hidden one

@@ -1,7 +1,8 @@
 """`HMM.fit` and `HMM.learn`."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from itertools import product
+from typing import Any, cast
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from undertow.learning.constraints import Constraints, Path
 from undertow.learning.summary import Findings
 from undertow.models.hmm import printing
 from undertow.models.hmm.base import ChainModel
+from undertow.models.hmm.mixture import MixtureHMM
 from undertow.models.hmm.model import HMM
 from undertow.models.network.learning.choices import first_law, flat_table, labels_of, suitable
 from undertow.models.network.learning.learner import Laws, NetworkLearner
@@ -37,30 +39,44 @@ from undertow.results.report import Table
 _START, _CHAIN = (STATE, 0), (STATE, MAIN)
 
 
+def with_laws(hmm: HMM, laws: Laws) -> HMM:
+    """The same HMM with other laws in its network."""
+    emitted = [laws[name, MAIN] for name in hmm._emitted]
+    emission = dict(zip(hmm.emission, emitted, strict=True)) if isinstance(hmm.emission, Mapping) else emitted[0]
+    transition = laws[_CHAIN] if isinstance(hmm.transition, Transition) else laws[_CHAIN].probs
+    return HMM(laws[_START].probs, transition, emission, hmm.labels, hmm.column)
+
+
 class HMMLearner(NetworkLearner):
+    @property
+    def _hmm(self) -> HMM:
+        """An HMM of the form that is fitted."""
+        return cast(HMM, self.template)
+
     def path(self, key: Key) -> Path | None:
         if key[0] == STATE:
             return ("start",) if key == _START else ("transition",)
-        return ("emission", key[0]) if isinstance(self.template.emission, Mapping) else ("emission",)
+        return ("emission", key[0]) if isinstance(self._hmm.emission, Mapping) else ("emission",)
 
-    def rebuilt(self, laws: Laws) -> HMM:
-        old, emitted = self.template, [laws[name, MAIN] for name in self.template._emitted]
-        emission = dict(zip(old.emission, emitted, strict=True)) if isinstance(old.emission, Mapping) else emitted[0]
-        transition = laws[_CHAIN] if isinstance(old.transition, Transition) else laws[_CHAIN].probs
-        return HMM(laws[_START].probs, transition, emission, old.labels, old.column)
+    def rebuilt(self, laws: Laws) -> ChainModel:
+        return with_laws(self.template, laws)
+
+    def held(self, parameters: Laws) -> Floats | None:
+        """The values of any covariates at which a summary shows the moves."""
+        law = parameters[_CHAIN]
+        return np.zeros(len(law.inputs)) + np.ravel(getattr(law, "centre", 0)) if law.inputs else None
 
     def tables(self, parameters: Laws, findings: Findings) -> Iterator[Table]:
-        posterior, law = findings.smooth(), parameters[_CHAIN]
-        shares = None if posterior is None else posterior[STATE].probs.mean(axis=0)
-        held = np.zeros(len(law.inputs)) + np.ravel(getattr(law, "centre", 0)) if law.inputs else None
-        return printing.tables(self.model(parameters), self.by_law(findings), shares, held)
+        posterior = findings.smooth()
+        shares = None if posterior is None else np.average(posterior[STATE].probs, 0, posterior.index.row_weights())
+        return printing.tables(self.model(parameters), self.by_law(findings), shares, self.held(parameters))
 
 
 class StationaryLearner(HMMLearner):
     """The start is the chain's stationary law. EM overlooks that tie, and the exact gradient makes up for it."""
 
-    def __init__(self, template: Any, data: Observations, constraints: Constraints) -> None:
-        if isinstance(template.transition, Transition):
+    def __init__(self, template: ChainModel, data: Observations, constraints: Constraints) -> None:
+        if isinstance(template._network.laws[_CHAIN], Transition):
             raise UndertowError('Transitions that vary by row have no stationary law. Use start="free".')
         super().__init__(template, data, constraints)
         self.complete_update, self.em_steps = False, 20
@@ -69,20 +85,20 @@ class StationaryLearner(HMMLearner):
         return None if key == _START else super().path(key)
 
     def completed(self, laws: Laws) -> Laws:
-        start = np.maximum(_fundamental(laws[_CHAIN].probs).sum(axis=0), 0)
-        return laws | {_START: changed(laws[_START], {"probs": start / start.sum()})}
+        start = np.maximum(_fundamental(laws[_CHAIN].probs).sum(axis=-2), 0)
+        return laws | {_START: changed(laws[_START], {"probs": start / start.sum(axis=-1, keepdims=True)})}
 
     def gradient(self, parameters: Laws, statistics: Totals) -> Floats:
         start, chain = parameters[_START].probs, parameters[_CHAIN].probs
-        pull = _fundamental(chain) @ (statistics[_START] / (start + 1e-300))
-        counts = statistics.get(_CHAIN, 0) + start[:, None] * chain * pull
+        pull = _fundamental(chain) @ (statistics[_START] / (start + 1e-300))[..., None]
+        counts = statistics.get(_CHAIN, 0) + start[..., None] * chain * pull.mT
         return super().gradient(parameters, statistics | {_CHAIN: counts})
 
 
 def _fundamental(chain: Floats) -> Floats:
     """The inverse of I - A + 1, whose columns sum to the stationary law."""
     try:
-        inverse = np.linalg.inv(np.eye(len(chain)) - chain + 1)
+        inverse = np.linalg.inv(np.eye(chain.shape[-1]) - chain + 1)
         if np.abs(inverse).max() < 1e14:
             return np.asarray(inverse, np.float64)
     except np.linalg.LinAlgError:
@@ -98,7 +114,7 @@ def _prepare(
     stationary = checks.choice("start", start, ("free", "stationary")) == "stationary"
     kind, moves = StationaryLearner if stationary else HMMLearner, model._network.nodes[STATE].distribution
     kind = moves.learner(kind) if isinstance(moves, Transition) else kind
-    return kind(model, observations, constraints), observations
+    return model._learner_class(kind)(model, observations, constraints), observations
 
 
 def _known(data: Sequences, known: Any) -> list[str]:
@@ -144,6 +160,7 @@ def _first_transition(moves: Recipe, data: Sequences, labels: Sequence[Hashable]
 def learn(
     data: Any,
     states: Any,
+    groups: verbs.Counts | None,
     emission: Any,
     moves: Recipe | None,
     covariates: Any,
@@ -167,17 +184,32 @@ def learn(
     recipes, bare = _emissions(data, emission, taken, len(_labels(data, verbs.counts_of(states)[-1], known)))
     column = next(iter(recipes)) if bare and data.names else None
 
-    def one(count: int, options: Options) -> Fit:
+    def one(count: int, options: Options, group_count: int | None = None) -> Fit:
         chain = flat_table((len(labels := _labels(data, count, known)),), labels).probs
         laws = {key: first_law(recipe, data, columns, (len(labels),)) for key, (recipe, columns) in recipes.items()}
         transition = chain if moves is None else _first_transition(moves, data, labels)
         template = HMM(chain[0], transition, next(iter(laws.values())) if bare else laws, labels, column)
         targets.check()
         by_node = dict(zip(template._emitted, (recipe for recipe, _ in recipes.values()), strict=True))
-        learner, observations = _prepare(template, data, known, start, constraints)
+        model = template if group_count is None else _first_mixture(template, group_count, data)
+        learner, observations = _prepare(model, data, known, start, constraints)
         return from_data(learner, observations, by_node | ({STATE: moves} if moves else {}), starts, rng, options)
 
-    return verbs.learn_each(states, one, options)
+    if groups is None:
+        return verbs.learn_each(states, one, options)
+    sizes = list(product(verbs.counts_of(states), verbs.counts_of(groups, "groups")))
+    if not np.iterable(states) and not np.iterable(groups):
+        return one(sizes[0][0], options, sizes[0][1])
+    return verbs.best_by_bic(sizes, lambda size, options: one(size[0], options, size[1]), options)
+
+
+def _first_mixture(hmm: HMM, groups: int, data: Sequences) -> MixtureHMM:
+    if groups > data.index.count:
+        raise UndertowError(
+            f"There are more groups ({groups}) than sequences ({data.index.count}). A group is a set of whole "
+            "sequences: tell them apart with by=, or use fewer groups."
+        )
+    return MixtureHMM(np.full(groups, 1 / groups), [hmm] * groups)
 
 
 def _labels(data: Sequences, states: Any, known: Any) -> Sequence[Any]:

@@ -170,6 +170,7 @@ class HMM(ChainModel):
         data: Data,
         states: verbs.Counts | None = None,
         *,
+        groups: verbs.Counts | None = None,
         emission: Kind | Mapping[ColumnNames, Kind | None] | None = None,
         transition: Kind | None = None,
         covariates: Names | Mapping[str, Names] = (),
@@ -188,6 +189,9 @@ class HMM(ChainModel):
         ----------
         states : int, or several
             Of several numbers, the one with the lowest BIC wins. With `known`, by default as many as it has labels.
+        groups : int, or several
+            Sorts the sequences into this many hidden groups, each with an HMM of its own, and gives a `MixtureHMM`.
+            Of several numbers, the one with the lowest BIC wins.
         emission : a kind of distribution such as `ut.Poisson`, or a dict of them by column
             By default each column gets the kind that fits it best.
         transition : a kind of transition, such as `ut.Rates`
@@ -202,5 +206,7 @@ class HMM(ChainModel):
         moves = learning.transition_recipe(transition)
         data = subsampled(data, client, stepped=not learning.in_continuous_time(moves))
         limits, options = Constraints((), tied, pseudocounts, from_data=True), checked(options)
-        fit = learning.learn(data, states, emission, moves, covariates, known, start, limits, starts, rng, options)
+        fit = learning.learn(
+            data, states, groups, emission, moves, covariates, known, start, limits, starts, rng, options
+        )
         return fit.to(data, known=known)

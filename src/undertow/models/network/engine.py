@@ -181,7 +181,8 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
         return Sample(values, index, labels=self.model._network.labels, observed=observed)
 
     def stepper(self, lag: int) -> Stepper:
-        inputs = [name for name in self.model._network.nodes if name not in self.latent or self.known]
+        known = {role.name for role in self.known}
+        inputs = [name for name in self.model._network.nodes if name not in self.latent or name in known]
         return NetworkStepper(self.model, lag, self.nodes, inputs, self.soft, self.method)
 
     def paths(
