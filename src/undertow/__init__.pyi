@@ -32,7 +32,7 @@ from .models.dbn.static_network import StaticNetwork as StaticNetwork
 from .models.dbn.structure.parents import learn_parents as learn_parents
 from .models.hmm.mixture import MixtureHMM as MixtureHMM
 from .models.hmm.model import HMM as HMM
-from .models.hmm.rates import Rates as Rates
+from .models.hmm.rates.law import Rates as Rates
 from .models.latent_force.model import LatentForce as LatentForce
 from .models.latent_force.model import so as so
 from .models.linear_gaussian.components import autoregressive as autoregressive

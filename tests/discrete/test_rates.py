@@ -83,7 +83,6 @@ def test_a_simulation_moves_as_the_exponential_says():
         (lambda: ut.Rates([[0, -1], [1, 0]]), "a rate, 0 or more"),
         (lambda: ut.Rates([[0.9, 0.1], [0.2, 0.8]]), "minus the sum"),
         (lambda: ut.Rates(GENERATOR).probs(-1), "0 or more"),
-        (lambda: MODEL.fit(visits()), "cannot be fitted"),
     ],
 )
 def test_refusals(action, message):

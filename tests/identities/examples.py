@@ -72,7 +72,9 @@ Walk = _run_the_manual()
 EXAMPLES = {
     "manual": Example(Walk([1, 4]), ("observation",), Walk([30, 0.1])),
     "hmm": Example(_hmm(STICKY, [0, 3]), ("y", "n"), _hmm([[0.6, 0.4], [0.4, 0.6]], [1, 2])),
-    "rates": Example(_hmm(ut.Rates([[0, 0.2], [0.5, 0]]), [0, 3]), ("y", "n"), step=0.5),
+    "rates": Example(
+        _hmm(ut.Rates([[0, 0.2], [0.5, 0]]), [0, 3]), ("y", "n"), _hmm(ut.Rates([[0, 2], [1, 0]]), [1, 2]), step=0.5
+    ),
     "mixture": Example(
         ut.MixtureHMM([0.3, 0.7], [_hmm(STICKY, [0, 3]), _hmm([[0.5, 0.5], [0.4, 0.6]], [1, 5])]), ("y", "n")
     ),

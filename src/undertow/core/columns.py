@@ -71,8 +71,8 @@ class Bound:
         return Bound(data, self.columns, intervals, self.before + rows.start)
 
 
-def bind(data: Sequences, roles: Sequence[Role], continuous: bool) -> Bound:
-    """The data in even steps or, for a model in `continuous` time, at their own times."""
+def bind(data: Sequences, roles: Sequence[Role], continuous: bool, seconds: float = 1.0) -> Bound:
+    """The data in even steps or, for a model in `continuous` time, at their own times. Dates count in `seconds`."""
     if not continuous:
         data = data.in_steps()
         return Bound(data, find_columns(data, roles))
@@ -81,6 +81,8 @@ def bind(data: Sequences, roles: Sequence[Role], continuous: bool) -> Bound:
     data = data.in_time(None if reads_all or not data.names else [key for keys in named for key in keys or ()])
     intervals = np.diff(data.index.elapsed(), prepend=0.0)
     intervals[data.index.offsets[:-1]] = 0
+    if data.index.times is not None and data.index.times.dtype.kind in "Mm":
+        intervals /= seconds
     return Bound(data, find_columns(data, roles), intervals)
 
 

@@ -47,6 +47,7 @@ class GraphicalModel(Frozen):
     """Anything that is saved, drawn and printed as a model, from the graph and the tables that it declares."""
 
     continuous = False  # whether rows may lie at any times
+    _seconds = 1.0  # in one unit of that time, where times are dates
     independent_sequences: ClassVar[bool] = False  # whether sequences can be worked through one by one
 
     def _graph(self) -> Graph:

@@ -142,7 +142,7 @@ class Stream:
         try:
             gap = moment(time) - moment(time if self._time is None else self._time)
             is_dated = isinstance(gap, timedelta | np.timedelta64)
-            seconds = float(np.timedelta64(gap) / np.timedelta64(1, "s") if is_dated else gap)
+            seconds = float(np.timedelta64(gap) / np.timedelta64(1, "s") / self.model._seconds if is_dated else gap)
         except (TypeError, ValueError):
             seconds = math.nan
         if not (0 < seconds < math.inf or (seconds == 0 and self._time is None)):

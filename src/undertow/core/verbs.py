@@ -35,7 +35,7 @@ def bound(engine: Engine[Any], data: Data, extra: Sequence[Role] = ()) -> Bound:
     roles = engine.roles(sequences := as_sequences(data))
     if not engine.model.independent_sequences:  # there, a weight would change every answer
         _check_weights(engine, sequences)
-    return bind(sequences, (*roles, *extra) if extra else roles, engine.model.continuous)
+    return bind(sequences, (*roles, *extra) if extra else roles, engine.model.continuous, engine.model._seconds)
 
 
 def _check_weights(engine: Engine[Arrays], data: Sequences) -> None:
@@ -172,17 +172,17 @@ def _rows_after(engine: Engine[Any], past: Bound, steps: int, inputs: Data | Non
     floats = past.index.count * steps * (4 + sum(role.width**2 for role in roles))
     checks.fits_in_memory(f"A forecast of {steps:,} steps", 3 * floats, "Ask for fewer steps or sequences.")
     index = past.index.future(steps)
-    intervals = None if past.intervals is None else _intervals(past.index, index)
+    intervals = None if past.intervals is None else _intervals(past.index, index, engine.model._seconds)
     return blank_rows(index, roles, inputs, intervals, past.index)
 
 
-def _intervals(past: Index, future: Index) -> Floats:
+def _intervals(past: Index, future: Index, seconds: float) -> Floats:
     if past.times is None:
         return np.ones(len(future))
     if future.times is None:
         raise UndertowError("The times have no even step, so say how far apart forecasts lie: give Sequences a step=.")
     gaps = np.diff(np.column_stack([past.times[past.offsets[1:] - 1], future.times.reshape(past.count, -1)])).ravel()
-    return np.asarray(gaps / np.timedelta64(1, "s") if gaps.dtype.kind == "m" else gaps, float)
+    return np.asarray(gaps / np.timedelta64(1, "s") / seconds if gaps.dtype.kind == "m" else gaps, float)
 
 
 @refusing_overflow
@@ -220,7 +220,7 @@ def sample(
         times = np.atleast_1d(times)
     steps = checks.count("steps", checks.as_array("times", times).size if steps is None else steps, 1)
     checks.fits_in_memory(f"Simulating {steps * draws:,} rows", 5 * steps * draws, "Simulate fewer.")
-    clock = bind(Sequences(np.zeros(steps), time=times), [Role("")], engine.model.continuous)
+    clock = bind(Sequences(np.zeros(steps), time=times), [Role("")], engine.model.continuous, engine.model._seconds)
     rows = blank_rows(clock.index, engine.model._roles(None), inputs, clock.intervals)
     drawn = engine.simulate(rows, draws, generator)
     drawn._static, drawn._scales = engine.static, engine.model._scales

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,14 @@ from undertow.results.report import Table
 Part = TypeVar("Part")
 
 
+class Stated(NamedTuple):
+    """What the recipe of a transition says of the rest of its model."""
+
+    labels: Sequence[Hashable] = ()  # of all the states
+    records: Mapping[str, Distribution] = {}  # the first law of each column that records the state
+    seen: bool = False  # whether those columns tell all the states apart
+
+
 class Transition(Distribution):
     """The law of a chain's next state, given its last state and some predictors. Its `shape` is (K, K).
 
@@ -22,10 +30,25 @@ class Transition(Distribution):
     """
 
     continuous: ClassVar[bool] = False
+    unit: str | None = None  # of continuous time
 
     @property
     def predictors(self) -> int:
         return len(self.inputs) + self.continuous
+
+    @property
+    def seconds(self) -> float:
+        """The length of one unit of continuous time, where times are dates."""
+        return 1.0
+
+    def unmeasured(self, labels: Sequence[Hashable]) -> list[int]:
+        """The positions of the states, such as death, in which no number is emitted."""
+        return []
+
+    @classmethod
+    def stated(cls, recipe: Recipe, data: Sequences) -> Stated:
+        """For `learn`: any states and emissions that the recipe names."""
+        return Stated()
 
     @classmethod
     def first(cls, recipe: Recipe, data: Sequences, labels: Sequence[Hashable]) -> Self | None:

@@ -103,8 +103,9 @@ class Constraints:
     def ties(self, path: Path, sizes: Floats, free: Bools, whole: bool = True) -> Ties | None:
         """Those among the parts of a parameter that start at these `sizes`."""
         groups = self.groups(path, sizes.shape, whole=whole)
-        if groups is None:
-            return None
+        return None if groups is None else self.ties_among(path, groups, sizes, free)
+
+    def ties_among(self, path: Path, groups: Ints, sizes: Floats, free: Bools) -> Ties | None:
         return ties_of(path, groups, np.ones(sizes.shape) if self._from_data else sizes, free)
 
     def pseudocounts(self, path: Path, shape: tuple[int, ...]) -> Floats | None:

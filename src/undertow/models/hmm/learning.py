@@ -17,14 +17,16 @@ from undertow.core.model import STATE
 from undertow.data import Sequences, as_sequences
 from undertow.data.covariates import columns_of
 from undertow.data.measurements import measurement_columns
+from undertow.data.names import listing
 from undertow.distributions.base import Kind, Recipe, recipe_for
 from undertow.distributions.estimators import changed
 from undertow.distributions.gaussian import Gaussian, MultivariateGaussian
 from undertow.distributions.linear import Logit
-from undertow.distributions.transition import Transition
+from undertow.distributions.transition import Stated, Transition
 from undertow.errors import UndertowError
 from undertow.learning import Fit, Options
 from undertow.learning.constraints import Constraints, Path
+from undertow.learning.driver import checked_starts
 from undertow.learning.summary import Findings
 from undertow.models.hmm import printing
 from undertow.models.hmm.base import ChainModel
@@ -32,7 +34,7 @@ from undertow.models.hmm.mixture import MixtureHMM
 from undertow.models.hmm.model import HMM
 from undertow.models.network.learning.choices import first_law, flat_table, labels_of, suitable
 from undertow.models.network.learning.learner import Laws, NetworkLearner
-from undertow.models.network.learning.search import from_data, from_model
+from undertow.models.network.learning.search import from_data, from_model, from_starts
 from undertow.models.network.learning.targets import Targets
 from undertow.results.report import Table
 
@@ -179,20 +181,30 @@ def learn(
         *targets.columns,
         *checks.names("inputs", moves.options.get("inputs", ()) if moves else ()),
     ]
-    states = len(_labels(data, None, known)) if states is None else states
+    stated = moves.kind.stated(moves, data) if moves and issubclass(moves.kind, Transition) else Stated()
+    emission, taken = {} if emission is None and stated.seen else emission, [*taken, *stated.records]
+    states = len(stated.labels or _labels(data, None, known)) if states is None else states
+    if stated.labels and verbs.counts_of(states) != [len(stated.labels)]:
+        raise UndertowError(f"The transition has {len(stated.labels)} states of its own. Leave out states=.")
     # One choice of distributions serves every number of states, or their likelihoods could not be compared.
     recipes, bare = _emissions(data, emission, taken, len(_labels(data, verbs.counts_of(states)[-1], known)))
+    if twice := stated.records.keys() & recipes.keys():
+        raise UndertowError(f"{listing(twice)} records the state, so it has a law already. Leave it out of emission=.")
+    bare = bare and not stated.records
     column = next(iter(recipes)) if bare and data.names else None
 
     def one(count: int, options: Options, group_count: int | None = None) -> Fit:
-        chain = flat_table((len(labels := _labels(data, count, known)),), labels).probs
+        chain = flat_table((len(labels := stated.labels or _labels(data, count, known)),), labels).probs
         laws = {key: first_law(recipe, data, columns, (len(labels),)) for key, (recipe, columns) in recipes.items()}
+        laws |= stated.records
         transition = chain if moves is None else _first_transition(moves, data, labels)
         template = HMM(chain[0], transition, next(iter(laws.values())) if bare else laws, labels, column)
         targets.check()
-        by_node = dict(zip(template._emitted, (recipe for recipe, _ in recipes.values()), strict=True))
+        by_node = dict(zip(template._emitted, (recipe for recipe, _ in recipes.values()), strict=False))
         model = template if group_count is None else _first_mixture(template, group_count, data)
         learner, observations = _prepare(model, data, known, start, constraints)
+        if stated.seen:
+            return from_starts(learner, observations, _about_template(learner, starts, rng), options)
         return from_data(learner, observations, by_node | ({STATE: moves} if moves else {}), starts, rng, options)
 
     if groups is None:
@@ -210,6 +222,15 @@ def _first_mixture(hmm: HMM, groups: int, data: Sequences) -> MixtureHMM:
             "sequences: tell them apart with by=, or use fewer groups."
         )
     return MixtureHMM(np.full(groups, 1 / groups), [hmm] * groups)
+
+
+def _about_template(learner: HMMLearner, starts: int | None, rng: checks.Seed) -> Iterator[Laws]:
+    """Where a column records the state there is little to search for, so any further starts lie around the first."""
+    count, generator = checked_starts(starts, 1), checks.generator(rng)
+    yield (first := learner.enter({}))
+    vector = learner.pack(first)
+    for _ in range(count - 1):
+        yield learner.unpack(vector + generator.normal(0, 0.5, len(vector)), first)
 
 
 def _labels(data: Sequences, states: Any, known: Any) -> Sequence[Any]:

@@ -12,7 +12,7 @@ from undertow.checks import Names, Seed
 from undertow.core import verbs
 from undertow.core.columns import OBSERVATION
 from undertow.core.model import STATE
-from undertow.data import Data
+from undertow.data import Data, Sequences
 from undertow.distributions.base import Distribution, Recipe
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.transition import Transition
@@ -107,6 +107,8 @@ class HMM(ChainModel):
         if not laws:
             raise UndertowError("emission is empty. Give a distribution for at least one column.")
         self._network, self._emitted = Network(nodes), tuple(nodes)[1:]
+        if isinstance(transition, Transition):
+            self._network.unmeasured, self._seconds = transition.unmeasured(self.labels), transition.seconds
         roles = self._network.roles(self._emitted, lone=self.column)
         if not named:
             roles[0] = roles[0]._replace(columns=(column,) if column else None, takes_rest=True)
@@ -127,9 +129,18 @@ class HMM(ChainModel):
     def _with_named_columns(self) -> Self:
         return self if self.column is None else self.replace(emission={self.column: self.emission})
 
-    def smooth(self, data: Data, *, joint: bool = False, known: str | None = None) -> Posterior:
-        """The state on each row, given all rows. With `joint`, `.joint("state")` pairs it with the one before."""
-        return verbs.smooth(self._knowing(known, checks.flag("joint", joint)), data)
+    def smooth(
+        self, data: Data, *, joint: bool = False, known: str | None = None, at: ArrayLike | Sequences | None = None
+    ) -> Posterior:
+        """The state on each row, given all rows. With `joint`, `.joint("state")` pairs it with the one before.
+
+        In continuous time it answers `at` any other times: a list that all sequences share, or `Sequences` with the
+        times of each. Times before a sequence's first row are left out.
+        """
+        engine = self._knowing(known, checks.flag("joint", joint))
+        if at is not None and joint:
+            raise UndertowError("joint=True pairs the rows of the data, so it cannot be combined with at=.")
+        return verbs.smooth(engine if at is None else engine.at(at), data)
 
     def decode(self, data: Data, *, known: str | None = None) -> Path:
         """The most probable path of the state."""

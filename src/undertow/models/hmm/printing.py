@@ -10,6 +10,7 @@ import numpy as np
 from undertow.algorithms.discrete.structure import MAIN
 from undertow.arrays import Floats
 from undertow.core.model import STATE
+from undertow.data.covariates import unlagged
 from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
 from undertow.models.network.printing import Fitted, kind, law_columns
@@ -68,15 +69,16 @@ def _moves(model: "HMM", fitted: Fitted, held: Floats | None) -> Iterator[Table]
 
     if not isinstance(law, Transition):
         yield matrix("start and transition", found.get("probs", Estimate(law)))
-    elif (own := law.tables(labels, start, found)) is not None:
-        yield from own
-    elif law.continuous and not law.inputs:
-        yield matrix("start, and rates per unit of time", Estimate(law.steady(np.empty(0))), chances=False)
-    else:
-        held = np.zeros(len(law.inputs)) if held is None else held
-        where = ", ".join(f"{name} = {number(value, 4)}" for name, value in zip(law.inputs, held, strict=True))
-        yield matrix(f"start and transition, at {where}", Estimate(law.steady(held)), not law.continuous)
-        yield from _effects(law, labels, found)
+        return
+    own = law.tables(labels, start, found)
+    if own is None or law.continuous:
+        held, names = np.zeros(len(law.inputs)) if held is None else held, law.inputs
+        title = "start and transition"
+        if law.continuous:
+            title, names = f"start, and rates per {law.unit or 'unit of time'}", tuple(unlagged(names))
+        where = ", ".join(f"{name} = {number(value, 4)}" for name, value in zip(names, held, strict=True))
+        yield matrix(title + f", at {where}" * bool(names), Estimate(law.steady(held)), not law.continuous)
+    yield from _effects(law, labels, found) if own is None else own
 
 
 def _effects(law: Transition, labels: Sequence[object], found: Mapping[str, Estimate]) -> Iterator[Table]:

@@ -1,9 +1,10 @@
 """Inference in a network of discrete hidden nodes, by any of the `methods`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from undertow import checks
 from undertow.algorithms.discrete.answers import Answers
@@ -67,6 +68,10 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
 
     def read(self, bound: Bound) -> Observations:
         return observe(self.model._network, bound)
+
+    def at(self, times: ArrayLike | Sequences) -> Self:
+        """An engine that smooths at other times than those of the rows."""
+        raise UndertowError("at= needs a model in continuous time, with ut.Rates. This one has a state on each row.")
 
     def block(self, data: Observations, index: Index, rows: slice) -> Observations:
         return Block(data, index, rows)

@@ -100,6 +100,8 @@ def add_emission(nodes: dict[str, Node], key: Any, law: Distribution, parents: A
 
 
 class Network:
+    unmeasured: Sequence[int] = ()  # the states of an HMM, such as death, in which no number is emitted
+
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self.nodes = dict(nodes)
         self.labels: dict[str, tuple[Hashable, ...]] = {}  # of the discrete nodes

@@ -79,7 +79,8 @@ def _with_next_rows(network: Network, data: Observations) -> Observations:
         doubled.codes[twin(name)] = forced.codes[name]
         doubled.switches[switch_of(twin(name))] = forced.switches[switch_of(name)]
     for name in network.structure.varying:
-        doubled.values[predictors_of(twin(name))] = np.nan_to_num(data.values[predictors_of(name)][following])
+        doubled.values[predictors_of(twin(name))] = given = np.nan_to_num(data.values[predictors_of(name)][following])
+        given[:, 0] = 0  # that the next row enters an exact state is not known yet
     return doubled
 
 
@@ -170,6 +171,10 @@ def continuous_nodes(network: Network) -> list[str]:
 
 def mixture(network: Network, name: str, weights: list[Floats], phases: Ints, predictors: Floats | None) -> Mixed:
     """A continuous node, from the chances of its parents' states in each of the last few phases."""
+    if network.unmeasured:  # a value exists only in the other states
+        measured = ~np.isin(np.arange(weights[0].shape[1]), network.unmeasured)
+        weights = [(np.nan_to_num(each).clip(0, 1) + 1e-300) * measured for each in weights]
+        weights = [each / each.sum(axis=1, keepdims=True) for each in weights]
     first = network.structure.lags + 1 - len(weights)
     keys = [_family(network, phase, name).key for phase in range(first, network.structure.lags + 1)]
     laws, columns = [network.laws[key] for key in keys], network.nodes[name].columns

@@ -37,8 +37,9 @@ def observe(network: Network, bound: Bound) -> Observations:
             found.codes[name] = spread(name, codes, index) if name in network.structure.static else codes
     for name in network.structure.varying:
         moves = np.where(bound.ages() > 0, 0.0, np.nan)[:, None]  # no move leads into a first row
-        table = with_predictors(moves, data, network.nodes[name].distribution.inputs, 0, always=True)
-        found.values[predictors_of(name)] = table if bound.intervals is None else np.c_[table, bound.intervals]
+        law = network.nodes[name].distribution
+        table = with_predictors(moves, data, law.inputs, 0, always=True)
+        found.values[predictors_of(name)] = np.c_[table, bound.intervals] if law.predictors > len(law.inputs) else table
     for column, name in forcing_columns(network, data).items() if forced else ():
         force(network, found, name, data.codes(column, network.labels[name]))
     if data.names is not None:

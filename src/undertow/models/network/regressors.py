@@ -7,6 +7,7 @@ import numpy as np
 
 from undertow.arrays import Floats
 from undertow.core.columns import Bound
+from undertow.core.model import STATE
 from undertow.distributions.linear import Regression
 from undertow.errors import UndertowError
 from undertow.models.network.model import NetworkModel
@@ -98,11 +99,9 @@ class Regressors:
         self.intervals = None if self.intervals is None else self.intervals.repeat(draws, axis=1)
 
     def at(self, name: str, steps: int | slice) -> Floats:
-        """A node's predictors on some steps, on the first axis. In continuous time a chain's are the intervals."""
-        if name not in self.terms:
-            assert self.intervals is not None
-            return self.intervals[None, steps]
-        return np.array([self.columns[at][self.memory - lag :][: self.steps][steps] for at, lag in self.terms[name]])
+        """A node's predictors on some steps, on the first axis. In continuous time a chain's last is the interval."""
+        rows = [self.columns[at][self.memory - lag :][: self.steps][steps] for at, lag in self.terms.get(name, ())]
+        return np.array(rows if self.intervals is None or name != STATE else [*rows, self.intervals[steps]])
 
     def table(self, name: str) -> Floats:
         """The same on all new rows, as (rows, predictors)."""

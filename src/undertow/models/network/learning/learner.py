@@ -11,7 +11,7 @@ from undertow.algorithms.discrete.e_step import Expectations, Totals
 from undertow.algorithms.discrete.observations import Observations
 from undertow.algorithms.discrete.run import Problem
 from undertow.algorithms.discrete.structure import MAIN, Key, predictors_of
-from undertow.arrays import Bools, Floats
+from undertow.arrays import Bools, Floats, Ints
 from undertow.distributions.base import Distribution
 from undertow.distributions.estimators import Estimator, TableEstimator, estimator
 from undertow.distributions.transition import Transition
@@ -56,7 +56,7 @@ class NetworkLearner(Learner[Laws]):
                 if least:
                     self._scarce.add(key)
                 values = data.values.get(predictors_of(key[0]) if isinstance(law, Transition) else key[0])
-                self.estimators[key] = estimator(law, path, values, constraints, _TRACE * self.latent, least)
+                self.estimators[key] = self.estimator(law, path, values, constraints, least)
             else:
                 constraints.waive(path)
         constraints.check()
@@ -73,6 +73,15 @@ class NetworkLearner(Learner[Laws]):
         self.em_steps = math.inf if self.complete_update else 20
         if self.approximate and not self.complete_update:
             raise UndertowError("These distributions or constraints need exact gradients. Fit with an exact method.")
+
+    def estimator(
+        self, law: Distribution, path: Path, values: Any, constraints: Constraints, least: float
+    ) -> Estimator:
+        return estimator(law, path, values, constraints, _TRACE * self.latent, least)
+
+    def renumbered(self, name: str, guess: Ints, data: Observations) -> Ints:
+        """A guess at a node's state on each row, made to suit any moves that are forbidden."""
+        return guess
 
     def _count(self, each: Estimator) -> int:
         """With nothing hidden, zeros count as parameters: they may be the estimates of an earlier fit."""

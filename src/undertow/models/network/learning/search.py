@@ -29,7 +29,11 @@ _BRIEF = 3  # a search with no more patience than this has the small rounds of a
 
 
 def from_model(learner: NetworkLearner, data: Observations, options: Options) -> Fit:
-    return _maximise(learner, data, [learner.enter({})], **options)
+    return from_starts(learner, data, [learner.enter({})], options)
+
+
+def from_starts(learner: NetworkLearner, data: Observations, starts: Iterable[Laws], options: Options) -> Fit:
+    return _maximise(learner, data, starts, **options)
 
 
 def from_data(

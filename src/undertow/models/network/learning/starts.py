@@ -76,7 +76,9 @@ class Starts:
 
     def counted(self, guesses: Guesses) -> Laws:
         """The start that these states of the hidden nodes suggest, softened so that nothing is ruled out."""
-        codes, laws = self.codes | {name: self._agreeing(name, guesses[name]) for name in self.hidden}, {}
+        codes, laws = self.codes.copy(), {}
+        for name in self.hidden:
+            codes[name] = self.learner.renumbered(name, self._agreeing(name, guesses[name]), self.data)
         for key, (rows, x) in self._served.items():
             law, axes = self.network.laws[key], self.learner.parents[key] + ((key[0], 0),) * (key[0] in self.sizes)
             states = joint_states(codes, axes, [self.sizes[name] for name, _ in axes], self.rows)[rows]

@@ -1,0 +1,201 @@
+"""Inference in continuous time: a network's, with exact states and with answers at any times."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from undertow import checks
+from undertow.algorithms.discrete.call import Start
+from undertow.algorithms.discrete.observations import Observations
+from undertow.arrays import Floats, Ints
+from undertow.core.columns import Bound
+from undertow.core.engine import Pass, Stepper
+from undertow.core.model import STATE
+from undertow.data import Index, Sequences
+from undertow.data.columns import Array
+from undertow.data.covariates import design, unlagged
+from undertow.data.index import offsets_of
+from undertow.errors import ImpossibleEvidence, UndertowError
+from undertow.models.hmm.rates.spans import Spans
+from undertow.models.hmm.rates.visits import MOVES, exact_evidence, mark_exact, rates_of, why_impossible
+from undertow.models.network.engine import NetworkEngine
+from undertow.models.network.stepper import NetworkStepper
+from undertow.results import Sample
+
+_BISECTIONS = 40
+
+
+class RatesEngine(NetworkEngine):
+    _at: ArrayLike | Sequences | None = None
+
+    def at(self, times: ArrayLike | Sequences) -> Self:
+        engine = copy(self)
+        engine._at = times
+        return engine
+
+    def read(self, bound: Bound) -> Observations:
+        data = super().read(bound)
+        if self.model._network.unmeasured:
+            mark_exact(self.model._network, data, STATE in data.codes)
+        if self._at is not None:
+            data.memo[self._with_asked_rows] = bound.data
+        return data
+
+    @contextmanager
+    def _explaining(self, data: Observations) -> Iterator[None]:
+        try:
+            yield
+        except ImpossibleEvidence as error:
+            raise (why_impossible(self.model._network, data, error) if MOVES in data.values else error) from None
+
+    def filter(self, data: Observations, start: Start | None = None, last: bool = False) -> Pass:
+        with self._explaining(data):
+            return super().filter(data, start, last)
+
+    def paths(
+        self, data: Observations, nodes: Sequence[str], rng: np.random.Generator | None
+    ) -> tuple[dict[str, Ints], Floats]:
+        with self._explaining(data):
+            return super().paths(data, nodes, rng)
+
+    def smooth(self, data: Observations, start: Start | None = None) -> Pass:
+        with self._explaining(data):
+            if self._at is None:
+                return super().smooth(data, start)
+            merged, asked, rows = self._with_asked_rows(data, data.memo[self._with_asked_rows], self._at)
+            found = super().smooth(merged)
+        found.variables, found.index = {name: each.take(rows) for name, each in found.variables.items()}, asked
+        return found
+
+    def _with_asked_rows(
+        self, data: Observations, table: Sequences, at: ArrayLike | Sequences
+    ) -> tuple[Observations, Index, Ints]:
+        """The data with a blank row at each time; the index of those rows alone; and where they lie."""
+        index, law = data.index, rates_of(self.model._network)
+        clock = index.ages() if index.times is None else index.times
+        asked = _asked(index, clock, at)
+        assert asked.times is not None
+        owners = np.concatenate([np.arange(index.count).repeat(each.lengths) for each in (index, asked)])
+        times = np.concatenate([clock, asked.times])
+        order = np.lexsort([times, owners])  # at the time of a visit, the blank row comes after it
+        times, real = times[order], order < len(index)
+        merged = replace(index, offsets=index.offsets + asked.offsets, times=times, row_labels=None)
+        found = data.padded(merged, np.where(real, order, -1))
+
+        moved = merged.ages() > 0
+        openers = np.roll(np.maximum.accumulate(np.where(real, order, 0)), 1)  # the last visit before each row
+        needed = np.isin(np.arange(len(index)), openers[moved])
+        gaps = np.diff(times, prepend=times[:1])
+        moves = found.values[MOVES]
+        moves[~real, 0], moves[:, 1:-1] = 0, design(table, unlagged(law.inputs), needed)[openers]
+        moves[:, -1] = gaps / np.timedelta64(1, "s") / law.seconds if gaps.dtype.kind == "m" else gaps
+        moves[~moved] = np.nan
+        return found, asked, np.flatnonzero(~real)
+
+    def simulate(self, rows: Bound, draws: int, rng: np.random.Generator) -> Sample:
+        drawn = super().simulate(rows, draws, rng)
+        if self.model._network.unmeasured:
+            assert rows.intervals is not None
+            drawn.index = replace(drawn.index, times=self._exact_times(drawn, np.tile(rows.intervals, draws), rng))
+        return drawn
+
+    def _exact_times(self, drawn: Sample, intervals: Floats, rng: np.random.Generator) -> Array:
+        """The times, where a row that first shows an exact state moves back to the moment of that jump."""
+        network, index, table = self.model._network, drawn.index, drawn.to_sequences()
+        law, states = rates_of(network), drawn.codes[STATE]
+        ended = np.isin(states, network.unmeasured)
+        rows = 1 + np.flatnonzero(ended[1:] & ~ended[:-1] & index.inside())
+        times = index.ages() if index.times is None else index.times
+        dated = times.dtype.kind in "Mm"
+        times = times + np.timedelta64(0, "us") if dated else times.astype(float)
+        if not len(rows):
+            return times
+        block = np.vstack([np.zeros(len(rows)), design(table, law.inputs)[rows].T, intervals[rows]])
+
+        def chance_by(waits: Floats) -> Floats:
+            spans = Spans(np.vstack([block[:-1], waits]))
+            return spans.matrices(law.generators(spans.inputs))[spans.which, states[rows - 1], states[rows]]
+
+        step = block[-1] / 2
+        waits, wanted = step, rng.random(len(rows)) * chance_by(block[-1])
+        for _ in range(_BISECTIONS):
+            step = step / 2
+            waits = waits + np.where(chance_by(waits) < wanted, step, -step)
+        times[rows] = times[rows - 1] + (np.ceil(waits * law.seconds * 1e6).astype("m8[us]") if dated else waits)
+        return times
+
+    def _sample(self, values: Mapping[str, Ints | Floats], index: Index) -> Sample:
+        network, values = self.model._network, dict(values)
+        if network.unmeasured:
+            ended = np.isin(values[STATE], network.unmeasured)
+            for name, node in network.nodes.items():
+                for column in {name, *(node.columns or ())} & values.keys() if name not in network.labels else ():
+                    values[column] = np.where(ended, np.nan, values[column].T).T
+        return super()._sample(values, index)
+
+    def stepper(self, lag: int) -> Stepper:
+        if not self.model._network.unmeasured:
+            return super().stepper(lag)
+        inputs = [name for name in self.model._network.nodes if name not in self.latent or self.known]
+        return _ExactStepper(self.model, lag, self.nodes, inputs, [STATE], self.method)
+
+
+class _ExactStepper(NetworkStepper):
+    """It remembers whether an exact state has been shown, because only the first such row enters it."""
+
+    _ended = _shown = False
+
+    def put(self, rows: Bound) -> None:
+        super().put(rows)
+        at = min(self._rows, self._lag)
+        row = self._window.take(replace(Index.of_lengths([1]), skipped=self._rows), slice(at, at + 1))
+        shown, self._window.soft[STATE][at] = exact_evidence(self._network, row, STATE in row.codes)
+        self._shown = bool(shown[0])
+        self._window.values[MOVES][at, 0] = self._shown and not self._ended
+
+    def advance(self, number: int) -> float:
+        total = super().advance(number)
+        self._ended |= self._shown
+        return total
+
+    def state(self) -> tuple[object, ...]:
+        return *super().state(), self._ended
+
+    def restore(self, state: tuple[object, ...]) -> None:
+        super().restore(state[:-1])
+        self._ended = bool(state[-1])
+
+
+def _asked(index: Index, clock: Array, at: ArrayLike | Sequences) -> Index:
+    """Each sequence at those of its asked times that are not before its first row."""
+    if isinstance(at, Sequences):
+        if at.index.ids is None or index.ids is None or at.index.times is None:
+            raise UndertowError("To give each sequence times of its own, give at= and the data both by= and time=.")
+        places = {key: place for place, key in enumerate(at.index.ids.tolist())}
+        for key in (key for key in index.ids.tolist() if key not in places):
+            raise UndertowError(f"at has no times for the sequence {key!r}. Add them, or leave that sequence out.")
+        given = at.index.select([places[key] for key in index.ids.tolist()])[0]
+    else:
+        shape = checks.as_array("at", at).shape
+        if len(shape) > 1 or shape == (0,):
+            raise UndertowError("at must be a list of one or more times, or Sequences with the times of each.")
+        times = at if shape else np.atleast_1d(at)
+        checks.fits_in_memory("These times", 20 * index.count * np.size(times), "Ask for fewer times or sequences.")
+        given = Sequences(np.zeros(np.size(times)), time=times).index.select(np.zeros(index.count, int))[0]
+    assert given.times is not None
+    kinds = {each.dtype.kind.replace("i", "f") for each in (given.times, clock)}
+    if len(kinds) > 1 or (given.zone is None) != (index.zone is None):
+        raise UndertowError("at must be like the data's times: numbers, or dates with or without a zone.")
+    kept = given.times >= clock[index.offsets[:-1]].repeat(given.lengths)
+    lengths = np.add.reduceat(kept, given.offsets[:-1], dtype=np.int64)
+    if not lengths.all():
+        raise UndertowError(
+            f"Every time in at is before {index.where(index.offsets[lengths.argmin()])}, where the model begins. "
+            "Ask for a later time too, or leave that sequence out."
+        )
+    return replace(index, offsets=offsets_of(lengths), times=given.times[kept], row_labels=None)

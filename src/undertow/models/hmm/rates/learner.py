@@ -1,0 +1,259 @@
+"""Fitting a chain in continuous time: a few steps of EM, and then quasi-Newton steps on the logs of the rates."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from undertow.algorithms.discrete.e_step import Totals
+from undertow.algorithms.discrete.kernels.uneven_e_step import uneven_e_step
+from undertow.algorithms.discrete.observations import Observations
+from undertow.algorithms.discrete.structure import MAIN, Key
+from undertow.arrays import Bools, Floats, Ints
+from undertow.core.model import STATE
+from undertow.data.covariates import parse_input
+from undertow.distributions.base import Distribution
+from undertow.distributions.categorical import Categorical
+from undertow.distributions.estimators import Estimator, changed
+from undertow.errors import ImpossibleEvidence, UndertowError
+from undertow.learning.constraints import Constraints, Path
+from undertow.learning.parameters import Parameter
+from undertow.models.hmm import chain
+from undertow.models.hmm.learning import HMMLearner
+from undertow.models.hmm.model import HMM
+from undertow.models.hmm.rates.law import Rates
+from undertow.models.hmm.rates.spans import Spans
+from undertow.models.hmm.rates.visits import MOVES, rates_of, why_impossible
+from undertow.models.network.learning.learner import Laws
+
+_START, _CHAIN = (STATE, 0), (STATE, MAIN)
+_FLOOR = -690.0  # under the log of any possible evidence, which then loses nothing to underflow
+_SATURATED = 20.0  # with so many jumps in the usual gap, the likelihood is too flat to climb
+
+
+class RatesEstimator(Estimator):
+    """Zeros stay zero. It works about the covariates' means, unless a constraint pins the rates to their origin."""
+
+    def __init__(self, law: Rates, path: Path, values: Floats, constraints: Constraints) -> None:
+        self._template, self._shape, self.complete = law, law.shape, False
+        self.paths, allowed = [(*path, name) for name in law.domains], law.jumps > 0
+        moved = values[~np.isnan(values[:, 0])]
+        if not len(moved):
+            raise UndertowError("No sequence has a second row, so nothing shows how the states change. Check by=.")
+        self._gap = float(moved[:, -1].mean())
+        free = constraints.free(self.paths[0], law.shape) & allowed
+        groups = constraints.groups(self.paths[0], law.shape)
+        ties = None if groups is None else constraints.ties_among(self.paths[0], groups * allowed, law.jumps, free)
+        self.parameters = [Parameter("positive", law.jumps, 2, free, ties=ties)]
+        self._centre = np.zeros(len(law.inputs))
+        if law.coefficients is not None:
+            effects, spread = self._effects(law, path, constraints, allowed), moved[:, 1:-1].std(axis=0)
+            effects.unit = 1 / np.where(spread > 0, spread, 1)
+            self.parameters.append(effects)
+            if ties is None and (free == allowed).all():
+                self._centre = moved[:, 1:-1].mean(axis=0)
+        self._named = dict(zip(law.domains, self.parameters, strict=True))
+
+    def _effects(self, law: Rates, path: Path, constraints: Constraints, allowed: Bools) -> Parameter:
+        """Constraints may name all the coefficients, or those of one covariate."""
+        assert law.coefficients is not None
+        whole, shape = self.paths[1], law.coefficients.shape
+        free, groups = constraints.free(whole, shape) & allowed[..., None], constraints.groups(whole, shape)
+        if groups is None:
+            groups = np.zeros(shape, np.int64)
+        elif constraints.shared(whole):  # each covariate has one effect on every jump
+            groups = groups * np.arange(1, shape[-1] + 1)
+        for at, name in enumerate(law.inputs):
+            own = (*path, parse_input(name).column)
+            free[..., at] &= constraints.free(own, law.shape)
+            if (numbers := constraints.groups(own, law.shape)) is not None:
+                groups[..., at] = np.where(numbers > 0, numbers + groups.max(), 0)
+        ties = constraints.ties_among(whole, groups * allowed[..., None], law.coefficients, free)
+        return Parameter("coefficient", law.coefficients, 2, free, ties=ties)
+
+    def values(self, law: Rates) -> list[Floats]:
+        return [law.jumps] if law.coefficients is None else [law.jumps, law.coefficients]
+
+    def enter(self, law: Rates) -> Rates:
+        """A guess from data knows only rates, and takes the rest from the template."""
+        rates, own = self.parameters[0], self._template
+        jumps = np.where(rates.free, law.jumps, own.jumps)
+        if rates.ties is None and rates.size and (rates.free == (jumps > 0)).all():
+            leaving = jumps.sum(axis=1) * self._gap
+            if law.coefficients is None and leaving[leaving > 0].min() > _SATURATED:  # as if in another unit
+                jumps = jumps / leaving.max()
+        entered = super().enter(changed(own, {"generator": jumps}))
+        return self._moved(entered, self._centre, self._centre[:, None])
+
+    def leave(self, law: Rates) -> Rates:
+        left = self._moved(law, -self._centre, 0.0)
+        if not ((left.jumps > 1e-300) & (left.jumps < 1e300))[law.jumps > 1e-100].all():
+            raise UndertowError("The rates where all covariates are 0 lie beyond the floats. Centre the covariates.")
+        return left
+
+    def _moved(self, law: Rates, by: Floats, centre: Floats | float) -> Rates:
+        if law.coefficients is None:
+            return law
+        moved: Rates = changed(law, {"generator": law.jumps * np.exp(law.coefficients @ by), "centre": centre})
+        return moved
+
+    def update(self, law: Rates, totals: Floats) -> Rates:
+        """Each rate becomes its expected jumps over the time at risk. The gradient moves the coefficients."""
+        predicted, excess = totals.T[:2].reshape(2, *self._shape)
+        rates = law.jumps * np.maximum(1 + excess / (predicted + 1e-300), 1e-3)
+        updated: Rates = changed(law, {"generator": self.parameters[0].settle(law.jumps, rates, predicted)})
+        return updated
+
+    def slopes(self, law: Rates, totals: Floats) -> list[Floats]:
+        slopes = totals.reshape(*self._shape, -1)
+        return [slopes[..., 1] / (law.jumps + 1e-300), slopes[..., 2:]][: len(self.parameters)]
+
+    def weights(self, law: Rates, totals: Floats) -> list[Floats]:
+        jumps = totals[:, 0].reshape(self._shape)
+        weights = [jumps, jumps[..., None].repeat(len(law.inputs), axis=2)]
+        pairs = zip(self.parameters, weights, strict=False)
+        return [weight if each.ties is None else each.ties.folded(weight) for each, weight in pairs]
+
+
+class _Visits:
+    """What every pass over one shard needs. It keeps the evidence for as long as the emissions stay the same."""
+
+    def __init__(self, data: Observations, emitted: Sequence[str], size: int) -> None:
+        self.spans, self.rows = Spans(np.nan_to_num(data.values[MOVES].T)), len(data.index)
+        self.weights = np.ones(data.index.count) if data.index.weights is None else data.index.weights
+        self.row_weights = self.weights.repeat(data.index.lengths)
+        self.codes = {name: data.codes[name] for name in emitted if name in data.codes}
+        self.blocks: dict[str, tuple[Ints, Floats]] = {}
+        for name in (name for name in emitted if name in data.values):
+            rows = np.flatnonzero(~np.isnan(data.values[name]).all(axis=1))
+            self.blocks[name] = rows, np.ascontiguousarray(data.values[name][rows].T)
+        self._given = np.ones((size, self.rows))
+        if STATE in data.soft:
+            self._given *= data.soft[STATE].T
+        if STATE in data.codes:
+            self._given *= _by_code(np.eye(size), data.codes[STATE])
+        self._given_logs = np.log(self._given) if self.blocks else self._given
+        self._last: tuple[list[Distribution], Floats, float] | None = None
+
+    def evidence(self, laws: Laws) -> tuple[Floats, float]:
+        """The (K, rows) likelihoods of the states, and the log of the factor that was taken out of them all."""
+        current, last = [laws[name, MAIN] for name in (*self.codes, *self.blocks)], self._last
+        if last is None or any(new is not old for new, old in zip(current, last[0], strict=True)):
+            last = self._last = current, *self._evidence(laws)
+        return last[1:]
+
+    def _evidence(self, laws: Laws) -> tuple[Floats, float]:
+        if not self.blocks and len(self.codes) == 1:
+            ((name, codes),) = self.codes.items()
+            return self._given * _by_code(laws[name, MAIN].rows, codes), 0.0
+        logs = self._given_logs.copy() if self.blocks else np.log(self._given)
+        for name, codes in self.codes.items():
+            logs += _by_code(np.log(laws[name, MAIN].rows), codes, 0.0)
+        for name, (rows, block) in self.blocks.items():
+            for state, densities in enumerate(laws[name, MAIN].log_density(block) if len(rows) else ()):
+                logs[state][rows] += densities
+        logs -= (tops := logs.max(axis=0))
+        return np.exp(np.maximum(logs, _FLOOR)) * (logs > -np.inf), float(tops @ self.row_weights)
+
+    def totals(self, name: str, law: Distribution, posteriors: Floats) -> Floats | None:
+        if name in self.codes:
+            assert isinstance(law, Categorical)
+            return np.array([np.bincount(self.codes[name] + 1, row, len(law.labels) + 1)[1:] for row in posteriors])
+        rows, block = self.blocks[name]
+        return law.statistics(block, posteriors.take(rows, axis=1)) if len(rows) else None
+
+
+def _by_code(table: Floats, codes: Ints, missing: float = 1.0) -> Floats:
+    """A column of the table for each row, where -1 is missing."""
+    return np.hstack([table, np.full((len(table), 1), missing)]).take(codes, axis=1)
+
+
+class RatesLearner(HMMLearner):
+    def __init__(self, template: HMM, data: Observations, constraints: Constraints) -> None:
+        super().__init__(template, data, constraints)
+        network = template._network
+        allowed = rates_of(network).jumps > 0
+        self.symmetric &= bool(allowed.sum() == allowed.size - len(allowed))
+        self.em_steps = 20 if any(key[0] not in network.labels for key in self._moving) else 3
+        for key, each in self._moving.items():  # nothing is measured in an exact state
+            if key[0] not in network.labels and network.unmeasured:
+                self.free_parameters -= sum(_share(p, network.unmeasured) for p in each.parameters)
+
+    def estimator(
+        self, law: Distribution, path: Path, values: Floats, constraints: Constraints, least: float
+    ) -> Estimator:
+        if isinstance(law, Rates):
+            return RatesEstimator(law, path, values, constraints)
+        return super().estimator(law, path, values, constraints, least)
+
+    def enter(self, laws: Laws) -> Laws:
+        """A table that has nothing free stays as it is stated, whatever a search has counted."""
+        return super().enter({key: law for key, law in laws.items() if key in self._moving})
+
+    def statistics(self, parameters: Laws, shard: Observations) -> tuple[float, Totals]:
+        network = self.template._network
+        plain = network.structure.varying == {STATE} and not network.laws[_START].inputs
+        if plain and math.isfinite((found := self._by_span(parameters, shard))[0]):
+            return found
+        try:  # the network's own pass can work in logs, and takes covariates on any table
+            return super().statistics(parameters, shard)
+        except ImpossibleEvidence as error:
+            raise why_impossible(network, shard, error) from None
+
+    def _by_span(self, laws: Laws, shard: Observations) -> tuple[float, Totals]:
+        """One exponential for each distinct span, and one derivative."""
+        law, start = laws[_CHAIN], laws[_START].probs
+        if (visits := shard.memo.get(_Visits)) is None:
+            visits = shard.memo[_Visits] = _Visits(shard, self.template._emitted, len(start))
+        spans, offsets, (evidence, log_factor) = visits.spans, shard.index.offsets, visits.evidence(laws)
+        matrices = spans.matrices(generators := law.generators(spans.inputs))
+        posteriors, by_matrix = np.empty(evidence.shape), np.zeros(matrices.shape)
+        log_likelihood = log_factor + uneven_e_step(
+            start, matrices, spans.which, evidence, offsets, visits.weights, posteriors, by_matrix
+        )
+        if not math.isfinite(log_likelihood):
+            return log_likelihood, {}
+        totals: dict[Key, Floats | None] = {}
+        for key in self._moving:
+            if key == _CHAIN:
+                totals[key] = law.totals(spans, generators, by_matrix)
+            elif key == _START:
+                totals[key] = posteriors.take(offsets[:-1], axis=1).sum(axis=1)
+            else:
+                totals[key] = visits.totals(key[0], laws[key], posteriors)
+        return log_likelihood, {key: sums for key, sums in totals.items() if sums is not None}
+
+    def renumbered(self, name: str, guess: Ints, data: Observations) -> Ints:
+        """So that as few moves as can be are impossible. No row is guessed to be in an exact state."""
+        network, known = self.template._network, data.codes.get(STATE, np.full(len(guess), -1))
+        if name != STATE or self.symmetric:
+            return guess
+        reached = chain.reachable(rates_of(network).jumps > 0)
+        size, living = len(reached), [at for at in range(len(reached)) if at not in network.unmeasured]
+        free = known < 0
+        guess = guess[np.maximum.accumulate(np.where(free & np.isin(guess, network.unmeasured), 0, range(len(guess))))]
+        guess = np.where(free & np.isin(guess, network.unmeasured), living[0], guess)
+        guess[~free] = size + known[~free]  # known rows keep their states, which count as further ones
+        pairs = (2 * size * guess[:-1] + guess[1:])[data.index.inside()]
+        moves, order = np.bincount(pairs, minlength=4 * size**2).reshape(2 * size, -1), np.tile(np.arange(size), 2)
+        for _ in living:
+            for i, j in combinations(living, 2):
+                swapped = order.copy()
+                swapped[[i, j]] = order[[j, i]]
+                if moves[reached[swapped][:, swapped]].sum() > moves[reached[order][:, order]].sum():
+                    order = swapped
+        return order[guess]
+
+
+def _share(parameter: Parameter, states: Sequence[int]) -> int:
+    """The degrees of freedom of an emission's parameter that belong to these states alone."""
+    if parameter.tied or not parameter.count:
+        return 0
+    return parameter.count * int(parameter.free[list(states)].sum()) // int(parameter.free.sum())
+
+
+def learner_for(dense: type[object]) -> type[RatesLearner]:
+    if dense is not HMMLearner:
+        raise UndertowError('A chain with Rates cannot be fitted with start="stationary". Use start="free".')
+    return RatesLearner

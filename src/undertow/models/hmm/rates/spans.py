@@ -1,0 +1,54 @@
+"""The spans of time between rows, arranged so that each distinct one needs one exponential."""
+
+import numpy as np
+
+from undertow import checks
+from undertow.algorithms.discrete.kernels.uniformisation import exponential_slopes, exponentials
+from undertow.arrays import Floats, Ints
+
+
+class Spans:
+    """From a block with a column for each row: whether it ends in an exact jump, its inputs, and its interval.
+
+    Row t is the distinct span `which[t]`. `inputs` has a column for each distinct pattern of covariates.
+    """
+
+    def __init__(self, block: Floats) -> None:
+        order = np.lexsort([block[-1], *block[:-1]])
+        ordered = block[:, order]
+        differs = np.ones(block.shape, bool)
+        differs[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+        new = differs.any(axis=0)
+        self.which: Ints = np.empty(len(order), np.int64)
+        self.which[order] = new.cumsum() - 1
+        self._lengths, self._ending = ordered[-1, new], ordered[0, new].astype(np.int64)
+        firsts = np.flatnonzero(differs[1:-1, new].any(axis=0)) if len(block) > 2 else np.zeros(1, np.int64)
+        self._bounds, self.inputs = np.append(firsts, len(self._lengths)), ordered[1:-1, new][:, firsts]
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def matrices(self, generators: Floats) -> Floats:
+        """The (spans, K, K) matrices, from a generator for each pattern."""
+        size = generators.shape[-1]
+        checks.fits_in_memory("These transition matrices", 3 * len(self) * size**2, "Work through the data in parts.")
+        found = np.empty((len(self), size, size))
+        exponentials(generators, self._bounds, self._lengths, self._ending, found)
+        return found
+
+    def slopes(self, generators: Floats, by_matrix: Floats) -> Floats:
+        """The derivatives by each generator, from those by each matrix."""
+        found = np.empty(generators.shape)
+        exponential_slopes(generators, self._bounds, self._lengths, self._ending, by_matrix, found)
+        return found
+
+    def occupancy(self, generators: Floats) -> Floats:
+        """The integral of each span's matrix over time, which is the slope of a row's sum by the diagonal."""
+        each = np.repeat(generators, np.diff(self._bounds), axis=0)
+        found, slopes, bounds = np.empty(each.shape), np.empty(each.shape), np.arange(len(self) + 1)
+        for state in range(each.shape[-1]):
+            by_matrix = np.zeros(each.shape)
+            by_matrix[:, state] = 1
+            exponential_slopes(each, bounds, self._lengths, self._ending, by_matrix, slopes)
+            found[:, state] = slopes.diagonal(0, 1, 2)
+        return found
