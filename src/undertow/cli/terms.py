@@ -17,7 +17,7 @@ from undertow import checks
 from undertow.errors import UndertowError
 
 if TYPE_CHECKING:
-    from undertow.distributions.base import Kind
+    from undertow.distributions.base import Kind, Recipe
 
 Made = TypeVar("Made")
 _LONGEST = 2000  # characters; Python's parser gives up on deep nesting
@@ -57,7 +57,7 @@ def _term(option: str, node: ast.expr) -> Term:
 
 
 def _value(option: str, node: ast.expr) -> object:
-    """A number, a word, a list of those, or a Gaussian process."""
+    """A number, a word, a list or dict of those, or a Gaussian process."""
     match node:
         case ast.Constant(value):
             return value
@@ -67,6 +67,9 @@ def _value(option: str, node: ast.expr) -> object:
             return {"true": True, "false": False}.get(word, word)
         case ast.List(items) | ast.Tuple(items):
             return [_value(option, item) for item in items]
+        case ast.Dict(keys, values) if all(isinstance(key, ast.Name | ast.Constant) for key in keys):
+            pairs = zip(cast(list[ast.expr], keys), values, strict=True)
+            return {_value(option, key): _value(option, value) for key, value in pairs}
         case ast.Call(ast.Name(word)):
             from undertow.models.linear_gaussian.processes import Process
 
@@ -159,6 +162,22 @@ def emissions(words: Sequence[str]) -> "dict[str, Kind]":
                 term.keywords["components"] = named("--emission", inner, ut.Distribution)
             found[column] = kind.of(**term.keywords)
     return found
+
+
+def transition_kind(word: str) -> "Recipe":
+    """The kind that `--transition` names. Arguments without a name are kinds of distribution."""
+    from undertow.distributions.transition import Transition
+
+    option, example = "--transition", "Rates(observed=grade, exact=dead)"
+    term, *more = _terms(option, word, example)
+    if more:
+        raise UndertowError(f"{option} takes one kind, as in '{example}'; not {word!r}.")
+    kinds = [named(f"Within brackets, {option}", str(value), ut.Distribution) for value in term.values]
+    make: Callable[..., Recipe] = named(option, term.name, Transition).of
+    try:
+        return make(*kinds, **term.keywords)
+    except TypeError:
+        raise UndertowError(f"{option} takes options by name, as in '{example}'; not {word!r}.") from None
 
 
 def regressors(kinds: "Iterable[Kind]") -> Iterator[str]:

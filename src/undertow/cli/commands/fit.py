@@ -13,7 +13,7 @@ from undertow.cli.arcs import NO_ARCS, Arcs
 from undertow.cli.each import ALL_TOGETHER, Each
 from undertow.cli.inputs import PLAIN, DataFile, Inference, Method, Names, Reading, call, checked_options, separable
 from undertow.cli.output import check_output, emit_result, save
-from undertow.cli.terms import emissions, named, regressors, sum_of_builders
+from undertow.cli.terms import emissions, named, regressors, sum_of_builders, transition_kind
 from undertow.errors import UndertowError
 from undertow.files import destination
 
@@ -34,6 +34,7 @@ def fit(
     family: str | None = None,
     forces: int | None = None,
     emission: Names = None,
+    transition: str | None = None,
     covariates: Names = None,
     known: str | None = None,
     start: Literal["free", "stationary"] | None = None,
@@ -57,6 +58,7 @@ def fit(
     ```
     undertow fit weather.csv --time date --states 3 -o model.json
     undertow fit tracks.csv --by id --states 2-4 --emission step=Gamma angle=VonMises
+    undertow fit visits.csv --by id --time date --transition 'Rates(observed=grade)' --covariates age
     undertow fit sales.csv --time month --components 'trend + seasonal(12)' -o model.json
     undertow fit weather.csv --parents 'sky=sky[t-1]' rain=sky wind=sky --hidden sky=3
     undertow fit sales.csv --by shop --time month --components level --each --forecast next.csv --steps 12
@@ -82,6 +84,8 @@ def fit(
     emission
         A distribution for all columns, or COLUMN=DISTRIBUTION for each one to use. Options go in brackets, as in
         'y=Regression(lags=1)'.
+    transition
+        A kind of transition, with any options in brackets. 'Rates(observed=grade, exact=dead)' is in continuous time.
     covariates
         Columns that move an HMM's transitions, or that are a linear-Gaussian model's inputs.
     known
@@ -129,19 +133,26 @@ def fit(
     subject: Any = ut.load(model) if model else sum_of_builders(components) if components else None
     subject = subject or named("--family", "dbn" if network.arcs or network.parents else family or "hmm", Model)
     takes = None if model or components else inspect.signature(subject.learn).parameters
-    if takes and "states" in takes and states is known is None:
+    if takes and "states" in takes and states is known is transition is None:
         raise UndertowError(
             "Give --states to learn an HMM, --components for a sum such as 'trend + seasonal(12)', --parents or "
             "--arcs for a DBN, or --model to start from a model file."
         )
     kinds = emissions(emission or ())
-    reading = reading.keeping(known, *covariates or (), *regressors(kinds.values()))
+    moves = None if transition is None else transition_kind(transition)
+    recording = [str(value) for name, value in moves.options.items() if name in ("observed", "event")] if moves else []
+    reading = reading.keeping(
+        known, *recording, *covariates or (), *regressors([*kinds.values(), *filter(None, [moves])])
+    )
     whole = reading.read(data, subject, batches=separable(subject) and not (network.arcs or apart.each))
-    sequences = subsampled(whole, None, stepped=not subject.continuous)
+    sequences = subsampled(
+        whole, None, stepped=not (subject.continuous or getattr(moves and moves.kind, "continuous", False))
+    )
     options = {
         "states": states and _counts("--states", states),
         "groups": groups and _counts("--groups", groups),
         "emission": kinds.get("", kinds) or None,
+        "transition": moves,
         "forces": forces,
         "starts": starts,
         **Inference(method=method, clusters=clusters, seed=seed).options(),

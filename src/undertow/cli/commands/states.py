@@ -1,11 +1,26 @@
 """`smooth`, `filter`, `predict` and `decode`, which differ only in the verb that they call."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 import undertow as ut
 from undertow.cli.inputs import PART_ROWS, PLAIN, USUAL, DataFile, Inference, Known, ModelFile, Reading, call, separable
 from undertow.cli.output import DEFAULT, Choice, Intervals, OutputFile, check_output, emit_results
+
+At = Annotated[
+    list[str] | None,
+    Parameter(consume_multiple=True, negative=(), help="In continuous time, answer at these times: numbers or dates."),
+]
+_ONLY_IN_SMOOTH = Annotated[list[str] | None, Parameter(parse=False)]
+
+
+def _times(words: list[str]) -> list[float] | list[str]:
+    try:
+        return [float(word) for word in words]
+    except ValueError:
+        return words
 
 
 def _results(model: Any, verb: str, parts: Iterator[Any], in_blocks: bool, **options: object) -> Iterator[Any]:
@@ -25,6 +40,7 @@ def _command(verb: str, title: str, purpose: str, example: str) -> Callable[...,
         /,
         *,
         known: Known = None,
+        at: At = None,
         inference: Inference = USUAL,
         output: OutputFile = None,
         choice: Intervals = DEFAULT,
@@ -34,9 +50,11 @@ def _command(verb: str, title: str, purpose: str, example: str) -> Callable[...,
         loaded = ut.load(model)
         in_blocks = verb == "filter" and inference == USUAL and known is None and not choice.per_sequence
         parts = reading.keeping(known).parts(data, loaded)
-        results = _results(loaded, verb, parts, in_blocks, known=known, **inference.options())
+        results = _results(loaded, verb, parts, in_blocks, known=known, at=at and _times(at), **inference.options())
         emit_results(results, output, title, choice)
 
+    if verb != "smooth":
+        command.__annotations__["at"] = _ONLY_IN_SMOOTH
     if verb == "decode":  # a path has no intervals
         command.__annotations__["choice"] = Choice
     command.__doc__ = f"""{purpose}

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from undertow import checks
 from undertow.arrays import Bools, Floats
 from undertow.data import Data, as_sequences
-from undertow.data.covariates import design, held_at, unlagged
+from undertow.data.covariates import columns_of, design, held_at, unlagged
 from undertow.data.names import listing
 from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
@@ -29,7 +29,7 @@ def held(names: tuple[str, ...], inputs: Covariates) -> Floats:
     """The covariates on a last axis."""
     if (inputs is None) == bool(names):
         raise UndertowError(
-            f"The moves depend on {listing(unlagged(names))}. Give inputs= with the values at which to hold them."
+            f"The moves depend on {listing(columns_of(names))}. Give inputs= with the values at which to hold them."
             if names
             else "The moves depend on no covariate. Leave out inputs=."
         )

@@ -183,6 +183,11 @@ def learn(
     ]
     stated = moves.kind.stated(moves, data) if moves and issubclass(moves.kind, Transition) else Stated()
     emission, taken = {} if emission is None and stated.seen else emission, [*taken, *stated.records]
+    if in_continuous_time(moves) and not stated.labels:
+        if states is known is None:
+            raise UndertowError("Give states=, or name the states with allowed= or observed= in Rates.of.")
+        if known is not None and (emission == {} or set(data.names or ()) <= set(taken)):
+            raise UndertowError(f"If the state is all that is recorded, use Rates.of(observed={known!r}) for known=.")
     states = len(stated.labels or _labels(data, None, known)) if states is None else states
     if stated.labels and verbs.counts_of(states) != [len(stated.labels)]:
         raise UndertowError(f"The transition has {len(stated.labels)} states of its own. Leave out states=.")

@@ -11,6 +11,8 @@ from undertow.algorithms.discrete.structure import MAIN
 from undertow.arrays import Floats
 from undertow.core.model import STATE
 from undertow.data.covariates import unlagged
+from undertow.distributions.base import Distribution
+from undertow.distributions.categorical import Categorical
 from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
 from undertow.models.network.printing import Fitted, kind, law_columns
@@ -32,13 +34,27 @@ def tables(model: "HMM", fitted: Fitted, shares: Floats | None = None, held: Flo
     for name in model._emitted:
         node = model._network.nodes[name]
         names = node.columns or [model.column or name]
+        if model.continuous and _records_state(node.distribution):
+            titles.append(f"{names[0]}: recorded without error")
+            continue
         titles.append(f"{', '.join(names)}: {kind(node.distribution)}")
         above = names if len(model._emitted) > 1 or node.distribution.dims else ()
-        emissions.append(law_columns(node.distribution, fitted.get((name, MAIN), {}), above))
+        own = law_columns(node.distribution, fitted.get((name, MAIN), {}), above)
+        emissions.append(own if name in model._network.labels else _without(model._network.unmeasured, own))
     title = "\n".join(titles[:_STATES] + ["..."] * (len(titles) > _STATES))
     columns = chain(_occupancy(model, shares, held, fitted.get((STATE, MAIN), {}).get("probs")), *emissions)
     yield tabulate(title, [STATE], zip(model.labels), columns, _STATES, 20 if len(model.labels) < 7 else 10)
     yield from _moves(model, fitted, held)
+
+
+def _records_state(law: Distribution) -> bool:
+    return isinstance(law, Categorical) and bool((law.probs % 1 == 0).all())
+
+
+def _without(states: Sequence[int], columns: Iterator[Column]) -> Iterator[Column]:
+    """The numbers of states in which nothing is measured are mere placeholders."""
+    for column in columns:
+        yield column._replace(cells=["" if at in states else cell for at, cell in enumerate(column.cells)])
 
 
 def _occupancy(model: "HMM", shares: Floats | None, held: Floats | None, moves: Estimate | None) -> Iterator[Column]:

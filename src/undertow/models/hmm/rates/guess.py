@@ -8,6 +8,7 @@ from undertow import checks
 from undertow.arrays import Bools, Floats
 from undertow.data import Sequences
 from undertow.data.covariates import with_contrasts
+from undertow.data.names import listing
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.transition import Stated
 from undertow.errors import UndertowError
@@ -49,8 +50,18 @@ def _event(options: Options, data: Sequences, labels: Sequence[Hashable]) -> dic
         return {}
     if not (exact := listed("exact", options.get("exact", ()))) or not labels:
         raise UndertowError("event= marks the rows in an exact state. Give exact=, and name the states in allowed=.")
-    ended = np.isin(np.arange(len(labels)), positions("exact", exact, labels))
-    return {column: Categorical(np.transpose([~ended, ended]))}
+    states, seen = positions("exact", exact, labels), labels_of(data, column)
+    shown = np.zeros(len(labels), int)  # what the column says in each state
+    if set(seen) <= {0, 1}:
+        shown[states] = 1
+        return {column: Categorical(np.eye(2)[shown])}
+    if len(others := [label for label in seen if label not in exact]) != 1:
+        raise UndertowError(
+            f"The event column {column!r} must hold 0 and 1, or else {listing(exact)} and one label for all other "
+            f"rows. It holds {listing(seen)}."
+        )
+    shown[states] = 1 + np.arange(len(states))
+    return {column: Categorical(np.eye(1 + len(states))[shown], [*others, *exact])}
 
 
 def _column(what: str, options: Options, data: Sequences) -> str | None:

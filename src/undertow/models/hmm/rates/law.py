@@ -249,7 +249,7 @@ class Rates(Transition):
         misclassified : dict, or mask of shape (K, K)
             For each true state, the others that it may be recorded as.
         event : str
-            A column that is 1 on rows in an exact state, and 0 on rows that are known not to be.
+            A column that says whether a row is in an exact state: 1 or 0, or the state's name or a word like "alive".
         """
         return Recipe(cls, options)
 

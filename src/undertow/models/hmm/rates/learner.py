@@ -13,6 +13,7 @@ from undertow.algorithms.discrete.structure import MAIN, Key
 from undertow.arrays import Bools, Floats, Ints
 from undertow.core.model import STATE
 from undertow.data.covariates import parse_input
+from undertow.data.names import listing
 from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.estimators import Estimator, changed
@@ -30,6 +31,14 @@ from undertow.models.network.learning.learner import Laws
 _START, _CHAIN = (STATE, 0), (STATE, MAIN)
 _FLOOR = -690.0  # under the log of any possible evidence, which then loses nothing to underflow
 _SATURATED = 20.0  # with so many jumps in the usual gap, the likelihood is too flat to climb
+_BRIEF = 5.0  # and with so many, a row says almost nothing about the next
+_INSTANT = 1e9  # jumps in that gap: the bound of a rate
+
+
+class _Rate(Parameter):
+    def collapsed(self, value: Floats) -> bool:
+        """A rate at its bound is an instant jump, which is a sound limit of the model."""
+        return False
 
 
 class RatesEstimator(Estimator):
@@ -41,11 +50,11 @@ class RatesEstimator(Estimator):
         moved = values[~np.isnan(values[:, 0])]
         if not len(moved):
             raise UndertowError("No sequence has a second row, so nothing shows how the states change. Check by=.")
-        self._gap = float(moved[:, -1].mean())
+        self.gap = float(moved[:, -1].mean())
         free = constraints.free(self.paths[0], law.shape) & allowed
         groups = constraints.groups(self.paths[0], law.shape)
         ties = None if groups is None else constraints.ties_among(self.paths[0], groups * allowed, law.jumps, free)
-        self.parameters = [Parameter("positive", law.jumps, 2, free, ties=ties)]
+        self.parameters = [_Rate("positive", law.jumps, 2, free, ties=ties)]
         self._centre = np.zeros(len(law.inputs))
         if law.coefficients is not None:
             effects, spread = self._effects(law, path, constraints, allowed), moved[:, 1:-1].std(axis=0)
@@ -53,6 +62,8 @@ class RatesEstimator(Estimator):
             self.parameters.append(effects)
             if ties is None and (free == allowed).all():
                 self._centre = moved[:, 1:-1].mean(axis=0)
+        if not law.inputs or self._centre.any():
+            self.parameters[0].high = max(_INSTANT / self.gap, law.jumps.max())
         self._named = dict(zip(law.domains, self.parameters, strict=True))
 
     def _effects(self, law: Rates, path: Path, constraints: Constraints, allowed: Bools) -> Parameter:
@@ -80,7 +91,7 @@ class RatesEstimator(Estimator):
         rates, own = self.parameters[0], self._template
         jumps = np.where(rates.free, law.jumps, own.jumps)
         if rates.ties is None and rates.size and (rates.free == (jumps > 0)).all():
-            leaving = jumps.sum(axis=1) * self._gap
+            leaving = jumps.sum(axis=1) * self.gap
             if law.coefficients is None and leaving[leaving > 0].min() > _SATURATED:  # as if in another unit
                 jumps = jumps / leaving.max()
         entered = super().enter(changed(own, {"generator": jumps}))
@@ -223,6 +234,14 @@ class RatesLearner(HMMLearner):
             else:
                 totals[key] = visits.totals(key[0], laws[key], posteriors)
         return log_likelihood, {key: sums for key, sums in totals.items() if sums is not None}
+
+    def remarks(self, parameters: Laws, statistics: Totals) -> list[str]:
+        each, labels = self.estimators[_CHAIN], self.template._network.labels[STATE]
+        assert isinstance(each, RatesEstimator)
+        fast = (parameters[_CHAIN].jumps * each.parameters[0].free).sum(axis=-1) * each.gap > _BRIEF
+        brief = [labels[at] for at in np.unique(np.nonzero(fast)[-1])]
+        remark = f"The rows lie too far apart to measure well the rates of leaving {listing(brief)}."
+        return super().remarks(parameters, statistics) + [remark] * bool(brief)
 
     def renumbered(self, name: str, guess: Ints, data: Observations) -> Ints:
         """So that as few moves as can be are impossible. No row is guessed to be in an exact state."""

@@ -11,6 +11,7 @@ from undertow.results.estimates import FIXED, UNDECIDED, Estimate
 from undertow.results.report import MOST_ROWS, Column, Table, number, tabulate
 
 _Z = 1.959964  # standard errors to each side, for 95%
+_VAGUE = 1.0  # standard errors of the log rates that show covariates of 0 to lie far outside the data
 
 
 def tables(law: Rates, labels: Sequence[Hashable], fitted: Mapping[str, Estimate]) -> list[Table]:
@@ -28,7 +29,8 @@ def tables(law: Rates, labels: Sequence[Hashable], fitted: Mapping[str, Estimate
     with np.errstate(all="ignore"):
         logs = Estimate(np.log(rates.values), None if rates.errors is None else rates.errors / rates.values)
     title = f"rates per {law.unit or 'unit of time'}" + " where every covariate is 0" * bool(law.inputs)
-    found.append(tabulate(title + with_intervals, ["from", "to"], jumps, [column("rate", logs)], 12))
+    if not law.inputs or logs.errors is None or np.median(logs.errors[sources, targets]) < _VAGUE:
+        found.append(tabulate(title + with_intervals, ["from", "to"], jumps, [column("rate", logs)], 12))
     if law.coefficients is not None:
         effects = fitted.get("coefficients", Estimate(law.coefficients))
         columns = [column(name, effects, at) for at, name in enumerate(unlagged(law.inputs))]
@@ -38,7 +40,9 @@ def tables(law: Rates, labels: Sequence[Hashable], fitted: Mapping[str, Estimate
 
 def _cell(log: float, error: float | None) -> str:
     """A positive number, from its log and the standard error of that."""
-    value, low, high = (number(math.exp(min(log + side * _Z * (error or 0), 700)), 3) for side in (0, -1, 1))
+    value, low, high = (
+        number(math.exp(min(log + step, 700)), 3) for step in (0, -_Z * (error or 0), _Z * (error or 0))
+    )
     if error is None:
         return value
     return f"{value} ({FIXED if error == 0 else UNDECIDED if math.isnan(error) else f'{low} to {high}'})"
