@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
+from undertow.cli import main
 
 MOVES = [[0.8, 0.2], [0.3, 0.7]]
 LOGIT = ut.Logit([[0, -1], [-1, 0]], [[[0], [0.5]], [[-0.5], [0]]], inputs="x")
@@ -205,3 +206,14 @@ def test_what_cannot_take_weights_says_so():
         ut.Sequences({"id": [1, 2], "y": [1, 2]}, by="id", weight=[1, 2])
     with pytest.raises(ut.UndertowError, match="alone, so it cannot take weights"):
         ut.fit_each(ut.local_level(), ut.Sequences([[1, 2], [3, 4]], weight=[1, 2]))
+
+
+def test_the_command_line(tmp_path, capsys):
+    table, model = panel(MODELS["diffuse"], [20] * 6), str(tmp_path / "model.json")
+    table.to_csv(file := tmp_path / "panel.csv", index=False)
+    reading = [str(file), "--by", "id", "--weight", "w"]
+    assert main(["fit", *reading, "--components", "level", "-o", model]) == 0
+    assert f"log-likelihood {ut.local_level().fit(repeated(table)).log_likelihood:.2f}"[:-1] in capsys.readouterr().out
+    assert main(["score", model, *reading, "-o", str(tmp_path / "scores.csv")]) == 0
+    scores = pd.read_csv(tmp_path / "scores.csv").log_likelihood
+    assert_allclose(scores @ weighted(table).index.weights, ut.load(model).log_likelihood(repeated(table)))

@@ -24,6 +24,7 @@ from undertow.plot.graph import arc
 _MOST_NODES = 10  # the arrows of more states could not be told apart
 _MOST_DIAGRAMS = 4  # side by side
 _LEAST_ARROW = 0.005  # as a share of all that leaves a state
+_NEVER = 1e-9  # a chance this small is one that a fit has driven to 0
 _POINTS = 60  # along a curve
 
 
@@ -143,6 +144,7 @@ def _diagram(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -
     shown = away > _LEAST_ARROW * (
         away.sum(axis=1, keepdims=True) if rates else np.minimum(20 * away.max(axis=1, keepdims=True), 1)
     )
+    shown &= rates | (away > _NEVER)
     for start, end in np.argwhere(shown):
         bend = 0.16 * shown[end, start]
         width = 0.6 + 2.6 * away[start, end] / away.max()

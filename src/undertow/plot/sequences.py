@@ -122,12 +122,12 @@ def draw_carpet(ax: Axes, layer: States, sequences: Sequence[int], index: Index)
     return [(Patch(color=colour), label) for colour, label in zip(palette, layer.labels, strict=True)]
 
 
-def draw_shares(ax: Axes, layer: States, sequences: Sequence[int]) -> Key:
+def draw_shares(ax: Axes, layer: States, sequences: Sequence[int], weights: Floats | None) -> Key:
     """At each time, the share in each state of the sequences that have a row there."""
     edges, rows = _on_pixels(ax, layer, sequences)
     totals = np.zeros((_PIXELS, len(layer.labels)))
-    for own in rows:
-        totals += layer.chances(own) * (own >= 0)[:, None]
+    for at, own in zip(sequences, rows, strict=True):
+        totals += layer.chances(own) * (own >= 0)[:, None] * (1 if weights is None else weights[at])
     return stack(ax, edges, totals / np.maximum(totals.sum(axis=1, keepdims=True), 1e-300), layer.labels)
 
 
