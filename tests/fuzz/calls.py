@@ -177,7 +177,7 @@ HELPERS = [
 LEARNERS = [
     *(call(ut.HMM.learn, take("n"), 2, emission=law.function, starts=1) for law in LAWS[:6]),
     call(ut.HMM.learn, take("y", "c"), [1, 2], starts=1),
-    call(ut.HMM.learn, call(ut.Sequences, [TABLE["y"], TABLE["z"]], weight=PAIR), 2, groups=2, starts=1),
+    call(ut.HMM.learn, take("y"), 2, groups=[1], starts=1),
     call(ut.HMM.learn, VECTORS, 2, starts=1),
     call(ut.HMM.learn, take("y", "u"), 2, emission={"y": ut.Gaussian}, covariates=["u"], starts=1),
     call(ut.DBN.learn, take("c", "y"), parents={"x": ["x[t-1]"], "c": ["x"], "y": ["x"]}, hidden={"x": 2}, starts=1),

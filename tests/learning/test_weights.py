@@ -217,3 +217,15 @@ def test_the_command_line(tmp_path, capsys):
     assert main(["score", model, *reading, "-o", str(tmp_path / "scores.csv")]) == 0
     scores = pd.read_csv(tmp_path / "scores.csv").log_likelihood
     assert_allclose(scores @ weighted(table).index.weights, ut.load(model).log_likelihood(repeated(table)))
+
+
+def test_latent_forces_take_whole_weights():
+    model, times = ut.LatentForce(ut.so(2), [[0.5], [1.0]], [ut.RBF(2.0)], 0.1), np.arange(30) / 4
+    data = ut.Sequences(model.sample(times=times, draws=3, rng=0))
+    ours, theirs = ut.Sequences(data, weight=[2, 0, 1]), data.select([0, 0, 2])
+    assert model.log_likelihood(ours) == model.log_likelihood(theirs) != model.log_likelihood(data)
+    assert_same_fit(model.fit(ours), model.fit(theirs))
+    with pytest.raises(ut.UndertowError, match=r"LatentForce takes only whole weights, but that of sequence 1 is 0\.5"):
+        model.fit(ut.Sequences(data, weight=[2, 0.5, 1]))
+    with pytest.raises(ut.UndertowError, match="takes their weights only in fit"):
+        model.smooth(ours)

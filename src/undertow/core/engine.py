@@ -39,7 +39,7 @@ class Engine(ABC, Generic[Arrays]):
     """One method of inference for one model. It holds the method's options and no data, and must pickle."""
 
     approximate = False
-    honours_weights = False  # whether a fit on its arrays counts each sequence by `index.weights`
+    honours_weights = False  # whether a fit counts by `index.weights`; if not, it is given repeated sequences
     unlisted: Collection[str] = ()  # variables that a table shows only on request
     static: Collection[str] = ()  # variables that keep one value for a whole sequence
 

@@ -15,6 +15,7 @@ from undertow.core.columns import OBSERVATION, Bound, Role, bind
 from undertow.core.engine import Arrays, Engine, Pass, SequentialEngine, Variables
 from undertow.core.new_rows import blank_rows
 from undertow.data import Data, Index, Sequences, as_sequences
+from undertow.data.weights import whole_weights
 from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
 from undertow.learning import Fit, Options
@@ -33,14 +34,29 @@ Counts = int | Sequence[int]
 def bound(engine: Engine[Any], data: Data, extra: Sequence[Role] = ()) -> Bound:
     """The data as the engine's model reads them, with any `extra` roles."""
     roles = engine.roles(sequences := as_sequences(data))
-    if not engine.model.independent_sequences:  # there, a weight would change every answer
-        _check_weights(engine, sequences)
+    if not engine.model.independent_sequences and _lacks_weights(engine, sequences):
+        raise UndertowError(
+            f"The sequences of a {type(engine.model).__name__} inform each other, and it takes their weights only in "
+            "fit, learn and the total log_likelihood. Leave out weight=, or repeat the sequences with .select()."
+        )
     return bind(sequences, (*roles, *extra) if extra else roles, engine.model.continuous, engine.model._seconds)
 
 
-def _check_weights(engine: Engine[Arrays], data: Sequences) -> None:
-    if data.index.weights is not None and not engine.honours_weights:
-        raise UndertowError(f"This {type(engine.model).__name__} cannot take weights of sequences. Leave out weight=.")
+def _lacks_weights(engine: Engine[Arrays], data: Sequences) -> bool:
+    return data.index.weights is not None and not engine.honours_weights
+
+
+def _for_totals(engine: Engine[Arrays], data: Sequences) -> Sequences:
+    """The data or, if the engine cannot weigh them, as many copies of each sequence as its weight says."""
+    if not _lacks_weights(engine, data):
+        return data
+    copies, index = whole_weights(data.index, type(engine.model).__name__), data.index
+    checks.fits_in_memory(
+        "Repeating the sequences", 8 * index.total(index.lengths.astype(float)), "Use smaller weights."
+    )
+    repeated = data.select(np.repeat(np.arange(index.count), copies))
+    repeated.index.weights = None
+    return repeated
 
 
 def _is_partitioned(engine: Engine[Any], data: object) -> bool:
@@ -78,6 +94,8 @@ def log_likelihood(engine: Engine[Any], data: Data, per_sequence: bool, per_row:
     if _is_partitioned(engine, data):
         parts = _each_partition(log_likelihood, engine, data, per_sequence=per_sequence, per_row=per_row).collect()
         return np.concatenate(parts) if per_sequence or per_row else float(sum(parts))
+    if not (engine.model.independent_sequences or per_sequence is True or per_row is True):
+        data = _for_totals(engine, as_sequences(data))
     per_sequence, arrays = checks.flag("per_sequence", per_sequence), engine.read(rows := bound(engine, data))
     if per_row is not False and checks.flag("per_row", per_row):
         if per_sequence:
@@ -229,12 +247,11 @@ def sample(
 
 def shards(engine: Engine[Arrays], data: Data, extra: Sequence[Role] = ()) -> Arrays:
     """What a fit works on. For the subsample of some partitions, its `whole` leads to all of them."""
-    _check_weights(engine, sequences := as_sequences(data))
-    return read_shards(sequences, partial(_read, engine, extra))
+    return read_shards(as_sequences(data), partial(_read, engine, extra))
 
 
 def _read(engine: Engine[Arrays], extra: Sequence[Role], data: Sequences) -> Arrays:
-    return engine.read(bound(engine, data, extra))
+    return engine.read(bound(engine, _for_totals(engine, data), extra))
 
 
 def counts_of(given: Counts, what: str = "states") -> list[int]:

@@ -4,11 +4,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from undertow import checks
-from undertow.arrays import Floats
+from undertow.arrays import Floats, Ints
 from undertow.data.index import Index
 from undertow.errors import UndertowError
 
 _LARGEST = 1e15
+WEIGHTLESS = "Every sequence has the weight 0. Give at least one a positive weight."
 
 
 def from_rows(cells: Floats, index: Index, column: str) -> Floats:
@@ -39,3 +40,16 @@ def checked(weights: ArrayLike, index: Index) -> Floats:
             f"The weight of {index.name(at)} is {values[at]:g}, but it must be a number from 0 to {_LARGEST:g}."
         )
     return values.astype(np.float64)
+
+
+def whole_weights(index: Index, family: str) -> Ints:
+    """The weights as numbers of copies, for a family that can take no others."""
+    assert index.weights is not None
+    for at in np.flatnonzero(index.weights % 1)[:1]:
+        raise UndertowError(
+            f"This {family} takes only whole weights, but that of {index.name(at)} is {index.weights[at]:g}. Round "
+            "them, or leave out weight=."
+        )
+    if not index.weights.any():
+        raise UndertowError(WEIGHTLESS)
+    return index.weights.astype(np.int64)

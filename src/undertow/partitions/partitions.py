@@ -16,6 +16,7 @@ from undertow.data.names import listing
 from undertow.data.sequences import Keys, Sequences
 from undertow.data.tables import EMPTY, read
 from undertow.data.times import Step, StepLike
+from undertow.data.weights import WEIGHTLESS
 from undertow.errors import UndertowError
 from undertow.files import FilePath
 from undertow.partitions.pools import Cluster, Function, Local, same
@@ -23,8 +24,6 @@ from undertow.partitions.pools import Cluster, Function, Local, same
 if TYPE_CHECKING:
     from dask.dataframe import DataFrame
     from distributed import Client
-
-WEIGHTLESS = "Every sequence has the weight 0, so there is nothing to fit."
 
 
 class _Outline(NamedTuple):

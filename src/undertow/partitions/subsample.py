@@ -10,8 +10,9 @@ from undertow.data import panels
 from undertow.data.columns import Coded
 from undertow.data.sequences import Key, Sequences, as_sequences
 from undertow.data.tables import attempt, read
+from undertow.data.weights import WEIGHTLESS
 from undertow.errors import UndertowError
-from undertow.partitions.partitions import WEIGHTLESS, Batches, Partitions, split
+from undertow.partitions.partitions import Batches, Partitions, split
 from undertow.partitions.pools import Cluster
 
 ROWS, STRETCH = 50_000, 1000

@@ -118,8 +118,8 @@ def _together(layout: Layout, chosen: list[int], ax: AxesLike, notes: list[str])
         panels.insert([id(each) for each in panels].index(id(panel)) + 1, share)
     panels = _with_room(layout, panels, len(listed(ax)), notes)
     axes = grid(ax, len(panels), 1, (8, 1.5 + 2 * len(panels)), sharex=True)
-    carpets = [x for panel in panels if isinstance(x := panel.layers[0], States)]
-    chosen = carpet_order(axes[0], sorted(carpets, key=lambda x: x.name not in layout.result._static), chosen)
+    layers = [x for panel in panels if isinstance(x := panel.layers[0], States)]
+    chosen = carpet_order(axes[0], sorted(layers, key=lambda x: x.name not in layout.result._static), chosen)
     for panel, each in zip(panels, axes, strict=True):
         first = panel.layers[0]
         if not isinstance(first, States):
