@@ -1,3 +1,6 @@
+import ast
+import inspect
+
 import numpy as np
 import pytest
 
@@ -44,3 +47,12 @@ def test_parallel_map_keeps_order_nests_and_raises():
     assert parallel_map(lambda n: sum(parallel_map(abs, range(n))), range(20)) == [n * (n - 1) // 2 for n in range(20)]
     with pytest.raises(ZeroDivisionError):
         parallel_map(lambda n: 1 / (n - 7), range(20))
+
+
+def test_the_batch_of_variance_fits_gives_the_sweep_all_its_arguments():
+    """It calls by address, where a mismatch would crash the process."""
+    from undertow.algorithms.kalman.kernels import fit_variances, sweep
+
+    nodes = ast.walk(ast.parse(inspect.getsource(fit_variances)))
+    (call,) = (node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "invoke")
+    assert len(call.args[1].elts) == len(inspect.signature(sweep.sweep).parameters)

@@ -190,3 +190,9 @@ undertow.sklearn
         'pip install ".[sklearn]"'
         in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     )
+
+
+def test_categories_that_are_numbers_stay_categories():
+    frame = pd.DataFrame({"kind": pd.Categorical(np.resize([10, 10, 10, 20, 30, 30, None], 70))})
+    emission = ut.sklearn.HiddenStates(2).fit(frame).model_.emission["kind"]
+    assert isinstance(emission, ut.Categorical) and len(emission.labels) == 3

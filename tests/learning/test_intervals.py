@@ -110,3 +110,9 @@ def test_a_state_that_is_never_left_has_a_least_stay():
     fit = ut.HMM([1, 0], [[0.9, 0.1], [0.1, 0.9]], ut.Gaussian([0, 20], 1)).fit(y)
     _, low, high = fit.interval(lambda model: model.dwell_times()[1])
     assert low == pytest.approx(99 / 1.92, rel=0.1) and high > 1e9
+
+
+def test_a_function_that_is_undefined_on_some_draws_has_no_interval():
+    fit = ut.HMM([1], [[1]], ut.Gaussian([0], [1])).fit([-1, 1.2, -0.5, 0.7, 0.1, -0.3])
+    with np.errstate(invalid="ignore"):
+        assert np.isnan(fit.interval(lambda model: np.sqrt(model.emission.mean[0]))[1:]).all()

@@ -126,15 +126,15 @@ class Uncertainty:
 
         checks.fits_in_memory("This interval", 2 * draws * (estimate.size + len(self.vector)), "Use fewer draws.")
 
-        def values_at(steps: Floats) -> Floats:
-            found = np.full((len(steps), estimate.size), np.nan)
+        def values_at(steps: Floats) -> tuple[Floats, Bools]:
+            """The function after each step, and whether the step led to a valid model."""
+            found, valid = np.full((len(steps), estimate.size), np.nan), np.zeros(len(steps), bool)
             for at, step in enumerate(steps):
-                model = None
                 with suppress(*INVALID), np.errstate(all="ignore"):
-                    model = self.learner.model(self._moved(step))
-                if model is not None:
+                    model, valid[at] = self.learner.model(self._moved(step)), True
+                if valid[at]:
                     found[at] = function(model).ravel()
-            return found
+            return found, valid
 
         if not len(self.vector):
             return estimate.copy(), estimate.copy()
@@ -143,16 +143,15 @@ class Uncertainty:
         normal = ndtri(uniform.clip(1e-12, 1 - 1e-12))[:, : len(self.errors)]
         for column, own in zip(normal.T, reaches, strict=True):
             column[:] = np.interp(column, _KNOTS, own) * np.maximum(np.abs(column) / _KNOTS[-1], 1)
-        values = values_at(normal * self.errors @ self.axes[:, self.curved].T)
-        values = values[~np.isnan(values).all(axis=1)]
-        if not len(values):
+        values, valid = values_at(normal * self.errors @ self.axes[:, self.curved].T)
+        if not len(values := values[valid]):
             return np.full_like(estimate, np.nan), np.full_like(estimate, np.nan)
         low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf")
         # An estimate on a bound has every draw to one side of it.
         low, high = np.minimum(low, estimate.ravel()), np.maximum(high, estimate.ravel())
         if not self.curved.all():
             with np.errstate(invalid="ignore"):
-                effects = values_at(_NUDGE * self.axes.T) - values_at(-_NUDGE * self.axes.T)
+                effects = values_at(_NUDGE * self.axes.T)[0] - values_at(-_NUDGE * self.axes.T)[0]
                 moved = np.abs(effects[~self.curved]).max(axis=0) > 1e-12 * np.abs(estimate.ravel())
             undecided = self._undecided(effects.T) & moved
             low[undecided] = high[undecided] = np.nan

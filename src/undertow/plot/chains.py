@@ -20,6 +20,7 @@ from undertow.learning import Fit
 from undertow.models.network.nodes import parse_parent, spell_parent
 from undertow.plot.canvas import GREY, INK, AxesLike, colours, footnote, grid, left_out, legend, title, wrapped
 from undertow.plot.graph import arc
+from undertow.results.report import chance
 
 _MOST_NODES = 10  # the arrows of more states could not be told apart
 _MOST_DIAGRAMS = 4  # side by side
@@ -135,7 +136,7 @@ def _diagram(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -
         leaving = away[state].sum()
         stay = "no data" if np.isnan(moves[state, state]) else "never left"
         if leaving:
-            stay = f"mean stay {1 / leaving:.3g}" if rates else f"stays {_chance(moves[state, state])}"
+            stay = f"mean stay {1 / leaving:.3g}" if rates else f"stays {chance(moves[state, state])}"
         box = {"boxstyle": "round,pad=0.5", "facecolor": f"{colour}40", "edgecolor": colour}
         text = f"{wrapped(labels[state], 14)}\n{stay}"
         x, y = places[state]
@@ -160,12 +161,6 @@ def _diagram(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -
     if not (hidden := away[~shown]).any():
         return []
     return [f"Not shown: {np.count_nonzero(hidden)} rare move(s), of {max(hidden.max(), 1e-6):.1g} or less."]
-
-
-def _chance(chance: float) -> str:
-    """With enough digits to tell it from 0 and from 1."""
-    least = min(chance, 1 - chance)
-    return f"{chance:.{2 if least < 1e-9 else max(2, 1 - math.floor(math.log10(least) + 0.5))}f}"
 
 
 def _matrix(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -> list[str]:

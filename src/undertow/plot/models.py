@@ -53,7 +53,10 @@ def plot_model(
     if rows is None:
         raise UndertowError(f"This picture needs data. Give them, as in plot({kind!r}, data).")
     if kind == "check":
-        return plot_check(model, rows, fit.reading if fit is not None and data is None else {}, names, ax)
+        reading = {} if fit is None else dict(fit.reading)
+        if "known" in reading and not rows.find(str(reading["known"])):  # other data need not have that column
+            del reading["known"]
+        return plot_check(model, rows, reading, names, ax)
     return plot_covariates(model, rows, names, at or {}, fit, checked_level(0.95 if level is None else level), ax)
 
 

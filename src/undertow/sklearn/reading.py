@@ -1,6 +1,7 @@
 """scikit-learn's X as `Sequences`."""
 
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -27,7 +28,7 @@ def columns_of(table: object) -> Columns:
     dates = getattr(table, "index", None)
     if is_frame(table):
         frame = nw.from_native(table, eager_only=True)  # type: ignore[call-overload]
-        names, values = frame.columns, [column.to_numpy() for column in frame.iter_columns()]
+        names, values = frame.columns, list(map(_cells, frame.iter_columns()))
     else:
         array = np.array(list(table)) if isinstance(table, str) else checks.as_array("A sequence", table)
         if array.ndim not in (1, 2):
@@ -40,6 +41,14 @@ def columns_of(table: object) -> Columns:
     if getattr(getattr(dates, "dtype", None), "kind", None) == "M":
         columns[INDEX] = np.asarray(dates.tz_convert(None) if dates.tz else dates)  # type: ignore[union-attr]
     return columns
+
+
+def _cells(column: nw.Series[Any]) -> Array:
+    """Categories become text, or those that are numbers would be taken for amounts."""
+    if not isinstance(column.dtype, nw.Categorical | nw.Enum):
+        return column.to_numpy()
+    cells = zip(column.to_list(), column.is_null().to_list(), strict=True)
+    return np.array([None if missing else str(cell) for cell, missing in cells], object)
 
 
 def key_of(what: str, given: str | int | None, columns: Columns) -> str | None:
