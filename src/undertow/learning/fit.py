@@ -257,6 +257,7 @@ class Fit:
         parts = [repr(self), *body]
         if (residuals := self._on_data("residuals")) is not None:
             parts += residual_table(residuals, self._learner.column)
+            notes += ["The tests of residuals count each sequence once, whatever its weight."] * self._weighted
         if self.candidates:
             keys = ["states", "groups"][: np.size(next(iter(self.candidates)))]
             rows = [[*keys, "log-likelihood", "AIC", "BIC", "converged"]]

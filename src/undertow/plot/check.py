@@ -68,7 +68,9 @@ def plot_check(
         _draw_course(course, found[name], residuals.index)
         _draw_quantiles(quantiles, scores)
         _draw_autocorrelation(memory, found[name], residuals.index)
-    footnote(axes[-shape[1]], [_ON_GREY, *left_out([name for name in found if not columns and name not in names])])
+    notes = [_ON_GREY, *left_out([name for name in found if not columns and name not in names])]
+    unweighted = ["Each sequence counts once here, whatever its weight."] * (data.index.weights is not None)
+    footnote(axes[-shape[1]], notes + unweighted)
     return axes[0]
 
 
