@@ -1,0 +1,233 @@
+"""Forward-backward and Viterbi for a semi-Markov chain (Ferguson 1980; Guédon 2003), all in logarithms.
+
+A stay's age is the number of rows that it has had before the present one. The stay in state k that has age a on row t
+has the weight
+
+    term[a, k] = entries[t - a, k] + densities[t - a : t, k].sum() + law[a, k]
+
+where `law` is the chance that a stay ends at that age or, if the data cut it short, that it reaches it. Then
+
+    exits[t, k] = densities[t, k] + log sum over a of exp(term[a, k])
+    entries[t + 1, j] = log sum over k of exp(exits[t, k] + jump[k, j])
+
+Only these few numbers are kept for each row and state, and every other pass forms the terms again. No age is ruled out
+beforehand. The oldest is given up only once younger stays outweigh it beyond rounding, whatever rows may follow.
+
+States lie along vectors, so their axes are padded to a multiple of `width` with states that are impossible.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from undertow.algorithms.discrete.kernels.tree_backtrack import uniform
+from undertow.arrays import Floats, In2, In3, IntsIn1, IntsOut1, Out1, Out2, Out3
+from undertow.compiled import simd
+from undertow.compiled.jit import inline, kernel, kernel_family
+from undertow.compiled.simd import item, load, put, splat, store
+
+# The parts of `Chain.laws`. Adding OPENING gives the law of the first stay of a sequence.
+ENDS, REACHES, OPENING = 0, 1, 2
+_NEGLIGIBLE = -40.0  # the log of a share that is lost in rounding
+_LOWEST = -1.7e308  # stands for a peak of -inf, which could not be subtracted from itself
+
+
+class Chain(NamedTuple):
+    jump: In2  # (from, to)
+    transposed: In2
+    laws: In3  # (4, ages, K)
+    # Whatever follows, a stay of age a gains no more than slack[a] on the younger ones whose age is `settled` or more.
+    slack: In2
+    settled: int
+
+
+class Trellis(NamedTuple):
+    ages: IntsIn1  # each row's place in its sequence, and then a 0
+    densities: Out2  # the forward pass takes a scale out of each row
+    entries: Out2  # on the first row of a sequence, the start
+    exits: Out2
+    kept: IntsOut1  # how many ages each row hands on to the next
+
+
+@inline
+def _span(trellis: Trellis, t: int) -> int:
+    """How many ages a stay can have on row t."""
+    return int(item(trellis.kept, t - 1)) + 1 if item(trellis.ages, t) else 1
+
+
+@inline
+def _terms(chain: Chain, trellis: Trellis, law: int, t: int, k: int, terms: Floats, width: int) -> Floats:
+    """Fill in the terms of row t for the states from k on, and return the largest of each."""
+    span, age = _span(trellis, t), item(trellis.ages, t)
+    passed, peak = splat(0.0, width), splat(_LOWEST, width)
+    for a in range(span):
+        if a:
+            passed = passed + load(trellis.densities, (t - a, k), width)
+        term = (
+            load(trellis.entries, (t - a, k), width)
+            + load(chain.laws, (law + OPENING * (a == age), a, k), width)
+            + passed
+        )
+        store(terms, (a, 0), term)
+        peak = simd.maximum(peak, term)
+    return peak
+
+
+@inline
+def _total(terms: Floats, count: int, peak: Floats, best: bool, width: int) -> Floats:
+    """The log of the sum of the first terms; or the `best` of them."""
+    if best:
+        return simd.where(peak > _LOWEST, peak, -math.inf)
+    total = splat(0.0, width)
+    for a in range(count):
+        total = total + simd.exp(load(terms, (a, 0), width) - peak)
+    return peak + simd.log(total)
+
+
+@inline
+def _needed(chain: Chain, terms: Floats, span: int, k: int, peak: Floats, width: int) -> int:
+    """How many of the ages can still matter."""
+    if chain.settled:
+        peak = splat(_LOWEST, width)
+        for a in range(chain.settled, span):
+            peak = simd.maximum(peak, load(terms, (a, 0), width))
+    while span > chain.settled + 1:
+        if simd.anywhere(load(terms, (span - 1, 0), width) + load(chain.slack, (span - 1, k), width) - peak > _NEGLIGIBLE):
+            break
+        span -= 1
+    return span
+
+
+@kernel_family
+def forward(width: int) -> Callable[..., int]:
+    """Returns the row at which it stopped: `stop`, unless a stay has grown older than the laws go."""
+
+    def forward(chain: Chain, trellis: Trellis, states: int, first: int, stop: int, best: bool, work: Out2, scales: Out1) -> int:
+        densities, entries, exits = trellis.densities, trellis.entries, trellis.exits
+        for t in range(first, stop):
+            if (span := _span(trellis, t)) > len(chain.slack):
+                return t
+            kept, top, densest = 1, -math.inf, -math.inf
+            for k in range(0, exits.shape[1], width):
+                if item(trellis.ages, t):
+                    peak = splat(_LOWEST, width)
+                    for i in range(states):
+                        term = load(chain.jump, (i, k), width) + item(exits, (t - 1, i))
+                        store(work, (i, 0), term)
+                        peak = simd.maximum(peak, term)
+                    store(entries, (t, k), _total(work, states, peak, best, width))
+                peak = _terms(chain, trellis, ENDS, t, k, work, width)
+                store(exits, (t, k), _total(work, span, peak, best, width))
+                kept = max(kept, _needed(chain, work, span, k, peak, width))
+                density = load(densities, (t, k), width)
+                top = max(top, simd.largest(simd.where(peak > _LOWEST, peak + density, -math.inf)))
+                densest = max(densest, simd.largest(density))
+            scale = top if top > -math.inf else densest if densest > -math.inf else 0.0
+            for k in range(0, exits.shape[1], width):
+                density = load(densities, (t, k), width) - scale
+                store(densities, (t, k), density)
+                store(exits, (t, k), load(exits, (t, k), width) + density)
+            put(scales, t, scale)
+            put(trellis.kept, t, kept)
+        return stop
+
+    return forward
+
+
+@kernel_family
+def reached(width: int) -> Callable[..., None]:
+    """The log weight of each state on some rows, before their own densities are counted."""
+
+    def reached(chain: Chain, trellis: Trellis, rows: IntsIn1, best: bool, work: Out2, weights: Out2) -> None:
+        for at in range(len(rows)):
+            for k in range(0, weights.shape[1], width):
+                peak = _terms(chain, trellis, REACHES, rows[at], k, work, width)
+                store(weights, (at, k), _total(work, _span(trellis, rows[at]), peak, best, width))
+
+    return reached
+
+
+class Posteriors(NamedTuple):
+    """What the backward pass adds to. These are chances and expected counts, not logarithms."""
+
+    probs: Out2  # of each state on each row; on the last row of a sequence, they are given
+    begun: Out2  # that a stay begins on the row
+    stays: Out3  # counts, laid out as `Chain.laws`
+    jumps: Out2  # counts, as (to, from)
+
+
+@kernel_family
+def backward(width: int) -> Callable[..., None]:
+    """The chance that a stay ends on a row is shared out among its ages, and so among the rows where it began."""
+
+    def backward(chain: Chain, trellis: Trellis, states: int, first: int, stop: int, work: Out2, found: Posteriors) -> None:
+        for t in range(stop - 1, first - 1, -1):
+            span, age = _span(trellis, t), item(trellis.ages, t)
+            law = ENDS if item(trellis.ages, t + 1) else REACHES
+            for k in range(0, found.probs.shape[1], width):
+                leaving = load(found.probs, (t, k), width)
+                for j in range(states if law == ENDS else 0):
+                    route = load(trellis.exits, (t, k), width) + load(chain.transposed, (j, k), width)
+                    entry = max(item(trellis.entries, (t + 1, j)), _LOWEST)
+                    moving = simd.exp(route - entry) * item(found.begun, (t + 1, j))
+                    store(found.jumps, (j, k), load(found.jumps, (j, k), width) + moving)
+                    leaving = leaving + moving
+                peak, total = _terms(chain, trellis, law, t, k, work, width), splat(0.0, width)
+                for a in range(span):
+                    share = simd.exp(load(work, (a, 0), width) - peak)
+                    store(work, (a, 0), share)
+                    total = total + share
+                leaving, present = leaving / simd.maximum(total, 1.0), splat(0.0, width)
+                for a in range(span):
+                    share, place = load(work, (a, 0), width) * leaving, (law + OPENING * (a == age), a, k)
+                    store(found.stays, place, load(found.stays, place, width) + share)
+                    # So far this counts the stays that end on row t or later, which are those that cover it.
+                    begun = load(found.begun, (t - a, k), width) + share
+                    store(found.begun, (t - a, k), begun)
+                    present = present + begun
+                store(found.probs, (t, k), present)
+
+    return backward
+
+
+@inline
+def _choose(terms: Floats, count: int, chance: float) -> int:
+    """The place of the largest term or, given a `chance` from 0 to 1, one that is drawn in proportion."""
+    best = 0
+    for at in range(count):
+        best = at if terms[at] > terms[best] else best
+    if chance < 0:
+        return best
+    peak, total = terms[best], 0.0
+    for at in range(count):
+        total += math.exp(terms[at] - peak)
+        terms[at] = total
+    for at in range(count):
+        if terms[at] > chance * total:
+            return at
+    return best
+
+
+@kernel
+def backtrack(
+    chain: Chain, trellis: Trellis, closing: In2, lasts: IntsIn1, offsets: IntsIn1, seed: int, work: Out2, paths: IntsOut1
+) -> None:
+    """Paths that end on the rows `lasts`, with the weights `closing`. They are drawn, unless `seed` is negative.
+
+    Path p fills `paths[offsets[p] : offsets[p + 1]]`, and goes no further back than that.
+    """
+    terms, states = work.ravel(), closing.shape[1]
+    for p in range(len(lasts)):
+        t, end, k, law = lasts[p], offsets[p + 1], 0, REACHES
+        while end > offsets[p]:
+            for i in range(states):
+                terms[i] = closing[p, i] if law == REACHES else trellis.exits[t, i] + chain.jump[i, k]
+            k = _choose(terms, states, -1.0 if seed < 0 else uniform(seed + 2 * end))
+            span, passed = _span(trellis, t), 0.0
+            for a in range(span):
+                passed += trellis.densities[t - a, k] if a else 0.0
+                terms[a] = trellis.entries[t - a, k] + chain.laws[law + OPENING * (a == trellis.ages[t]), a, k] + passed
+            rows = 1 + _choose(terms, span, -1.0 if seed < 0 else uniform(seed + 2 * end + 1))
+            for at in range(max(end - rows, offsets[p]), end):
+                paths[at] = k
+            t, end, law = t - rows, end - rows, ENDS
