@@ -30,6 +30,7 @@ from .models.dbn.builders import factorial_hmm as factorial_hmm
 from .models.dbn.model import DBN as DBN
 from .models.dbn.static_network import StaticNetwork as StaticNetwork
 from .models.dbn.structure.parents import learn_parents as learn_parents
+from .models.hmm.durations.law import Durations as Durations
 from .models.hmm.mixture import MixtureHMM as MixtureHMM
 from .models.hmm.model import HMM as HMM
 from .models.hmm.rates.law import Rates as Rates

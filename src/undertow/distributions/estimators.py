@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from undertow import checks
-from undertow.arrays import Bools, Floats
+from undertow.arrays import Bools, Floats, Ints
 from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.linear import Linear, Logit
@@ -107,6 +107,10 @@ class Estimator:
         pairs = zip(self.parameters, self.values(law), strict=True)
         return self.build(law, [wrapped(value) if each.domain == "angle" else value for each, value in pairs])
 
+    def reordered(self, values: Sequence[Floats], order: Ints, axis: int) -> list[Floats]:
+        """The values with the states of one of the law's axes in another order."""
+        return [value.take(order, axis) for value in values]
+
     def update(self, law: Any, totals: Floats) -> Any:
         def settle(name: str, value: Floats, weight: Floats) -> Floats:
             return self._named[name].settle(getattr(law, name), value, weight)
@@ -171,7 +175,7 @@ class TableEstimator(Estimator):
 
     def __init__(self, start: Floats, name: str, path: Path, constraints: Constraints, least_count: float) -> None:
         # An HMM's two tables, and a mixture's shares, are arguments in their own right.
-        self.paths = [path if path in (("start",), ("transition",), ("shares",)) else (*path, name)]
+        self.paths = [path if name == "probs" and path in (("start",), ("transition",), ("shares",)) else (*path, name)]
         free = constraints.free(self.paths[0], start.shape)
         prior = constraints.pseudocounts(self.paths[0], start.shape)
         self._table, self._name = Simplex(start, free, prior, least_count), name

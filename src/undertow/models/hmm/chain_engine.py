@@ -56,7 +56,7 @@ class ChainEngine(NetworkEngine):
 
     def after(self, data: Observations, steps: int) -> tuple[Floats, Floats]:
         """As `before`, on the `steps` rows that follow each sequence."""
-        longer, new = _extended(data, steps)
+        longer, new = extended(data, steps)
         probs, terms = self.before(longer)
         return probs[new], terms
 
@@ -65,7 +65,7 @@ class ChainEngine(NetworkEngine):
         if data is None:
             longer, new = Observations(Index.of_lengths(np.full(draws, steps))), np.arange(draws * steps)
         else:
-            longer, new = _extended(data.repeat(draws), steps)
+            longer, new = extended(data.repeat(draws), steps)
         return self.paths(longer, [STATE], rng)[0][STATE][new].reshape(-1, steps)
 
     def of_state(self, probs: Floats) -> dict[str, Discrete | Mixed]:
@@ -133,7 +133,7 @@ class ChainEngine(NetworkEngine):
         return ChainStepper(self, lag)
 
 
-def _extended(data: Observations, steps: int) -> tuple[Observations, Ints]:
+def extended(data: Observations, steps: int) -> tuple[Observations, Ints]:
     """The data with blank rows after each sequence, and where those rows are."""
     past, index = data.index, Index.of_lengths(data.index.lengths + steps)
     rows = np.full(len(index), -1)

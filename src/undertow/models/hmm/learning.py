@@ -87,17 +87,17 @@ class StationaryLearner(HMMLearner):
         return None if key == _START else super().path(key)
 
     def completed(self, laws: Laws) -> Laws:
-        start = np.maximum(_fundamental(laws[_CHAIN].probs).sum(axis=-2), 0)
+        start = np.maximum(fundamental(laws[_CHAIN].probs).sum(axis=-2), 0)
         return laws | {_START: changed(laws[_START], {"probs": start / start.sum(axis=-1, keepdims=True)})}
 
     def gradient(self, parameters: Laws, statistics: Totals) -> Floats:
         start, chain = parameters[_START].probs, parameters[_CHAIN].probs
-        pull = _fundamental(chain) @ (statistics[_START] / (start + 1e-300))[..., None]
+        pull = fundamental(chain) @ (statistics[_START] / (start + 1e-300))[..., None]
         counts = statistics.get(_CHAIN, 0) + start[..., None] * chain * pull.mT
         return super().gradient(parameters, statistics | {_CHAIN: counts})
 
 
-def _fundamental(chain: Floats) -> Floats:
+def fundamental(chain: Floats) -> Floats:
     """The inverse of I - A + 1, whose columns sum to the stationary law."""
     try:
         inverse = np.linalg.inv(np.eye(chain.shape[-1]) - chain + 1)

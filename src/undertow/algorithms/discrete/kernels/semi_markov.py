@@ -21,7 +21,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from undertow.algorithms.discrete.kernels.tree_backtrack import uniform
-from undertow.arrays import Floats, In2, In3, IntsIn1, IntsOut1, Out1, Out2, Out3
+from undertow.arrays import Floats, In2, IntsIn1, IntsOut1, Out1, Out2, Out3
 from undertow.compiled import simd
 from undertow.compiled.jit import inline, kernel, kernel_family
 from undertow.compiled.simd import item, load, put, splat, store
@@ -33,16 +33,16 @@ _LOWEST = -1.7e308  # stands for a peak of -inf, which could not be subtracted f
 
 
 class Chain(NamedTuple):
-    jump: In2  # (from, to)
-    transposed: In2
-    laws: In3  # (4, ages, K)
+    jump: Out2  # (from, to)
+    transposed: Out2
+    laws: Out3  # (4, ages, K)
     # Whatever follows, a stay of age a gains no more than slack[a] on the younger ones whose age is `settled` or more.
-    slack: In2
+    slack: Out2
     settled: int
 
 
 class Trellis(NamedTuple):
-    ages: IntsIn1  # each row's place in its sequence, and then a 0
+    ages: IntsOut1  # each row's place in its sequence, and then a 0
     densities: Out2  # the forward pass takes a scale out of each row
     entries: Out2  # on the first row of a sequence, the start
     exits: Out2
@@ -92,7 +92,9 @@ def _needed(chain: Chain, terms: Floats, span: int, k: int, peak: Floats, width:
         for a in range(chain.settled, span):
             peak = simd.maximum(peak, load(terms, (a, 0), width))
     while span > chain.settled + 1:
-        if simd.anywhere(load(terms, (span - 1, 0), width) + load(chain.slack, (span - 1, k), width) - peak > _NEGLIGIBLE):
+        if simd.anywhere(
+            load(terms, (span - 1, 0), width) + load(chain.slack, (span - 1, k), width) - peak > _NEGLIGIBLE
+        ):
             break
         span -= 1
     return span
@@ -102,10 +104,13 @@ def _needed(chain: Chain, terms: Floats, span: int, k: int, peak: Floats, width:
 def forward(width: int) -> Callable[..., int]:
     """Returns the row at which it stopped: `stop`, unless a stay has grown older than the laws go."""
 
-    def forward(chain: Chain, trellis: Trellis, states: int, first: int, stop: int, best: bool, work: Out2, scales: Out1) -> int:
+    def forward(
+        chain: Chain, trellis: Trellis, states: int, first: int, stop: int, best: bool, work: Out2, scales: Out1
+    ) -> int:
         densities, entries, exits = trellis.densities, trellis.entries, trellis.exits
         for t in range(first, stop):
-            if (span := _span(trellis, t)) > len(chain.slack):
+            span = _span(trellis, t)
+            if span > len(chain.slack):
                 return t
             kept, top, densest = 1, -math.inf, -math.inf
             for k in range(0, exits.shape[1], width):
@@ -160,7 +165,9 @@ class Posteriors(NamedTuple):
 def backward(width: int) -> Callable[..., None]:
     """The chance that a stay ends on a row is shared out among its ages, and so among the rows where it began."""
 
-    def backward(chain: Chain, trellis: Trellis, states: int, first: int, stop: int, work: Out2, found: Posteriors) -> None:
+    def backward(
+        chain: Chain, trellis: Trellis, states: int, first: int, stop: int, work: Out2, found: Posteriors
+    ) -> None:
         for t in range(stop - 1, first - 1, -1):
             span, age = _span(trellis, t), item(trellis.ages, t)
             law = ENDS if item(trellis.ages, t + 1) else REACHES
@@ -210,7 +217,14 @@ def _choose(terms: Floats, count: int, chance: float) -> int:
 
 @kernel
 def backtrack(
-    chain: Chain, trellis: Trellis, closing: In2, lasts: IntsIn1, offsets: IntsIn1, seed: int, work: Out2, paths: IntsOut1
+    chain: Chain,
+    trellis: Trellis,
+    closing: In2,
+    lasts: IntsIn1,
+    offsets: IntsIn1,
+    seed: int,
+    work: Out2,
+    paths: IntsOut1,
 ) -> None:
     """Paths that end on the rows `lasts`, with the weights `closing`. They are drawn, unless `seed` is negative.
 

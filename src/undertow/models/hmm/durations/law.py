@@ -184,7 +184,9 @@ class Durations(Transition):
             Whether the first stay is already under way. `start="stationary"` implies it.
         """
         if not isinstance(law, type) or law not in _KINDS:
-            raise UndertowError(f"Durations.of takes ut.Poisson, ut.NegativeBinomial or ut.Categorical, not {law!r:.60}.")
+            raise UndertowError(
+                f"Durations.of takes ut.Poisson, ut.NegativeBinomial or ut.Categorical, not {law!r:.60}."
+            )
         if entries is not None and law is not Categorical:
             raise UndertowError(f"entries is the length of a table, and a {law.__name__} has none. Leave it out.")
         entries = _ENTRIES if entries is None else checks.count("entries", entries, 1)

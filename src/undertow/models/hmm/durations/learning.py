@@ -54,7 +54,7 @@ class DurationsEstimator(Estimator):
         self.parameters += inner.parameters
         self.complete &= inner.complete
 
-    def leave(self, law: Durations) -> Durations:
+    def canonical(self, law: Durations) -> Durations:
         return law
 
     def reordered(self, values: Sequence[Floats], order: Ints, axis: int) -> list[Floats]:

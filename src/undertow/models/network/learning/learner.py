@@ -197,7 +197,7 @@ class NetworkLearner(Learner[Laws]):
             values = each.values(laws[key])
             for axis, (name, _) in enumerate((*self.parents[key], (key[0], 0))):
                 if name == node:
-                    values = [value.take(order, axis) for value in values]
+                    values = each.reordered(values, order, axis)
             laws[key] = each.build(laws[key], values)
         laws.update(self.completed(laws))
 
