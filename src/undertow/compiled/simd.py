@@ -163,6 +163,13 @@ def splat(site: Site, value: Any, width: int) -> Any:
     return _spread(site.builder, value, width)
 
 
+@instruction(lambda vector, width: _vector(width)(vector, width))
+def repeated(site: Site, vector: Any, width: int) -> Any:
+    """Copies of a vector, end to end, that fill `width` places."""
+    places = ir.VectorType(_INT32, width)([place % vector.type.count for place in range(width)])
+    return site.builder.shuffle_vector(vector, vector, places)
+
+
 @instruction(lambda count, width: _vector(width, mask=True)(types.int64, width))
 def first(site: Site, count: Any, width: int) -> Any:
     """A mask that is true in the first `count` of `width` places."""

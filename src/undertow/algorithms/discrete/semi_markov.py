@@ -12,6 +12,7 @@ from undertow.algorithms.discrete.kernels import semi_markov as kernels
 from undertow.algorithms.discrete.kernels.semi_markov import Chain, Posteriors, Trellis
 from undertow.algorithms.discrete.run import impossible_at
 from undertow.arrays import Floats, Ints
+from undertow.compiled.memory import aligned
 from undertow.compiled.threads import parallel_map, stop_if_abandoned
 from undertow.data import Index
 from undertow.data.index import offsets_of
@@ -22,13 +23,14 @@ _CALL_TERMS = 2**24  # a kernel returns after about this much work, so that Ctrl
 
 def width_for(states: int) -> int:
     """How many states a vector holds."""
-    return 4 if states <= 4 else 8
+    return 4 if states <= 4 else kernels.WIDEST
 
 
 def padded(logs: Floats) -> Floats:
     """With impossible states added to the last axis, to fill whole vectors."""
     states = logs.shape[-1]
-    full = np.full((*logs.shape[:-1], states + -states % width_for(states)), -np.inf)
+    full = np.empty((*logs.shape[:-1], states + -states % width_for(states)))
+    full.fill(-np.inf)
     full[..., :states] = logs
     return full
 
@@ -89,7 +91,7 @@ class Forward:
         return _CALL_TERMS // (self.chain.slack.size + self.chain.jump.size) + 1
 
     def _work(self) -> Floats:
-        return np.empty((max(len(self.chain.slack), self.states), self._width))
+        return aligned(max(len(self.chain.slack), self.states) * self._width + 2 * kernels.WIDEST)
 
     def _advance(self, job: tuple[int, int]) -> tuple[int, int]:
         """What is left of a job, if the laws are too short for it."""

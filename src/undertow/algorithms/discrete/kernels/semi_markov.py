@@ -24,10 +24,11 @@ from undertow.algorithms.discrete.kernels.tree_backtrack import uniform
 from undertow.arrays import Floats, In2, IntsIn1, IntsOut1, Out1, Out2, Out3
 from undertow.compiled import simd
 from undertow.compiled.jit import inline, kernel, kernel_family
-from undertow.compiled.simd import item, load, put, splat, store
+from undertow.compiled.simd import borrow, item, load, put, splat, store
 
 # The parts of `Chain.laws`. Adding OPENING gives the law of the first stay of a sequence.
 ENDS, REACHES, OPENING = 0, 1, 2
+WIDEST = 8  # vector, and `work` has room for two such beyond its terms
 _NEGLIGIBLE = -40.0  # the log of a share that is lost in rounding
 _LOWEST = -1.7e308  # stands for a peak of -inf, which could not be subtracted from itself
 
@@ -50,6 +51,17 @@ class Trellis(NamedTuple):
 
 
 @inline
+def _borrowed(chain: Chain, trellis: Trellis, work: Floats) -> tuple[Chain, Trellis, Floats]:
+    """The same without reference counts, which would cost more than the arithmetic of a row."""
+    ages, densities, entries, exits, kept = trellis
+    return (
+        Chain(borrow(chain.jump), borrow(chain.transposed), borrow(chain.laws), borrow(chain.slack), chain.settled),
+        Trellis(borrow(ages), borrow(densities), borrow(entries), borrow(exits), borrow(kept)),
+        borrow(work),
+    )
+
+
+@inline
 def _span(trellis: Trellis, t: int) -> int:
     """How many ages a stay can have on row t."""
     return int(item(trellis.kept, t - 1)) + 1 if item(trellis.ages, t) else 1
@@ -58,30 +70,42 @@ def _span(trellis: Trellis, t: int) -> int:
 @inline
 def _terms(chain: Chain, trellis: Trellis, law: int, t: int, k: int, terms: Floats, width: int) -> Floats:
     """Fill in the terms of row t for the states from k on, and return the largest of each."""
-    span, age = _span(trellis, t), item(trellis.ages, t)
-    passed, peak = splat(0.0, width), splat(_LOWEST, width)
+    span, passed, term, peak = _span(trellis, t), splat(0.0, width), splat(_LOWEST, width), splat(_LOWEST, width)
     for a in range(span):
         if a:
             passed = passed + load(trellis.densities, (t - a, k), width)
-        term = (
-            load(trellis.entries, (t - a, k), width)
-            + load(chain.laws, (law + OPENING * (a == age), a, k), width)
-            + passed
-        )
-        store(terms, (a, 0), term)
         peak = simd.maximum(peak, term)
-    return peak
+        term = load(trellis.entries, (t - a, k), width) + load(chain.laws, (law, a, k), width) + passed
+        store(terms, a * width, term)
+    a = span - 1
+    if a == item(trellis.ages, t):  # the oldest is the first stay of its sequence
+        term = load(trellis.entries, (t - a, k), width) + load(chain.laws, (law + OPENING, a, k), width) + passed
+        store(terms, a * width, term)
+    return simd.maximum(peak, term)
+
+
+@inline
+def _shares(terms: Floats, count: int, peak: Floats, width: int) -> Floats:
+    """Turn the first terms into exp(term - peak), and return their sum. Narrow vectors are taken in pairs."""
+    store(terms, count * width, splat(-math.inf, width))
+    peaks, total = simd.repeated(peak, WIDEST), splat(0.0, WIDEST)
+    for at in range(0, count * width, WIDEST):
+        shares = simd.exp(load(terms, at, WIDEST) - peaks)
+        store(terms, at, shares)
+        total = total + shares
+    store(terms, count * width + width, total)
+    total_of_states = splat(0.0, width)
+    for at in range(0, WIDEST, width):
+        total_of_states = total_of_states + load(terms, count * width + width + at, width)
+    return total_of_states
 
 
 @inline
 def _total(terms: Floats, count: int, peak: Floats, best: bool, width: int) -> Floats:
-    """The log of the sum of the first terms; or the `best` of them."""
+    """The log of the sum of the first terms, which it overwrites; or the `best` of them."""
     if best:
         return simd.where(peak > _LOWEST, peak, -math.inf)
-    total = splat(0.0, width)
-    for a in range(count):
-        total = total + simd.exp(load(terms, (a, 0), width) - peak)
-    return peak + simd.log(total)
+    return peak + simd.log(_shares(terms, count, peak, width))
 
 
 @inline
@@ -90,10 +114,10 @@ def _needed(chain: Chain, terms: Floats, span: int, k: int, peak: Floats, width:
     if chain.settled:
         peak = splat(_LOWEST, width)
         for a in range(chain.settled, span):
-            peak = simd.maximum(peak, load(terms, (a, 0), width))
+            peak = simd.maximum(peak, load(terms, a * width, width))
     while span > chain.settled + 1:
         if simd.anywhere(
-            load(terms, (span - 1, 0), width) + load(chain.slack, (span - 1, k), width) - peak > _NEGLIGIBLE
+            load(terms, (span - 1) * width, width) + load(chain.slack, (span - 1, k), width) - peak > _NEGLIGIBLE
         ):
             break
         span -= 1
@@ -105,8 +129,9 @@ def forward(width: int) -> Callable[..., int]:
     """Returns the row at which it stopped: `stop`, unless a stay has grown older than the laws go."""
 
     def forward(
-        chain: Chain, trellis: Trellis, states: int, first: int, stop: int, best: bool, work: Out2, scales: Out1
+        chain: Chain, trellis: Trellis, states: int, first: int, stop: int, best: bool, work: Out1, scales: Out1
     ) -> int:
+        chain, trellis, work = _borrowed(chain, trellis, work)
         densities, entries, exits = trellis.densities, trellis.entries, trellis.exits
         for t in range(first, stop):
             span = _span(trellis, t)
@@ -118,12 +143,12 @@ def forward(width: int) -> Callable[..., int]:
                     peak = splat(_LOWEST, width)
                     for i in range(states):
                         term = load(chain.jump, (i, k), width) + item(exits, (t - 1, i))
-                        store(work, (i, 0), term)
+                        store(work, i * width, term)
                         peak = simd.maximum(peak, term)
                     store(entries, (t, k), _total(work, states, peak, best, width))
                 peak = _terms(chain, trellis, ENDS, t, k, work, width)
-                store(exits, (t, k), _total(work, span, peak, best, width))
                 kept = max(kept, _needed(chain, work, span, k, peak, width))
+                store(exits, (t, k), _total(work, span, peak, best, width))
                 density = load(densities, (t, k), width)
                 top = max(top, simd.largest(simd.where(peak > _LOWEST, peak + density, -math.inf)))
                 densest = max(densest, simd.largest(density))
@@ -143,7 +168,8 @@ def forward(width: int) -> Callable[..., int]:
 def reached(width: int) -> Callable[..., None]:
     """The log weight of each state on some rows, before their own densities are counted."""
 
-    def reached(chain: Chain, trellis: Trellis, rows: IntsIn1, best: bool, work: Out2, weights: Out2) -> None:
+    def reached(chain: Chain, trellis: Trellis, rows: IntsIn1, best: bool, work: Out1, weights: Out2) -> None:
+        chain, trellis, work = _borrowed(chain, trellis, work)
         for at in range(len(rows)):
             for k in range(0, weights.shape[1], width):
                 peak = _terms(chain, trellis, REACHES, rows[at], k, work, width)
@@ -166,8 +192,9 @@ def backward(width: int) -> Callable[..., None]:
     """The chance that a stay ends on a row is shared out among its ages, and so among the rows where it began."""
 
     def backward(
-        chain: Chain, trellis: Trellis, states: int, first: int, stop: int, work: Out2, found: Posteriors
+        chain: Chain, trellis: Trellis, states: int, first: int, stop: int, work: Out1, found: Posteriors
     ) -> None:
+        chain, trellis, work = _borrowed(chain, trellis, work)
         for t in range(stop - 1, first - 1, -1):
             span, age = _span(trellis, t), item(trellis.ages, t)
             law = ENDS if item(trellis.ages, t + 1) else REACHES
@@ -179,15 +206,16 @@ def backward(width: int) -> Callable[..., None]:
                     moving = simd.exp(route - entry) * item(found.begun, (t + 1, j))
                     store(found.jumps, (j, k), load(found.jumps, (j, k), width) + moving)
                     leaving = leaving + moving
-                peak, total = _terms(chain, trellis, law, t, k, work, width), splat(0.0, width)
-                for a in range(span):
-                    share = simd.exp(load(work, (a, 0), width) - peak)
-                    store(work, (a, 0), share)
-                    total = total + share
+                total = _shares(work, span, _terms(chain, trellis, law, t, k, work, width), width)
                 leaving, present = leaving / simd.maximum(total, 1.0), splat(0.0, width)
                 for a in range(span):
-                    share, place = load(work, (a, 0), width) * leaving, (law + OPENING * (a == age), a, k)
-                    store(found.stays, place, load(found.stays, place, width) + share)
+                    share = load(work, a * width, width) * leaving
+                    if a < age:
+                        store(found.stays, (law, a, k), load(found.stays, (law, a, k), width) + share)
+                    else:
+                        store(
+                            found.stays, (law + OPENING, a, k), load(found.stays, (law + OPENING, a, k), width) + share
+                        )
                     # So far this counts the stays that end on row t or later, which are those that cover it.
                     begun = load(found.begun, (t - a, k), width) + share
                     store(found.begun, (t - a, k), begun)
@@ -223,14 +251,15 @@ def backtrack(
     lasts: IntsIn1,
     offsets: IntsIn1,
     seed: int,
-    work: Out2,
+    work: Out1,
     paths: IntsOut1,
 ) -> None:
     """Paths that end on the rows `lasts`, with the weights `closing`. They are drawn, unless `seed` is negative.
 
     Path p fills `paths[offsets[p] : offsets[p + 1]]`, and goes no further back than that.
     """
-    terms, states = work.ravel(), closing.shape[1]
+    chain, trellis, terms = _borrowed(chain, trellis, work)
+    states = closing.shape[1]
     for p in range(len(lasts)):
         t, end, k, law = lasts[p], offsets[p + 1], 0, REACHES
         while end > offsets[p]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from undertow import checks
-from undertow.algorithms.discrete.kernels.semi_markov import Chain
+from undertow.algorithms.discrete.kernels.semi_markov import ENDS, REACHES, Chain
 from undertow.algorithms.discrete.semi_markov import padded
 from undertow.arrays import Bools, Floats, Ints
 from undertow.checks import Names
@@ -102,7 +102,7 @@ class Durations(Transition):
         array([0.368, 0.135])
         """
         ages = self._whole(rows)
-        ends = np.exp(self._stays.logs(int(ages.max(initial=0)) + 1).ends[ages - 1])
+        ends = np.exp(self._stays.logs(int(ages.max(initial=0)) + 1)[ENDS, ages - 1])
         return np.where(self._lasting | (ages[..., None] == 0), 0.0, ends)
 
     def survival(self, rows: ArrayLike) -> Floats:
@@ -114,7 +114,7 @@ class Durations(Transition):
         array([0.632, 0.865])
         """
         ages = self._whole(rows)
-        reaches = np.exp(self._stays.logs(int(ages.max(initial=0)) + 1).reaches[ages])
+        reaches = np.exp(self._stays.logs(int(ages.max(initial=0)) + 1)[REACHES, ages])
         return np.where(self._lasting, 1.0, np.minimum(reaches, 1))
 
     def _whole(self, rows: ArrayLike) -> Ints:

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from undertow.algorithms.discrete.e_step import Totals
-from undertow.algorithms.discrete.kernels.semi_markov import ENDS, OPENING, REACHES
+from undertow.algorithms.discrete.kernels.semi_markov import OPENING
 from undertow.algorithms.discrete.observations import Observations
 from undertow.algorithms.discrete.structure import MAIN, Key
 from undertow.arrays import Bools, Floats, Ints
@@ -36,7 +36,7 @@ class Counts(NamedTuple):
     """The expected numbers of jumps and of stays. They add up over shards."""
 
     jumps: Floats  # (from, to)
-    # For each length of table, the counts (3, ages, K) that multiply each part of the `Logs`.
+    # For each length of table, the counts (3, ages, K) that multiply `Stays.logs`.
     stays: dict[int, Floats]
     biased: Floats  # how many times each state's chances are divided by its mean stay, as those of a stay under way are
 
@@ -94,12 +94,12 @@ class CountEstimator(DurationsEstimator):
         stays = cast(CountStays, law._stays)
         number, rows = np.zeros((2, len(law.jump)))
         for ages, counts in totals.stays.items():
-            logs, n = np.array(stays.logs(ages)), np.arange(ages)
+            logs, n = stays.logs(ages), np.arange(float(ages))
             hazards = np.where(counts[1:] > 0, counts[1:] * np.exp(logs[:2] - logs[1:]), 0)
-            cut = counts[1:].sum(axis=1)
-            number += counts.sum(axis=(0, 1))
-            rows += n @ counts[0] + stays.mean * cut.sum(axis=0)
-            rows += stays.spread * (n @ hazards[0] + (n - 1) @ hazards[1] + cut[1])
+            ended, cut, spanning = np.ones(ages) @ counts
+            number += ended + cut + spanning
+            rows += n @ counts[0] + stays.mean * (cut + spanning)
+            rows += stays.spread * (n @ hazards[0] + (n - 1) @ hazards[1] + spanning)
         return number, rows
 
     def _divisor(self, law: Durations, totals: Counts, number: Floats) -> Floats:
@@ -120,7 +120,7 @@ class CountEstimator(DurationsEstimator):
             low, high = (CountStays(changed(law.law, {"size": end}), law._lasting) for end in ends)
             rise = np.zeros(len(size))
             for ages, counts in totals.stays.items():
-                change = np.subtract(high.logs(ages), low.logs(ages))
+                change = high.logs(ages) - low.logs(ages)
                 rise += np.where(counts > 0, counts * change, 0).sum(axis=(0, 1))
             slopes.append(rise / (2 * _STEP * size))
         return slopes
@@ -218,9 +218,9 @@ class DurationsLearner(HMMLearner):
         found, emissions = forward(parameters, shard)
         probs, _, stays, jumps = found.possible().backward(shard.index.weights)
         first = probs[shard.index.offsets[:-1]].sum(axis=0)
-        # The first stay's laws are the next ones along in the `Logs` if it is under way.
+        # The first stay's laws are the next ones along in `Stays.logs` if it is under way.
         counts, shift = np.zeros((3, *stays.shape[1:])), int(parameters[_CHAIN].equilibrium)
-        counts[:2] = stays[[ENDS, REACHES]]
+        counts[:2] = stays[:OPENING]
         counts[shift : shift + 2] += stays[OPENING:]
         totals: Totals = {_START: first}
         emissions.add_statistics(totals, slice(None), probs)
