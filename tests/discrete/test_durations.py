@@ -6,7 +6,6 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import undertow as ut
-
 from tests.discrete.semi_markov_oracle import KINDS, enumerated, expanded, log_densities, random_model
 
 SWAP = [[0, 1], [1, 0]]

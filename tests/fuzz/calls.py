@@ -89,6 +89,8 @@ MODELS = {
         hmm({"y": NORMAL, "c": LETTER}, "y", "c"),
         hmm(SWITCH, "d"),
         (call(ut.MixtureHMM, HALF, [hmm({"y": law})[0] for law in (NORMAL, call(ut.Gaussian, HALF, PAIR))]), take("y")),
+        hmm({"y": NORMAL}, "y", transition=call(ut.Durations, 1 - np.eye(2), call(ut.NegativeBinomial, PAIR, PAIR))),
+        hmm({"y": NORMAL}, "y", transition=call(ut.Durations, 1 - np.eye(2), SWITCH, HALF, True)),
         hmm({"y": NORMAL}, "y", "u", transition=call(ut.Logit, MOVES, MOVES[..., None], ["u"])),
         (call(ut.HMM, HALF, MOVES, {"v": call(ut.MultivariateGaussian, MOVES, A([np.eye(2) + 0.5] * 2))}), VECTORS),
         (call(ut.HMM, A([1, 0]), A([[0.9, 0.1], [0, 1]]), NORMAL), take("y")),

@@ -78,6 +78,11 @@ EXAMPLES = {
     "mixture": Example(
         ut.MixtureHMM([0.3, 0.7], [_hmm(STICKY, [0, 3]), _hmm([[0.5, 0.5], [0.4, 0.6]], [1, 5])]), ("y", "n")
     ),
+    "durations": Example(
+        _hmm(ut.Durations([[0, 1], [1, 0]], ut.NegativeBinomial([6, 3], 3), equilibrium=True), [0, 3]),
+        ("y", "n"),
+        _hmm(ut.Durations([[0, 1], [1, 0]], ut.NegativeBinomial([1, 9], 1), equilibrium=True), [1, 2]),
+    ),
     "dbn": Example(_dbn(0.9, [0, 4]), ("alarm", "y"), _dbn(0.6, [1, 2])),
     "structural": Example(
         ut.local_trend(0.5, 0.01, 2, columns="y") + ut.seasonal(4, 0.1),

@@ -24,6 +24,9 @@ MODELS = {
         [0.5, 0.5], MOVES, {"y": ut.Mixture([[0.5, 0.5]] * 2, ut.Gaussian([[0, 3], [7, 10]], np.ones((2, 2))))}
     ),
     "logit": ut.HMM([0.5, 0.5], LOGIT, {"y": ut.Regression([0, 4], [[1], [-1]], [1, 1], inputs="x")}),
+    "durations": ut.HMM(
+        [0.5, 0.5], ut.Durations([[0, 1], [1, 0]], ut.Poisson([3, 2]), equilibrium=True), {"y": ut.Gaussian([0, 3], 1)}
+    ),
     "dbn": ut.DBN(NODES),
     "diffuse": ut.local_level().replace(columns=["y"]),
     "kalman": ut.LinearGaussian(

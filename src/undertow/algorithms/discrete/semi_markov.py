@@ -134,9 +134,8 @@ class Forward:
 
     def belief(self) -> Belief:
         """That after the last row."""
-        kept = int(self.trellis.kept[-1])
-        ages, *others = self.trellis
-        return Belief(Trellis(ages[-1 - kept : -1].copy(), *(x[-kept:].copy() for x in others)), self._totals[-1])
+        rows = slice(self._offsets[-1] - self.trellis.kept[-1], self._offsets[-1])
+        return Belief(Trellis._make(each[rows].copy() for each in self.trellis), self._totals[-1])
 
     def backward(self, weights: Floats | None = None) -> Posteriors:
         """The posteriors given all rows, with each sequence's multiplied by its weight. `jumps` is (from, to)."""

@@ -24,7 +24,7 @@ from undertow.algorithms.discrete.kernels.tree_backtrack import uniform
 from undertow.arrays import Floats, In2, IntsIn1, IntsOut1, Out1, Out2, Out3
 from undertow.compiled import simd
 from undertow.compiled.jit import inline, kernel, kernel_family
-from undertow.compiled.simd import borrow, item, load, put, splat, store
+from undertow.compiled.simd import Vector, borrow, item, load, put, splat, store
 
 # The parts of `Chain.laws`. Adding OPENING gives the law of the first stay of a sequence.
 ENDS, REACHES, OPENING = 0, 1, 2
@@ -68,7 +68,7 @@ def _span(trellis: Trellis, t: int) -> int:
 
 
 @inline
-def _terms(chain: Chain, trellis: Trellis, law: int, t: int, k: int, terms: Floats, width: int) -> Floats:
+def _terms(chain: Chain, trellis: Trellis, law: int, t: int, k: int, terms: Floats, width: int) -> Vector:
     """Fill in the terms of row t for the states from k on, and return the largest of each."""
     span, passed, term, peak = _span(trellis, t), splat(0.0, width), splat(_LOWEST, width), splat(_LOWEST, width)
     for a in range(span):
@@ -85,7 +85,7 @@ def _terms(chain: Chain, trellis: Trellis, law: int, t: int, k: int, terms: Floa
 
 
 @inline
-def _shares(terms: Floats, count: int, peak: Floats, width: int) -> Floats:
+def _shares(terms: Floats, count: int, peak: Vector, width: int) -> Vector:
     """Turn the first terms into exp(term - peak), and return their sum. Narrow vectors are taken in pairs."""
     store(terms, count * width, splat(-math.inf, width))
     peaks, total = simd.repeated(peak, WIDEST), splat(0.0, WIDEST)
@@ -101,7 +101,7 @@ def _shares(terms: Floats, count: int, peak: Floats, width: int) -> Floats:
 
 
 @inline
-def _total(terms: Floats, count: int, peak: Floats, best: bool, width: int) -> Floats:
+def _total(terms: Floats, count: int, peak: Vector, best: bool, width: int) -> Vector:
     """The log of the sum of the first terms, which it overwrites; or the `best` of them."""
     if best:
         return simd.where(peak > _LOWEST, peak, -math.inf)
@@ -109,7 +109,7 @@ def _total(terms: Floats, count: int, peak: Floats, best: bool, width: int) -> F
 
 
 @inline
-def _needed(chain: Chain, terms: Floats, span: int, k: int, peak: Floats, width: int) -> int:
+def _needed(chain: Chain, terms: Floats, span: int, k: int, peak: Vector, width: int) -> int:
     """How many of the ages can still matter."""
     if chain.settled:
         peak = splat(_LOWEST, width)

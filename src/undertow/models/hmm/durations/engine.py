@@ -44,11 +44,11 @@ class DurationsEngine(ChainEngine):
         found = self._forward(data, start).possible()
         return found.predicted(), found.log_likelihoods
 
-    def filter(self, data: Observations, start: Belief | None = None, last: bool = False) -> Pass:
+    def filter(self, data: Observations, start: Belief | None = None, last: bool = False) -> Pass:  # type: ignore[override]
         found = self._forward(data, start).possible()
         return Pass(self.of_state(found.filtered()), found.log_likelihoods, found.belief() if last else None)
 
-    def smooth(self, data: Observations, start: Belief | None = None) -> Pass:
+    def smooth(self, data: Observations, start: Belief | None = None) -> Pass:  # type: ignore[override]
         found = self._forward(data, start).possible()
         posteriors, labels, joints = found.backward(), self.model._network.labels[STATE], {}
         if self.joint:

@@ -4,7 +4,7 @@ The E-step counts stays by their age, as `Chain.laws` is laid out. The expected 
 of those counts times the laws, so the stays that the data cut short are scored by their survival.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -63,13 +63,15 @@ class DurationsEstimator(Estimator):
 
 
 class _Held(Constraints):
-    """Some constraints, and besides them some states held."""
+    """Some constraints that also hold these states, except in a parameter that all states share."""
 
     def __init__(self, constraints: Constraints, states: Bools) -> None:
-        vars(self).update(vars(constraints), _states=states)
+        vars(self).update(vars(constraints))  # so the same record is kept of the names that were used
+        self._states = states
 
     def free(self, path: Path, shape: tuple[int, ...]) -> Bools:
-        return np.asarray((super().free(path, shape).T & ~vars(self)["_states"]).T)
+        held = self._states & (len(shape) > 1 or not self.shared(path))
+        return np.asarray((super().free(path, shape).T & ~held).T)
 
 
 class CountEstimator(DurationsEstimator):
@@ -126,7 +128,7 @@ class CountEstimator(DurationsEstimator):
         return slopes
 
     def weights(self, law: Durations, totals: Counts) -> list[Floats]:  # type: ignore[override]
-        number = sum(counts.sum(axis=(0, 1)) for counts in totals.stays.values())
+        number = self._sums(law, totals)[0]
         return [totals.jumps.sum(axis=1), number / cast(CountStays, law._stays).spread, number][: len(self.paths)]
 
 
@@ -208,11 +210,12 @@ def _shared(counts: Floats, wholes: Floats, parts: Floats) -> Floats:
 
 class DurationsLearner(HMMLearner):
     def estimator(
-        self, law: Distribution, path: Path, values: Floats | None, constraints: Constraints, trace: float, least: float
+        self, law: Distribution, path: Path, values: Floats | None, constraints: Constraints, least: float
     ) -> Estimator:
         if not isinstance(law, Durations):
-            return super().estimator(law, path, values, constraints, trace, least)
-        return (FreeEstimator if isinstance(law.law, Categorical) else CountEstimator)(law, path, constraints, trace)
+            return super().estimator(law, path, values, constraints, least)
+        kind = FreeEstimator if isinstance(law.law, Categorical) else CountEstimator
+        return kind(law, path, constraints, _TRACE * self.latent)
 
     def statistics(self, parameters: Laws, shard: Observations) -> tuple[float, Totals]:
         found, emissions = forward(parameters, shard)
@@ -224,7 +227,9 @@ class DurationsLearner(HMMLearner):
         counts[shift : shift + 2] += stays[OPENING:]
         totals: Totals = {_START: first}
         emissions.add_statistics(totals, slice(None), probs)
-        totals[_CHAIN] = cast(Floats, Counts(jumps, {counts.shape[1]: counts}, self._biased(parameters, first)))
+        left = ~parameters[_CHAIN]._lasting  # the law of any other state plays no part
+        biased = self._biased(parameters, first) * left
+        totals[_CHAIN] = cast(Floats, Counts(jumps, {counts.shape[1]: counts * left}, biased))
         return shard.index.total(found.log_likelihoods), totals
 
     def _biased(self, parameters: Laws, first: Floats) -> Floats:
