@@ -39,7 +39,9 @@ class Ties(NamedTuple):
 
     def mask(self, parts: Ints, shape: tuple[int, ...]) -> Bools:
         """The entries of some parts."""
-        return np.repeat(np.isin(np.arange(self.parts), parts), np.prod(shape, dtype=int) // self.parts).reshape(shape)
+        mask = np.zeros(shape, bool)
+        mask.reshape(self.parts, -1)[parts] = True
+        return mask
 
 
 class Constraints:

@@ -45,7 +45,7 @@ def _possible(network: Network, data: Observations) -> Bools:
 def exact_evidence(network: Network, data: Observations, known: bool) -> tuple[Bools, Floats]:
     """The rows that show an exact state, and the (rows, K) evidence that rules those out on other rows with data."""
     exact, possible = network.unmeasured, _possible(network, data)
-    is_exact = np.isin(np.arange(possible.shape[1]), exact)
+    is_exact = np.bincount(exact, minlength=possible.shape[1]) > 0
     shown, filled = ~(possible @ ~is_exact) & (possible @ is_exact), np.zeros(len(possible), bool)
     for codes in data.codes.values():
         filled |= codes >= 0
