@@ -58,3 +58,14 @@ def test_the_continuous_families_are_learned_from_a_file_alone(tmp_path, options
     model = ut.load(tmp_path / "model.json")
     assert type(model).__name__ == family
     assert model.log_likelihood(track) > 0
+
+
+def test_rates_between_dates_and_then_states_at_other_dates(tmp_path, capsys):
+    path, moves = str(tmp_path / "model.json"), "Rates(observed=weather, unit=week, misclassified={fog: sun})"
+    assert main(["fit", *DAILY, "--transition", moves, "--max-iter", "3", "-o", path]) == 0
+    assert "rates per week" in capsys.readouterr().out
+    assert main(["smooth", path, *DAILY, "--at", "2012-01-01", "2012-01-01 12:00"]) == 0
+    first, noon = (line.split(",")[1] for line in capsys.readouterr().out.splitlines()[1:])
+    assert float(first) == pytest.approx(1) and 0 < float(noon) < 1
+    assert main(["fit", *DAILY, "--transition", "Poisson"]) == 1
+    assert "Rates" in capsys.readouterr().err

@@ -56,6 +56,7 @@ def hmm(emission, *names, transition=MOVES):
     return call(ut.HMM, HALF, transition, emission, ["low", "high"]), take(*names)
 
 
+RATES = A([[0, 0.5], [0.25, 0]])
 COIN, SWITCH = call(ut.Categorical, HALF), call(ut.Categorical, MOVES)
 LETTER, NORMAL = call(ut.Categorical, MOVES, ["a", "b"]), call(ut.Gaussian, PAIR, PAIR / 2)
 CUBE = np.stack([MOVES, MOVES[::-1]])
@@ -88,6 +89,7 @@ MODELS = {
         *(hmm({"n": law}, "n", "u") for law in LAWS),
         hmm({"y": NORMAL, "c": LETTER}, "y", "c"),
         hmm(SWITCH, "d"),
+        hmm({"y": NORMAL}, "y", "u", transition=call(ut.Rates, RATES, (), "day", MOVES[..., None], ["u"])),
         (call(ut.MixtureHMM, HALF, [hmm({"y": law})[0] for law in (NORMAL, call(ut.Gaussian, HALF, PAIR))]), take("y")),
         hmm({"y": NORMAL}, "y", transition=call(ut.Durations, 1 - np.eye(2), call(ut.NegativeBinomial, PAIR, PAIR))),
         hmm({"y": NORMAL}, "y", transition=call(ut.Durations, 1 - np.eye(2), SWITCH, HALF, True)),
@@ -165,6 +167,9 @@ HELPERS = [
     call(ut.Sequences, PANEL | {"w": np.repeat([0.5, 2], 6)}, by="id", weight="w"),
     call(ut.Sequences.from_wide, take("y", "z"), weight=TABLE["n"]),
     call(ut.so, 3),
+    call(ut.Rates(RATES).probs, PAIR),
+    call(ut.Rates(RATES, inputs="u").time_in_states, 2.0, {"u": PAIR}),
+    call(ut.HMM(HALF, ut.Rates(RATES), ut.Gaussian(PAIR, 1)).smooth, TABLE["y"], at=PAIR),
     call(ut.seasonal, 7.5, harmonics=1),
     call(ut.RBF, 1.0, 6),
     call(ut.StaticNetwork, {"x": call(ut.Node, COIN), "c": call(ut.Node, LETTER, ["x"])}),
@@ -181,6 +186,8 @@ LEARNERS = [
     call(ut.HMM.learn, take("y", "c"), [1, 2], starts=1),
     call(ut.HMM.learn, take("y"), 2, groups=[1], starts=1),
     call(ut.HMM.learn, VECTORS, 2, starts=1),
+    call(ut.HMM.learn, take("y"), 2, transition=ut.Rates, starts=1),
+    call(ut.HMM.learn, take("c"), transition=Call(ut.Rates.of, {"observed": "c", "allowed": RATES > 0, "unit": "day"})),
     call(ut.HMM.learn, take("y", "u"), 2, emission={"y": ut.Gaussian}, covariates=["u"], starts=1),
     call(ut.DBN.learn, take("c", "y"), parents={"x": ["x[t-1]"], "c": ["x"], "y": ["x"]}, hidden={"x": 2}, starts=1),
     call(ut.DBN.learn, take("c", "d")),

@@ -186,7 +186,7 @@ class RatesLearner(HMMLearner):
         network = template._network
         allowed = rates_of(network).jumps > 0
         self.symmetric &= bool(allowed.sum() == allowed.size - len(allowed))
-        self.em_steps = 20 if any(key[0] not in network.labels for key in self._moving) else 3
+        self.em_steps = 20 if any(key[0] != STATE for key in self._moving) else 1
         for key, each in self._moving.items():  # nothing is measured in an exact state
             if key[0] not in network.labels and network.unmeasured:
                 self.free_parameters -= sum(_share(p, network.unmeasured) for p in each.parameters)
