@@ -11,7 +11,7 @@ from pyagrum import ktbn
 import undertow as ut
 from benchmarks.harness import Case, assert_close
 from benchmarks.networks import coupled, factorial, umbrella
-from undertow.models.network.nodes import parse_parent
+from undertow.data.covariates import parse_parent
 
 WATER = Path(__file__).parents[3] / "shared" / "networks" / "water.bif"
 

@@ -11,7 +11,9 @@ from .distributions.gaussian import Gaussian as Gaussian
 from .distributions.gaussian import MultivariateGaussian as MultivariateGaussian
 from .distributions.linear import Logit as Logit
 from .distributions.linear import Regression as Regression
+from .distributions.link import Linear as Linear
 from .distributions.mixture import Mixture as Mixture
+from .distributions.multivariate_student import MultivariateStudentT as MultivariateStudentT
 from .distributions.negative_binomial import NegativeBinomial as NegativeBinomial
 from .distributions.poisson import Poisson as Poisson
 from .distributions.student import StudentT as StudentT

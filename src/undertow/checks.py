@@ -51,7 +51,7 @@ def require(name: str, array: Floats, holds: Bools | np.bool_, rule: str) -> Non
         raise UndertowError(f"{name}{list(at) or ''} is {array[at]:g}, but it must be {rule}.")
 
 
-def probabilities(name: str, value: ArrayLike) -> Floats:
+def probabilities(name: str, value: object) -> Floats:
     """A table whose last axis sums to one; rounding in the input is normalised away."""
     array = numbers(name, value)
     if array.ndim == 0 or array.size == 0:

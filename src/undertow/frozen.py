@@ -27,25 +27,28 @@ class Frozen:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dict__:
-            raise AttributeError(f"{type(self).__name__} is immutable: use .replace({name}=...) for a copy.")
+            raise AttributeError(f"{self.constructor().__name__} is immutable: use .replace({name}=...) for a copy.")
         self.__dict__[name] = value
 
     def arguments(self) -> dict[str, Any]:
         """The constructor arguments that rebuild this object."""
-        cls: type = type(self)
-        return {name: getattr(self, name) for name in argument_names(cls)}
+        return {name: getattr(self, name) for name in argument_names(self.constructor())}
+
+    def constructor(self) -> type:
+        """The class that users call to make this object: its own, unless that one picks among several."""
+        return type(self)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some constructor arguments changed."""
-        return type(self)(**self.arguments() | changes)
+        return cast(Self, self.constructor()(**self.arguments() | changes))
 
     def __reduce__(self) -> tuple[Any, ...]:
         plain = {name: dict(v) if isinstance(v, Mapping) else v for name, v in self.arguments().items()}
-        return _rebuild, (type(self), plain)  # read-only mappings do not pickle
+        return _rebuild, (self.constructor(), plain)  # read-only mappings do not pickle
 
     def __repr__(self) -> str:
         given = (f"{name}={value!r}" for name, value in self.arguments().items() if value is not None)
-        return f"{type(self).__name__}({', '.join(given)})"
+        return f"{self.constructor().__name__}({', '.join(given)})"
 
 
 def _rebuild(cls: type, arguments: dict[str, Any]) -> Any:

@@ -9,8 +9,8 @@ from scipy.special import gammaln, xlogy
 import undertow as ut
 from undertow.cli import main
 from undertow.data import Index
+from undertow.data.covariates import parse_parent
 from undertow.models.dbn.structure.gains import Gains
-from undertow.models.network.nodes import parse_parent
 
 TRUTH = {
     "d": ("b", "c", "d[t-1]"),

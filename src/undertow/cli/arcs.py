@@ -58,8 +58,8 @@ class Arcs:
 
     def distributions(self, data: "Sequences", emission: "Mapping[str, Kind]") -> "Mapping[str, Kind]":
         """The kind of each node that `--emission` names, once all the names have been checked against the data."""
+        from undertow.data.covariates import parse_parent
         from undertow.data.names import listing
-        from undertow.models.network.nodes import parse_parent
 
         parents, hidden = _by_child("parents", self.parents or ()), _hidden(self.hidden or ())
         sources = dict.fromkeys(parse_parent(parent)[0] for given in parents.values() for parent in given)

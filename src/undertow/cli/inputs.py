@@ -84,6 +84,8 @@ class Reading:
     "The time between steps (1, 1d, 1mo), or row if every row is one step."
     weight: Annotated[str | None, Parameter(group=ROWS)] = None
     "A column of weights. In a fit or a total score, each sequence counts as that many copies of itself."
+    fill: Annotated[list[str] | None, Parameter(group=ROWS, consume_multiple=True)] = None
+    "COLUMN=WAY, for a covariate with missing cells. The ways are previous, linear, mean, or a value."
     columns: Annotated[list[str] | None, Parameter(group=ROWS, consume_multiple=True)] = None
     "Use only these columns as observations."
     sheet: str | None = None
@@ -110,6 +112,7 @@ class Reading:
         from undertow.tables.formats import MISSING
 
         options = asdict(self.keeping(*input_columns(model)))
+        del options["fill"]
         for number in (float, int):
             with suppress(TypeError, ValueError):
                 options["step"] = number(self.step or "")
@@ -121,6 +124,17 @@ class Reading:
 
     def read(self, data: Path, model: "GraphicalModel | None" = None, *, batches: bool = False) -> Any:
         """The data in a file or on standard input, as `Sequences`; or, if allowed, a large panel in `Batches`."""
+        return self.filled(self._read(data, model, False)) if self.fill else self._read(data, model, batches)
+
+    def filled(self, data: "Sequences") -> "Sequences":
+        """With `--fill` applied."""
+        if not self.fill:
+            return data
+        if not all("=" in word for word in self.fill):
+            raise UndertowError(f"--fill takes COLUMN=WAY, as in depth=previous, not {' '.join(self.fill)}.")
+        return ut.Sequences(data.table, fill={name: way for name, _, way in (x.rpartition("=") for x in self.fill)})
+
+    def _read(self, data: Path, model: "GraphicalModel | None", batches: bool) -> Any:
         from undertow.data import as_sequences
         from undertow.partitions.partitions import Batches
         from undertow.tables.read import find_column, is_large, read_batches
@@ -177,6 +191,10 @@ def words_of(value: object) -> Iterator[str]:
         value = value.arguments()
     if isinstance(value, str):
         yield value
+        if " vs " in value:  # a contrast
+            from undertow.data.covariates import parse_input
+
+            yield from parse_input(value).labels
     elif isinstance(value, Mapping | tuple | list):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from words_of(item)

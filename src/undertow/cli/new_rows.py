@@ -5,10 +5,11 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from undertow.cli.inputs import Reading, input_columns
+from undertow.cli.inputs import Reading, words_of
 from undertow.core.columns import INPUT
 from undertow.core.model import GraphicalModel, Model
 from undertow.data import Sequences, as_sequences
+from undertow.data.covariates import labels_in
 from undertow.data.tables import find
 from undertow.errors import UndertowError
 from undertow.files import naming, read_bytes
@@ -21,7 +22,8 @@ def read_inputs(path: Path, reading: Reading, model: GraphicalModel, alone: bool
     """The table, read with the options of the data. Unless it is the only table, it need not have ids or times."""
     if not isinstance(model, Model) or all(role.name != INPUT for role in model._roles(None)):
         raise UndertowError("The model has no inputs. Leave out --inputs.")
-    columns = input_columns(model) or None
+    role = next(role for role in model._roles(None) if role.name == INPUT)
+    columns = [name for name in role.columns or () if alone or name not in role.opening] or None
     options = replace(Options(**reading.options(model)), columns=columns, weight=None, borrowed=not alone)
     with naming(path):
         content = read_bytes(sys.stdin.buffer if str(path) == "-" else path, MAX_BYTES)  # a pipe gives it only once
@@ -36,8 +38,11 @@ def read_inputs(path: Path, reading: Reading, model: GraphicalModel, alone: bool
         if options.time is None or not find(options.time, names):
             options = replace(options, time=None, step=None)
     given = as_sequences(read_with(file, options))
+    given = reading.filled(given) if alone else given
     with naming(path):
-        given.numbers(columns or ())  # here a bad cell is reported with the name of its file
+        for name in columns or ():  # here a bad cell is reported with the name of its file
+            labels = labels_in((word for word in words_of(model) if " vs " in word), name)
+            given.codes(name, labels) if labels else given.numbers([name])
     return given
 
 

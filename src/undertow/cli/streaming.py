@@ -49,6 +49,8 @@ def answer_rows(
     """Feed each sequence on standard input to a stream of its own. If `lenient`, a bad cell counts as missing."""
     options, continuous = Options(**reading.options(model), lenient=lenient), model.continuous
     options.refuse("a stream", "sheet")
+    if reading.fill:
+        raise UndertowError("A stream cannot fill a covariate from other rows. Leave out --fill.")
     if continuous and (options.time is None or options.step is not None):
         raise UndertowError("A continuous-time model takes each row at its own time. Give time=, and no step=.")
     if options.time is None and options.step not in (None, "row"):

@@ -13,7 +13,6 @@ from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 import undertow as ut
-from undertow import checks
 from undertow.errors import UndertowError
 
 if TYPE_CHECKING:
@@ -144,6 +143,15 @@ def sum_of_builders(words: Sequence[str]) -> "ut.LinearGaussian":
     return reduce(ut.LinearGaussian.__add__, parts)
 
 
+def by_target(words: Sequence[str]) -> dict[str, list[str]]:
+    """The columns that `--covariates` gives each target. Those without one are under the empty name."""
+    found: dict[str, list[str]] = {}
+    for word in words:
+        target, equals, names = word.partition("=")
+        found.setdefault(target if equals else "", []).extend(names.split(",") if equals else [word])
+    return found
+
+
 def emissions(words: Sequence[str]) -> "dict[str, Kind]":
     """The distribution that `--emission` gives each column. One for all columns is under the empty name."""
     found: dict[str, Kind] = {}
@@ -182,9 +190,8 @@ def transition_kind(word: str) -> "Recipe":
 
 def regressors(kinds: "Iterable[Kind]") -> Iterator[str]:
     """The columns that some distributions read as inputs."""
+    from undertow.data.covariates import columns_of
     from undertow.distributions.base import recipe_for
-    from undertow.models.network.nodes import parse_parent
 
     for kind in kinds:
-        for name in checks.names("inputs", recipe_for(kind).options.get("inputs", ())):
-            yield parse_parent(name)[0]
+        yield from columns_of(recipe_for(kind).inputs)

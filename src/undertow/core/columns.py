@@ -29,6 +29,14 @@ class Role(NamedTuple):
     columns: tuple[str, ...] | None = None
     takes_rest: bool = False  # if it is not found by name, it reads every column that no other role does
     optional: bool = False  # if it is not found by name, it is hidden
+    opening: tuple[str, ...] = ()  # those of its columns that are read only on a sequence's first row
+
+    def after_opening(self) -> "Role | None":
+        """What it reads on later rows, if anything."""
+        if not self.opening:
+            return self
+        columns = tuple(name for name in self.columns or () if name not in self.opening)
+        return self._replace(width=len(columns), columns=columns, opening=()) if columns else None
 
 
 @dataclass(slots=True)

@@ -79,21 +79,21 @@ class GraphicalModel(Frozen):
         *,
         ax: "Axes | Sequence[Axes] | None" = None,
         columns: Names | None = None,
-        at: Mapping[str, float] | None = None,
+        at: Mapping[str, float | str] | None = None,
     ) -> "Axes":
         """Draw the model, and return the first matplotlib axes.
 
         Parameters
         ----------
         kind : "graph", "transitions", "covariates" or "check"
-            What depends on what; how a chain moves; how covariates change that; or how well the model fits `data`.
+            What depends on what; how a chain moves; what covariates change; or how well the model fits `data`.
         data : table
             The rows to check on, or those that give the covariates their ranges and means.
         ax : Axes, or one for each panel, default a new figure
         columns : names
             The columns to check, the covariates to draw against, or the nodes whose transitions to draw.
         at : dict of numbers
-            The values at which to hold covariates, in place of their means.
+            The values at which to hold covariates, in place of their means or commonest labels.
         """
         from undertow.plot.models import plot_model
 

@@ -26,6 +26,8 @@ def blank_rows(
     """
     role, steps = next((role for role in roles if role.name == INPUT), None), len(index) // index.count
     before = 0 if past is None else past.lengths
+    if role is not None and past is not None and (role := role.after_opening()) is None and inputs is not None:
+        raise UndertowError("The model reads its inputs only on each sequence's first row. Leave out inputs=.")
     if role is None:
         if inputs is not None:
             raise UndertowError("The model has no inputs. Leave out inputs=.")

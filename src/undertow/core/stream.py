@@ -58,6 +58,7 @@ class Stream:
     def predict(self, inputs: object = None, time: object = None) -> Posterior:
         """The hidden and the observed variables on the next row, whose `inputs` and `time` these are."""
         role = next((role for role in self._roles(None) if role.name == INPUT), None)
+        role = role.after_opening() if role is not None and self.rows else role
         if (role is None) != (inputs is None):
             raise UndertowError("Give the next row's inputs= to a model that has inputs, and to no other.")
         row = inputs
@@ -127,8 +128,8 @@ class Stream:
     def _bind(self, rows: list[Any]) -> Bound:
         roles = self._roles(None)
         is_blank = all(row is None or (isinstance(row, Mapping) and not row) for row in rows)
-        if is_blank and all(role.name != INPUT for role in roles):
-            return blank_rows(Index.of_lengths([len(rows)]), roles, None, None)
+        if is_blank and all(role.name != INPUT or (self.rows and not role.after_opening()) for role in roles):
+            return blank_rows(Index.of_lengths([len(rows)]), (), None, None)
         # A dict may leave out the cells that are missing.
         names = [name for role in roles for name in role.columns or [role.name] * (role.width == 1)]
         if isinstance(rows[-1], Mapping) and rows[-1].keys() <= set(names):

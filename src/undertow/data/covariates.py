@@ -43,7 +43,7 @@ def _quoted(label: str) -> str:
     return label if plain else json.dumps(label, ensure_ascii=False)
 
 
-def parse_lag(text: str) -> tuple[str, int]:
+def parse_parent(text: str) -> tuple[str, int]:
     """ "x" and "x[t]" are x in the same row; "x[t-2]" is x two rows ago."""
     match = re.fullmatch(r"(.*?)\s*\[\s*t\s*(?:-\s*(\d{1,9})\s*)?\]", text, re.DOTALL)
     name, lag = (match[1], int(match[2] or 0)) if match else (text, 0)
@@ -53,7 +53,7 @@ def parse_lag(text: str) -> tuple[str, int]:
 
 
 def parse_input(text: str) -> Input:
-    name, lag = parse_lag(text)
+    name, lag = parse_parent(text)
     if (match := _CONTRAST.fullmatch(name)) is None:
         return Input(name, lag)
     return Input(match[1], lag, tuple(json.loads(x) if x.startswith('"') else x for x in match.groups()[1:]))
@@ -149,6 +149,8 @@ def _missing(data: Sequences, term: Input, row: int, text: bool) -> UndertowErro
     problem = f"At {data.index.where(row)}, the input {str(term)!r} is missing, but the model needs it there."
     if data.index.ages()[row] < term.lag:
         return UndertowError(f"{problem} It looks back past the first row: make the lag a column of its own.")
+    if data.index.fill and data.find(term.column) in data.index.fill:
+        return UndertowError(f"{problem} That sequence has no value to fill it from: give fill= a value of your own.")
     ways = "a label of your own" if text else '"linear" (interpolated), "mean" (of its sequence) or a number'
     return UndertowError(
         f'{problem} Fill it in with ut.Sequences(table, fill={{"{term.column}": "previous"}}), or --fill on the '

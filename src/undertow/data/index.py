@@ -1,6 +1,6 @@
 """Which row is which: the sequences, their ids and their times."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from typing import Any, Literal
@@ -58,6 +58,7 @@ class Index:
     usual: Step | None = None  # for some sequences of a panel, the usual step of them all
     skipped: int = 0  # for a block of one sequence, the rows before it
     weights: Floats | None = None  # one a sequence, which counts as that many copies of itself
+    fill: Mapping[str, str | float] | None = None  # how the gaps of some columns are filled, also on inserted rows
 
     @classmethod
     def of_lengths(cls, lengths: ArrayLike) -> "Index":

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from undertow.arrays import Bools, Floats, Ints
-from undertow.data import panels, weights
+from undertow.data import filling, panels, weights
 from undertow.data.columns import Coded, Column, factorise, plain
 from undertow.data.index import Index
 from undertow.data.names import MISSING, UNKNOWN, as_number, close_match, label_positions, listing, without_slips
@@ -39,6 +39,9 @@ class Sequences:
     weight : str or array, optional
         A column with one value for each sequence; or, without `by`, the weights themselves. In a fit and in the
         total log-likelihood, a sequence of weight w counts as w copies of itself.
+    fill : dict, optional
+        For columns of covariates, what takes the place of missing cells, within each sequence: "previous" (the last
+        value, or before any the first), "linear" (interpolation in time), "mean", or a number or label of your own.
 
     Examples
     --------
@@ -55,6 +58,7 @@ class Sequences:
         time: Times | None = None,
         step: StepLike | None = None,
         weight: ArrayLike | None = None,
+        fill: filling.Fill | None = None,
     ) -> None:
         source = table if isinstance(table, ColumnSource) else read(table)
         if by is not None or time is not None or step is not None:
@@ -65,6 +69,8 @@ class Sequences:
             if by is not None and not isinstance(weight, str):
                 raise UndertowError("by= may reorder the sequences, so weight= must be the name of a column.")
             source = _weighted(source, weight)
+        if fill is not None:
+            source = _filled(source, fill)
         self.table = source
         self.index: Index = source.rows
         self.names: tuple[str, ...] | None = source.names
@@ -257,6 +263,8 @@ class Sequences:
                 column = self.table.load(name)
                 if len(column.shape) > 2 or 0 in column.shape or column.shape[0] != len(self.index):
                     raise UndertowError(f"Its shape is {column.shape}, but must be (rows,) or (rows, D).")
+                if self.index.fill and name is not None and name in self.index.fill:
+                    column = filling.filled(column, self.index, self.index.fill[name])
             except UndertowError as error:
                 raise UndertowError(f"Column {name!r}: {error}") if name else error from None
             self._loaded[name] = column
@@ -307,6 +315,18 @@ def _weighted(source: ColumnSource, weight: ArrayLike) -> ColumnSource:
     else:
         values = weights.checked(weight, source.rows)
     return source._replace(rows=replace(source.rows, weights=values))
+
+
+def _filled(source: ColumnSource, fill: filling.Fill) -> ColumnSource:
+    if not isinstance(fill, Mapping):
+        raise UndertowError(f'fill must be a dict by column, such as {{"depth": "previous"}}, not {fill!r:.60}.')
+    ways = {}
+    for name, way in fill.items():
+        if not isinstance(name, str) or (column := find(name, source.names or ())) is None:
+            raise UndertowError(f"fill names {name!r}, but the columns are {listing(source.names or ()) or 'unnamed'}.")
+        filling.check_way(column, way)
+        ways[column] = way
+    return source._replace(rows=replace(source.rows, fill=ways))
 
 
 def _counts_up(labels: Sequence[Any]) -> bool:

@@ -8,8 +8,9 @@ import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,16 +18,28 @@ from numpy.typing import ArrayLike
 from undertow import checks
 from undertow.arrays import Bools, Floats, Ints
 from undertow.distributions import quadrature
+from undertow.distributions.link import LINKS, Linear
 from undertow.distributions.support import REALS, Support
 from undertow.errors import UndertowError
-from undertow.frozen import Frozen
+from undertow.frozen import Frozen, argument_names
 
 BLOCK_ALIGNMENT = 16  # kernels take blocks that are padded to a multiple of this many rows
 _LEAST_COMPLEMENT = 2.0**-54  # one minus a probability cannot tell smaller chances apart
+_PAIRED_AT_ONCE = 64  # states, by a law that can only pair every state with every value
 
+Varying = ArrayLike | Linear  # a parameter that covariates may move
 Values = dict[str, Floats]  # by the name of a parameter
+Slopes = dict[str, tuple[Floats, Floats | float]]  # by parameter: a log density's slope, and the information in it
 # `settle(name, value, weight)` gives the nearest value that a fit's constraints and floors allow.
 Settle = Callable[[str, Floats, Floats], Floats]
+
+
+class _InitSignature:
+    """The arguments of a law are those of its `__init__`, which `__new__` would hide from `inspect`."""
+
+    def __get__(self, law: object, kind: type[Frozen]) -> inspect.Signature:
+        own = [] if kind.__init__ is object.__init__ else list(inspect.signature(kind.__init__).parameters.values())
+        return inspect.Signature(own[1:])
 
 
 class Distribution(Frozen, ABC):
@@ -54,6 +67,68 @@ class Distribution(Frozen, ABC):
     takes_vectors: ClassVar[bool] = False  # whether `learn` gives it all columns together
     closed_form: ClassVar[bool] = False  # whether `update` gives the very maximum
 
+    __signature__ = _InitSignature()
+
+    def __new__(cls, *given: object, **named: object) -> Self:
+        """With a `Linear` among the arguments, the law is of another class, which works row by row."""
+        if not any(isinstance(value, Linear) for value in (*given, *named.values())):
+            return object.__new__(cls)
+        return cast(Self, cls.of_linear(inspect.signature(cls).bind(*given, **named).arguments))
+
+    def __init_subclass__(cls) -> None:
+        """A class with a density of its own cannot inherit the formulas of another."""
+        for name in {"paired_log_density", "paired_slopes"} - vars(cls).keys() if "log_density" in vars(cls) else ():
+            setattr(cls, name, getattr(Distribution, name))
+
+    @classmethod
+    def of_linear(cls, given: Mapping[str, object]) -> "Distribution":
+        """The law with these arguments, some of which are `Linear`."""
+        from undertow.distributions.linked import Linked
+
+        return Linked(cls, given)
+
+    def with_inputs(self, inputs: Mapping[str, tuple[str, ...]]) -> "Distribution":
+        """The same law, in which these parameters are `Linear` in inputs that have no effect as yet."""
+        levels = {name: LINKS[self.domains[name]].forward(getattr(self, name)) for name in inputs}
+        return self.replace(**{x: Linear(levels[x], np.zeros(len(inputs[x])), inputs[x]) for x in inputs})
+
+    def with_values(self, values: Mapping[str, object]) -> Self:
+        """A copy with other values. Undertow's own laws skip validation, which would cost more than a small E-step."""
+        if not self._is_builtin:
+            return self.replace(**values)
+        kind: type = type(self)
+        copy = object.__new__(type(self))
+        kept = (*argument_names(kind), "centre")  # and nothing that was worked out from the old values
+        copy.__dict__.update({name: value for name, value in vars(self).items() if name in kept}, **values)
+        return copy
+
+    def fitted_arguments(self) -> dict[str, object]:
+        """The arguments, under the names that a fit gives their numbers."""
+        return self.arguments()
+
+    def movable(self) -> tuple[str, ...]:
+        """The parameters that `learn` can give covariates."""
+        return () if self.predictors else tuple(self.domains)
+
+    def moved(self) -> dict[str, tuple[str, ...]]:
+        """The inputs of each parameter that is `Linear`."""
+        return {}
+
+    def inputs_of(self, name: str) -> tuple[str, ...]:
+        """The inputs that the coefficients of this name run over, after any lags."""
+        return self.inputs
+
+    def at(self, inputs: Mapping[str, ArrayLike]) -> "Distribution":
+        """The plain distribution while each covariate holds a number or a label. Lists of them add a first axis."""
+        raise UndertowError(f"This {type(self).__name__} has no Linear parameter, so it is the same at all inputs.")
+
+    def given(self, predictors: Floats, states: Ints) -> "RowLaws":
+        """The plain laws of some (n, C) `states` on each row of a (predictors, n) block without gaps."""
+        raise UndertowError(
+            f"A {type(self).__name__} reads predictors, but is no Regression and has no Linear parameter, so it can "
+            "be neither predicted nor simulated."
+        )
+
     @property
     def domains(self) -> Mapping[str, str]:
         """The arguments that a fit estimates, each with its range, such as "real", "positive" or "probability"."""
@@ -78,7 +153,7 @@ class Distribution(Frozen, ABC):
     @property
     def predictors(self) -> int:
         """The rows of a block that follow the value's own."""
-        return self.lags + len(self.inputs)
+        return self.lags * (self.dims or 1) + len(self.inputs)
 
     @abstractmethod
     def log_density(self, x: Floats) -> Floats:
@@ -169,8 +244,7 @@ class Distribution(Frozen, ABC):
             value = np.asarray(getattr(self, name), np.float64)
             if value.shape != self.shape:
                 raise self._lacks(f"fit {name}, which has several numbers for each state", "statistics")
-            scales = {"location": x.std() + 1e-6 * abs(value), "probability": value * (1 - value)}
-            step = 1e-5 * (1 + abs(value) if domain in ("real", "angle") else scales.get(domain, value))
+            step = _small_step(x, value, domain)
             with np.errstate(all="ignore"):
                 high, low = (self.replace(**{name: value + way}).log_density(x) for way in (step, -step))
                 rise = np.where(weights > 0, weights * (high - low), 0).sum(axis=1)
@@ -186,6 +260,51 @@ class Distribution(Frozen, ABC):
     def update(self, totals: Floats, settle: Settle) -> Values:
         """Better values of any of the parameters, from statistics as (Q, *shape). The gradient does the rest."""
         return {}
+
+    def paired_log_density(self, x: Floats, values: Values) -> Floats:
+        """For covariates: the (S, n) log densities of (n,) or (n, D) values, each under parameters of its own.
+
+        Each of `values` is (S, n, ...), or (S, 1, ...) if it is the same on all rows. A formula here adds only speed.
+        """
+        shape = (len(next(iter(values.values()))), len(x))
+        each = {name: np.broadcast_to(value, (*shape, *value.shape[2:])) for name, value in values.items()}
+        points = np.broadcast_to(x, (*shape, *x.shape[1:])).reshape(math.prod(shape), -1)
+        law = RowLaws(np.ones(shape), self, each).flat()
+        return law._diagonal(lambda part, block: part.log_density(block), points).reshape(shape)
+
+    def paired_slopes(self, x: Floats, values: Values) -> Slopes:
+        """The derivatives of `paired_log_density` by each parameter, by default from central differences.
+
+        Each comes with its Fisher information, or with 0 to leave that parameter to the gradient. Beside a full
+        covariance, the information is that for the identity matrix.
+        """
+        found: Slopes = {}
+        for name, value in values.items():
+            if value.ndim > 2:
+                raise self._lacks(f"fit {name}, which has several numbers for each state", "paired_slopes")
+            step = _small_step(x, value, self.domains[name])
+            high, low = (self.paired_log_density(x, values | {name: value + way}) for way in (step, -step))
+            slope = (high - low) / ((value + step) - (value - step) + 1e-300)
+            found[name] = slope, slope * slope
+        return found
+
+    def paired(self, function: Callable[["Distribution", Floats], Floats], points: Floats) -> Floats:
+        """A tail of each state at its own one of the (S,) `points`. `function(law, block)` works out such tails."""
+        if self._is_builtin:  # their tails broadcast
+            return function(self, points[:, None])[:, 0]
+        return self._diagonal(function, points[:, None])
+
+    def _diagonal(self, function: Callable[["Distribution", Floats], Floats], points: Floats) -> Floats:
+        found = np.empty(len(points))
+        for start in range(0, len(points), _PAIRED_AT_ONCE):
+            some = slice(start, start + _PAIRED_AT_ONCE)
+            part = self.with_values({name: np.asarray(getattr(self, name))[some] for name in self.domains})
+            found[some] = function(part, points[some].T.copy()).diagonal()
+        return found
+
+    @property
+    def _is_builtin(self) -> bool:
+        return type(self).__module__.startswith("undertow.")
 
     def _defines(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Distribution, method)
@@ -203,6 +322,45 @@ class Distribution(Frozen, ABC):
         return UndertowError(f"{cls.__name__} cannot {purpose}: define its {method}.")
 
 
+def _small_step(x: Floats, value: Floats, domain: str) -> Floats:
+    """For a central difference."""
+    scales = {"location": x.std() + 1e-6 * abs(value), "probability": value * (1 - value)}
+    return np.asarray(1e-5 * (1 + abs(value) if domain in ("real", "angle") else scales.get(domain, value)))
+
+
+@dataclass(frozen=True, eq=False)
+class RowLaws:
+    """For each of n rows, C laws that are `like` one law but for their (n, C, ...) `values`, with (n, C) weights."""
+
+    weights: Floats
+    like: Distribution
+    values: Values
+
+    def weighted(self, shares: Floats) -> "RowLaws":
+        """With (n, k) shares of the k states that were asked for, each of which may have several components."""
+        return RowLaws(
+            self.weights * shares.repeat(self.weights.shape[1] // shares.shape[1], 1), self.like, self.values
+        )
+
+    def flat(self) -> Distribution:
+        """One law with a state for each."""
+        return self.like.with_values({name: x.reshape(-1, *x.shape[2:]) for name, x in self.values.items()})
+
+    def sample(self, rng: np.random.Generator) -> Floats | Ints:
+        """A draw from each row's mixture."""
+        law, (count, width) = self.flat(), self.weights.shape
+        states = np.arange(count) * width
+        if width > 1:
+            sums = self.weights.cumsum(axis=1)
+            states += (sums <= rng.random((count, 1)) * sums[:, -1:]).sum(axis=1)
+        try:
+            return law.sample(states, rng)
+        except ValueError as error:
+            if isinstance(error, UndertowError):
+                raise
+            raise UndertowError(f"The inputs take a {type(law).__name__} too far to draw from it ({error}).") from None
+
+
 class _Entry(Distribution):
     """One entry of a law of vectors, known through that law's `cdf` and `moments`."""
 
@@ -210,17 +368,17 @@ class _Entry(Distribution):
     shape: tuple[int, ...] = ()
 
     def __init__(self, vector: Distribution, at: int) -> None:
-        self.vector, self.at, self.shape = vector, at, vector.shape
+        self.vector, self.entry, self.shape = vector, at, vector.shape
 
     def log_density(self, x: Floats) -> Floats:
         raise self.vector._lacks("give the density of one entry", "marginal")
 
     def moments(self) -> tuple[Floats, Floats]:
         means, covs = self.vector.moments()
-        return means[:, self.at, None], covs[:, self.at, self.at, None, None]
+        return means[:, self.entry, None], covs[:, self.entry, self.entry, None, None]
 
     def cdf(self, x: Floats) -> Floats:
-        return np.asarray(self.vector.cdf(np.repeat(x, self.vector.dims or 1, axis=0))[self.at])
+        return np.asarray(self.vector.cdf(np.repeat(x, self.vector.dims or 1, axis=0))[self.entry])
 
 
 class Recipe(NamedTuple):
@@ -233,6 +391,10 @@ class Recipe(NamedTuple):
     def takes_vectors(self) -> bool:
         inner = self.options.get("components")
         return self.kind.takes_vectors if inner is None else recipe_for(inner).takes_vectors
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return checks.names("inputs", self.options.get("inputs", ()))
 
     def guess(self, x: Floats, weights: Floats) -> Distribution:
         return self.kind.guess(x, weights, **self.options)
@@ -311,7 +473,7 @@ def checked_log_density(law: Distribution, x: Floats) -> Floats:
     return logs
 
 
-def same_shape(**given: ArrayLike) -> list[Floats]:
+def same_shape(**given: Varying) -> list[Floats]:
     """Parameters as finite numbers, broadcast against each other so that one number can serve every state."""
     arrays = {name: checks.numbers(name, value) for name, value in given.items()}
     try:

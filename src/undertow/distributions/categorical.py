@@ -1,16 +1,17 @@
 """A discrete value with a table of probabilities."""
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from undertow import checks
 from undertow.arrays import Floats, In1, In2, Ints, IntsIn1, IntsOut1
 from undertow.compiled.jit import inline, kernel
-from undertow.distributions.base import Distribution, state_labels
+from undertow.distributions.base import Distribution, Varying, state_labels
+from undertow.distributions.link import LOG, Linear
+from undertow.errors import UndertowError
 
 
 class Categorical(Distribution):
@@ -19,7 +20,8 @@ class Categorical(Distribution):
     Parameters
     ----------
     probs : array_like of shape (*states, K)
-        `probs[..., k]` is the probability of `labels[k]`. Each row sums to 1.
+        `probs[..., k]` is the probability of `labels[k]`. Each row sums to 1. A `Linear` gives log-odds that
+        covariates move, as in a logistic regression.
     labels : list of K strings or numbers, default 0, 1, ...
 
     Examples
@@ -28,9 +30,24 @@ class Categorical(Distribution):
     (2,)
     """
 
-    def __init__(self, probs: ArrayLike, labels: Iterable[Hashable] | None = None) -> None:
+    def __init__(self, probs: Varying, labels: Iterable[Hashable] | None = None) -> None:
         self.probs = checks.probabilities("probs", probs)
         self.labels = state_labels(labels, self.probs.shape[-1])
+
+    @classmethod
+    def of_linear(cls, given: Mapping[str, object]) -> Distribution:
+        from undertow.distributions.linear import Softmax
+
+        if not isinstance(odds := given["probs"], Linear):
+            raise UndertowError("Only the probs of a Categorical can be Linear.")
+        return Softmax(odds.intercept, odds.coefficients, odds.inputs, cast(Iterable[Hashable], given.get("labels")))
+
+    def movable(self) -> tuple[str, ...]:
+        return ("probs",)
+
+    def with_inputs(self, inputs: Mapping[str, tuple[str, ...]]) -> Distribution:
+        odds = LOG.forward(self.probs / self.probs[..., :1])
+        return self.replace(probs=Linear(odds, np.zeros(len(inputs["probs"])), inputs["probs"]))
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -9,14 +9,16 @@ from undertow import checks
 from undertow.arrays import Bools, Floats, Ints
 from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
-from undertow.distributions.linear import Linear, Logit
+from undertow.distributions.linear import LinearLaw, LogOdds
+from undertow.distributions.link import IDENTITY, LOG
+from undertow.distributions.linked import Linked
 from undertow.distributions.mixture import Mixture
 from undertow.distributions.von_mises import wrapped
 from undertow.errors import UndertowError
-from undertow.frozen import argument_names
 from undertow.learning.constraints import Constraints, Path
 from undertow.learning.parameters import DOMAINS, Covariance, Parameter, Simplex, TiedSimplex
 
+_SPREADS = {"spread": 1, "covariance": 2, "concentration": -2}  # each domain as a power of a spread
 _NO_ROWS = 1e-6  # an expected number of rows that stands for none
 
 
@@ -31,20 +33,18 @@ def estimator(
         return TableEstimator(law.probs, "probs", path, constraints, least_count)
     if isinstance(law, Mixture):
         return MixtureEstimator(law, path, values, constraints, least)
-    if isinstance(law, Linear):
+    if isinstance(law, Linked):
+        return LinkedEstimator(law, path, values, constraints, least)
+    if isinstance(law, LogOdds):
+        return LogOddsEstimator(law, path, values, constraints, least)
+    if isinstance(law, LinearLaw):
         return LinearEstimator(law, path, values, constraints, least)
     return Estimator(law, path, values, constraints, least)
 
 
 def changed(law: Any, values: Mapping[str, Any]) -> Any:
     """A copy with other values. Undertow's own laws skip validation, which would cost more than a small E-step."""
-    if not type(law).__module__.startswith("undertow."):
-        return law.replace(**values)
-    kind: type = type(law)
-    copy: Any = object.__new__(kind)
-    kept = (*argument_names(kind), "centre")  # and nothing that was worked out from the old values
-    copy.__dict__.update({name: value for name, value in vars(law).items() if name in kept}, **values)
-    return copy
+    return law.with_values(values)
 
 
 class Estimator:
@@ -55,10 +55,13 @@ class Estimator:
             raise UndertowError(
                 f'{type(law).__name__} cannot be fitted: name its parameters, as in domains = {{"rate": "positive"}}.'
             )
-        self.paths = [(*path, name) for name in law.domains]
+        self.paths = [(*path, *name.split(".")) for name in law.domains]
         self._shape, scales = law.shape, self._scales(law, values)
         scales["floor"] = np.maximum(scales["floor"], least * scales["location"])
-        self._named = {name: self._parameter(law, (*path, name), scales, constraints) for name in law.domains}
+        self._named = {
+            name: self._parameter(law, name, own, scales, constraints)
+            for name, own in zip(law.domains, self.paths, strict=True)
+        }
         self.parameters: list[Parameter] = list(self._named.values())
         # Whether `update` alone reaches the maximum under these constraints.
         self.complete = law.closed_form and all(
@@ -72,13 +75,19 @@ class Estimator:
         unit, floor = np.array([_scale(column) for column in values.T]).T
         return {"location": unit, "floor": floor} if law.dims else {"location": unit[0], "floor": floor[0]}
 
-    def _free(self, law: Distribution, path: Path, constraints: Constraints) -> Any:
-        return constraints.free(path, np.shape(getattr(law, path[-1])))
+    def _free(self, law: Distribution, name: str, path: Path, constraints: Constraints) -> Any:
+        return constraints.free(path, np.shape(getattr(law, name)))
 
-    def _parameter(self, law: Distribution, path: Path, scales: dict[str, Any], constraints: Constraints) -> Parameter:
-        domain = checks.choice(f"The domain of {path[-1]}", law.domains[path[-1]], DOMAINS)
-        start, lead = np.asarray(getattr(law, path[-1]), np.float64), len(self._shape)
-        free, tied = self._free(law, path, constraints), constraints.shared(path)
+    def _lead(self) -> int:
+        """The number of axes over which a tied parameter is shared."""
+        return len(self._shape)
+
+    def _parameter(
+        self, law: Distribution, name: str, path: Path, scales: dict[str, Any], constraints: Constraints
+    ) -> Parameter:
+        domain = checks.choice(f"The domain of {name}", law.domains[name], DOMAINS)
+        start, lead = np.asarray(getattr(law, name), np.float64), self._lead()
+        free, tied = self._free(law, name, path, constraints), constraints.shared(path)
         if tied and (free != free[(0,) * lead]).any():
             raise UndertowError(f"{'.'.join(path)} is tied, so it must be fixed in all states or in none.")
         if domain == "covariance" and start.ndim == lead + 2:  # whole matrices are tied, in the ratio of their traces
@@ -111,6 +120,10 @@ class Estimator:
         """The values with the states of one of the law's axes in another order."""
         return [value.take(order, axis) for value in values]
 
+    def collapsed(self, law: Distribution) -> list[bool]:
+        """For each parameter, whether a state has shrunk onto a few values."""
+        return [each.collapsed(value) for each, value in zip(self.parameters, self.values(law), strict=True)]
+
     def update(self, law: Any, totals: Floats) -> Any:
         def settle(name: str, value: Floats, weight: Floats) -> Floats:
             return self._named[name].settle(getattr(law, name), value, weight)
@@ -141,25 +154,19 @@ class Estimator:
 class LinearEstimator(Estimator):
     """Works about the predictors' means, unless a constraint on the intercept pins it to zero."""
 
-    def __init__(self, law: Linear, path: Path, values: Floats, constraints: Constraints, least: float) -> None:
+    def __init__(self, law: LinearLaw, path: Path, values: Floats, constraints: Constraints, least: float) -> None:
         super().__init__(law, path, values, constraints, least)
-        intercept, coefficients = self.parameters[:2]
-        pinned = (intercept.tied and not coefficients.tied) or (coefficients.free.any(axis=-1) > intercept.free).any()
-        present = values[~np.isnan(values[:, 0]), 1:]
-        self._centre = present.sum(axis=0) / max(len(present), 1) * (not pinned and intercept.ties is None)
+        self._centre = _centre(values, law) * _can_centre(*self.parameters[:2])
 
     def _scales(self, law: Distribution, values: Floats) -> dict[str, Any]:
         unit, floor = np.array([_scale(column) for column in values.T]).T
+        own = slice(law.dims) if law.dims else 0
         # Residuals can be far finer than the values.
-        return {"location": unit[0], "coefficient": unit[0] / unit[1:], "floor": 1e-4 * floor[0]}
-
-    def _free(self, law: Distribution, path: Path, constraints: Constraints) -> Any:
-        free = super()._free(law, path, constraints)
-        if isinstance(law, Logit):  # only differences count, so staying, or the first move allowed, is held
-            allowed = np.isfinite(law.intercept)
-            held = (allowed * (1 + np.eye(len(allowed)))).argmax(axis=1)
-            free[~allowed] = free[np.arange(len(allowed)), held] = False
-        return free
+        return {
+            "location": unit[own],
+            "coefficient": unit[own, None] / unit[law.dims or 1 :],
+            "floor": 1e-4 * floor[own],
+        }
 
     def enter(self, law: Any) -> Any:
         law = super().enter(law)
@@ -168,6 +175,95 @@ class LinearEstimator(Estimator):
 
     def leave(self, law: Any) -> Any:
         return changed(law, {"intercept": law.intercept - law.coefficients @ self._centre, "centre": 0.0})
+
+
+class LogOddsEstimator(LinearEstimator):
+    def __init__(self, law: LogOdds, path: Path, values: Floats, constraints: Constraints, least: float) -> None:
+        super().__init__(law, path, values, constraints, least)
+        self._against_first = not law.references().any()
+
+    def _lead(self) -> int:
+        return len(self._shape) - 1
+
+    def _free(self, law: Any, name: str, path: Path, constraints: Constraints) -> Any:
+        free = super()._free(law, name, path, constraints)
+        free[~np.isfinite(law.intercept) | (np.arange(law.shape[-1]) == law.references()[..., None])] = False
+        return free
+
+    def reordered(self, values: Sequence[Floats], order: Ints, axis: int) -> list[Floats]:
+        """If the labels change places, the log-odds are measured against the one that now comes first."""
+        values = super().reordered(values, order, axis)
+        if self._against_first and axis == self._lead():
+            return [value - value.take([0], axis) for value in values]
+        return values
+
+
+class LinkedEstimator(Estimator):
+    """As `LinearEstimator`, for each linear parameter."""
+
+    def __init__(self, law: Linked, path: Path, values: Floats, constraints: Constraints, least: float) -> None:
+        self._units = np.array([_scale(column)[0] for column in values.T[law.dims or 1 :]])
+        super().__init__(law, path, values[:, : law.dims or 1], constraints, least)
+        pairs = [(self._named[f"{name}.intercept"], self._named[f"{name}.coefficients"]) for name in law.reads]
+        self._centre = _centre(values, law) * all(_can_centre(*pair) for pair in pairs)
+        present = values[~np.isnan(values[:, -1]), law.dims or 1 :]
+        self._some = present[:: len(present) // 2000 + 1] - self._centre
+        self._floor = 1e-3 * np.asarray(self._scales(law, values[:, : law.dims or 1])["floor"])
+
+    def _parameter(
+        self, law: Any, name: str, path: Path, scales: dict[str, Any], constraints: Constraints
+    ) -> Parameter:
+        whole, _, part = name.partition(".")
+        if part == "coefficients":
+            unit = scales["location"] if law.like.domains[whole] == "location" else 1.0
+            scales = scales | {"coefficient": np.expand_dims(unit, -1) / self._units[law.reads[whole]]}
+        return super()._parameter(law, name, path, scales, constraints)
+
+    def collapsed(self, law: Any) -> list[bool]:
+        """A linear spread has no floor to stop it. It has collapsed if it is far below that floor on some rows."""
+        found = dict(zip(self._named, super().collapsed(law), strict=True))
+        for name in law.reads:
+            if power := _SPREADS.get(law.like.domains[name]):
+                intercept, slopes = law.numbers(name)
+                logs = (intercept[..., None] + slopes @ self._some[:, law.reads[name]].T) / power
+                low = (logs < LOG.forward(self._floor)[..., None]).mean(axis=-1) > 0.02
+                found[f"{name}.intercept"] = bool((low & self._named[f"{name}.intercept"].free).any())
+        return list(found.values())
+
+    def _shifted(self, law: Linked, sign: int) -> dict[str, Floats]:
+        return {
+            f"{name}.intercept": law.numbers(name)[0] + sign * law.numbers(name)[1] @ self._centre[reads]
+            for name, reads in law.reads.items()
+        }
+
+    def enter(self, law: Any) -> Any:
+        law = super().enter(law)
+        return changed(law, self._shifted(law, 1) | {"centre": self._centre[:, None]})
+
+    def leave(self, law: Any) -> Any:
+        return changed(law, self._shifted(law, -1) | {"centre": 0.0})
+
+    def weights(self, law: Any, totals: Floats) -> list[Floats]:
+        """The information in each link, in units of the vector."""
+        rows, information = totals[:, 0].reshape(self._shape), law.information(totals.T.reshape(-1, *self._shape))
+        found = []
+        for name in self._named:
+            whole = name.partition(".")[0]
+            level = self._named.get(f"{whole}.intercept", self._named.get(whole))
+            assert level is not None
+            known = law.link(whole) is IDENTITY and information[whole].any()
+            found.append(information[whole] * np.square(level.unit) if known else rows)
+        return found
+
+
+def _centre(values: Floats, law: Distribution) -> Floats:
+    present = values[~np.isnan(values[:, -1]), law.dims or 1 :]
+    return np.asarray(present.sum(axis=0) / max(len(present), 1))
+
+
+def _can_centre(intercept: Parameter, coefficients: Parameter) -> bool:
+    pinned = (intercept.tied and not coefficients.tied) or (coefficients.free.any(axis=-1) > intercept.free).any()
+    return not pinned and intercept.ties is None
 
 
 class TableEstimator(Estimator):
@@ -219,6 +315,9 @@ class MixtureEstimator(Estimator):
 
     def leave(self, law: Any) -> Any:
         return changed(law, {"components": self._inner.leave(law.components)})
+
+    def collapsed(self, law: Any) -> list[bool]:
+        return [False, *self._inner.collapsed(law.components)]
 
     def canonical(self, law: Any) -> Any:
         return changed(law, {"components": self._inner.canonical(law.components)})

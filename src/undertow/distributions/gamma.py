@@ -3,13 +3,21 @@
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from undertow import checks
 from undertow.arrays import Bools, Floats, In2, Ints, Out2
 from undertow.compiled import simd
 from undertow.compiled.jit import kernel
-from undertow.distributions.base import CompiledDistribution, Kernels, Settle, Values, same_shape, weighted_moments
+from undertow.distributions.base import (
+    CompiledDistribution,
+    Kernels,
+    Settle,
+    Slopes,
+    Values,
+    Varying,
+    same_shape,
+    weighted_moments,
+)
 from undertow.distributions.support import AMOUNTS
 
 _LARGE_SHAPE = 1e5
@@ -34,7 +42,7 @@ class Gamma(CompiledDistribution):
 
     value_range = AMOUNTS
 
-    def __init__(self, mean: ArrayLike, sd: ArrayLike, zero_mass: ArrayLike | None = None) -> None:
+    def __init__(self, mean: Varying, sd: Varying, zero_mass: Varying | None = None) -> None:
         self.mean, self.sd, zero = same_shape(mean=mean, sd=sd, zero_mass=0 if zero_mass is None else zero_mass)
         self.zero_mass = None if zero_mass is None else zero
         checks.require("mean", self.mean, self.mean > 0, "positive")
@@ -116,6 +124,35 @@ class Gamma(CompiledDistribution):
         slopes = {"mean": (shape * excess + 2 * by_log_shape) / self.mean, "sd": -2 * by_log_shape / self.sd}
         if self.zero_mass is not None:
             slopes["zero_mass"] = zeros / (self.zero_mass + 1e-300) - weight / (1 - self.zero_mass + 1e-300)
+        return slopes
+
+    def paired_log_density(self, x: Floats, values: Values) -> Floats:
+        from scipy.special import gammaln
+
+        shape, positive = (values["mean"] / values["sd"]) ** 2, np.where(x > 0, x, 1)
+        ratio, logs = positive / values["mean"], np.log(positive)
+        density = shape * (np.log(shape * ratio) - ratio) - gammaln(shape) - logs
+        if (zero := values.get("zero_mass")) is None:
+            return np.asarray(density)
+        return np.where(x > 0, density + np.log1p(-zero), np.log(zero))
+
+    def paired_slopes(self, x: Floats, values: Values) -> Slopes:
+        from scipy.special import digamma
+
+        mean, sd, positive = values["mean"], values["sd"], x > 0
+        shape, ratio = (mean / sd) ** 2, np.where(positive, x, 1) / mean
+        by_log_shape = positive * shape * (np.log(shape * ratio) - digamma(shape) + 1 - ratio)
+        about_shape = positive * (2 + 2 / (1 + 3 * shape))  # within a tenth of 4 shape (shape trigamma(shape) - 1)
+        slopes: Slopes = {
+            "mean": (
+                (positive * shape * (ratio - 1) + 2 * by_log_shape) / mean,
+                (positive * shape + about_shape) / mean**2,
+            ),
+            "sd": (-2 * by_log_shape / sd, about_shape / sd**2),
+        }
+        if (zero := values.get("zero_mass")) is not None:
+            information = 1 / (zero * (1 - zero) + 1e-150)
+            slopes["zero_mass"] = np.where(positive, -1 / (1 - zero + 1e-150), 1 / (zero + 1e-150)), information
         return slopes
 
 

@@ -16,7 +16,19 @@ from undertow.arrays import Floats, In2, Ints, Out2
 from undertow.compiled import simd
 from undertow.compiled.jit import inline, kernel, subroutine
 from undertow.compiled.simd import item, load, splat, store, where
-from undertow.distributions.base import CompiledDistribution, Kernels, Settle, Values, same_shape, weighted_moments
+from undertow.distributions.base import (
+    CompiledDistribution,
+    Distribution,
+    Kernels,
+    Settle,
+    Slopes,
+    Values,
+    Varying,
+    same_shape,
+    weighted_moments,
+)
+from undertow.distributions.least_squares import normal_log_density, whitened
+from undertow.distributions.link import Linear
 from undertow.distributions.support import REALS
 from undertow.errors import UndertowError
 
@@ -41,7 +53,7 @@ class Gaussian(CompiledDistribution):
     closed_form = True
     value_range = REALS
 
-    def __init__(self, mean: ArrayLike, sd: ArrayLike) -> None:
+    def __init__(self, mean: Varying, sd: Varying) -> None:
         self.mean, self.sd = same_shape(mean=mean, sd=sd)
         checks.require("sd", self.sd, self.sd > 1e-300, "positive")
 
@@ -73,6 +85,14 @@ class Gaussian(CompiledDistribution):
         weight, first, second = totals
         return {"mean": first / self.sd**2, "sd": (second / self.sd**2 - weight) / self.sd}
 
+    def paired_log_density(self, x: Floats, values: Values) -> Floats:
+        return -0.5 * ((x - values["mean"]) / values["sd"]) ** 2 - (np.log(values["sd"]) + _LOG_ROOT_TAU)
+
+    def paired_slopes(self, x: Floats, values: Values) -> Slopes:
+        sd = values["sd"]
+        standard = (x - values["mean"]) / sd
+        return {"mean": (standard / sd, sd**-2), "sd": ((standard * standard - 1) / sd, 2 * sd**-2)}
+
 
 class MultivariateGaussian(CompiledDistribution):
     """A normal distribution of a vector, of which any part may be missing.
@@ -91,7 +111,7 @@ class MultivariateGaussian(CompiledDistribution):
     domains: Mapping[str, str] = {"mean": "location", "cov": "covariance"}
     closed_form = takes_vectors = True
 
-    def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
+    def __init__(self, mean: Varying, cov: Varying) -> None:
         self.mean, self.cov = checks.numbers("mean", mean), checks.numbers("cov", cov)
         if self.mean.ndim == 0 or self.mean.size == 0:
             raise UndertowError("mean needs a last axis over the vector's entries; for one value use Gaussian.")
@@ -100,13 +120,17 @@ class MultivariateGaussian(CompiledDistribution):
             raise UndertowError(
                 f"cov must have shape {full}, or {self.mean.shape} for variances alone, not {self.cov.shape}."
             )
-        variances = self.cov if self.diagonal else np.diagonal(self.cov, axis1=-2, axis2=-1)
-        checks.require("The variance in cov", variances, variances > 0, "positive")
-        if not self.diagonal:
-            sd = np.sqrt(variances)
-            skew = np.abs(self.cov - self.cov.swapaxes(-1, -2)) / sd[..., None] / sd[..., None, :]
-            checks.require("cov", self.cov, skew < 1e-8, "equal to its mirror across the diagonal")
-            self._roots  # noqa: B018 (fails unless positive definite)
+        if self.diagonal:
+            checks.require("The variance in cov", self.cov, self.cov > 0, "positive")
+        else:
+            full_covariance("cov", self.cov, "mean", self.mean)
+
+    @classmethod
+    def of_linear(cls, given: Mapping[str, object]) -> Distribution:
+        mean, cov = (getattr(given[name], "intercept", given[name]) for name in ("mean", "cov"))
+        if checks.as_array("cov", cov).ndim > checks.as_array("mean", mean).ndim:
+            refuse_linear_matrix("cov", given)
+        return super().of_linear(given)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -116,6 +140,9 @@ class MultivariateGaussian(CompiledDistribution):
     def dims(self) -> int:
         return int(self.mean.shape[-1])
 
+    def movable(self) -> tuple[str, ...]:
+        return ("mean", "cov") if self.diagonal else ("mean",)
+
     @property
     def diagonal(self) -> bool:
         return self.cov.ndim == self.mean.ndim
@@ -123,15 +150,7 @@ class MultivariateGaussian(CompiledDistribution):
     @cached_property
     def _roots(self) -> Floats:
         """Lower Cholesky factors, (S, D, D)."""
-        cov = self.moments()[1]
-        try:
-            return np.linalg.cholesky(cov).astype(np.float64, copy=False)
-        except np.linalg.LinAlgError:
-            values = np.linalg.eigvalsh(cov)
-            raise UndertowError(
-                f"cov of state {np.argmin(values[:, 0] / values[:, -1])} is not positive definite. "
-                "Drop a column that the others determine, or add a little to the diagonal."
-            ) from None
+        return _cholesky("cov", self.moments()[1])
 
     def kernels(self) -> Kernels:
         """The statistics of a full covariance are the weight, and the sums of x - mean and of its outer product.
@@ -149,6 +168,8 @@ class MultivariateGaussian(CompiledDistribution):
 
     def sample(self, states: Ints, rng: np.random.Generator) -> Floats:
         values = rng.standard_normal((len(states), self.dims))
+        if self.states >= len(states):  # such as one for each row
+            return np.asarray(self.moments()[0][states] + np.vecdot(self._roots[states], values[:, None]))
         for state, (mean, root) in enumerate(zip(self.moments()[0], self._roots, strict=True)):
             rows = np.flatnonzero(states == state)
             values[rows] = mean + values[rows] @ root.T
@@ -201,6 +222,58 @@ class MultivariateGaussian(CompiledDistribution):
         precision = np.linalg.inv(self.cov)
         excess = second - weight[..., None] * self.cov
         return {"mean": (precision @ first[..., None])[..., 0], "cov": precision @ excess @ precision / 2}
+
+    def paired_log_density(self, x: Floats, values: Values) -> Floats:
+        residuals, cov = x - values["mean"], values["cov"]
+        if not self.diagonal:
+            return normal_log_density(residuals, cov[:, 0])
+        terms = -0.5 * (residuals * residuals / cov + np.log(cov)) - _LOG_ROOT_TAU
+        return np.asarray(np.where(np.isnan(x), 0, terms).sum(axis=-1))
+
+    def paired_slopes(self, x: Floats, values: Values) -> Slopes:
+        residuals, cov = x - values["mean"], values["cov"]
+        if not self.diagonal:
+            found = whitened(residuals, cov[:, 0])
+            by_cov = (_outer(found.pulls) - found.precisions[:, found.patterns]) / 2
+            return {"mean": (found.pulls, 1.0), "cov": (by_cov, 1.0)}
+        precision = ~np.isnan(x) / cov
+        pulls = np.nan_to_num(residuals) * precision
+        return {"mean": (pulls, precision), "cov": ((pulls * pulls - precision) / 2, precision * precision / 2)}
+
+
+def full_covariance(name: str, value: ArrayLike, partner: str, centres: Floats) -> Floats:
+    """A symmetric, positive definite matrix for each of the vectors in the argument `partner`."""
+    if centres.ndim == 0 or centres.size == 0:
+        raise UndertowError(f"{partner} needs a last axis over the vector's entries.")
+    cov, shape = checks.numbers(name, value), (*centres.shape, centres.shape[-1])
+    if cov.shape != shape:
+        raise UndertowError(f"{partner} has shape {centres.shape}, so {name} must have {shape}, not {cov.shape}.")
+    variances = np.diagonal(cov, axis1=-2, axis2=-1)
+    checks.require(f"The variance in {name}", variances, variances > 0, "positive")
+    sd = np.sqrt(variances)
+    skew = np.abs(cov - cov.swapaxes(-1, -2)) / sd[..., None] / sd[..., None, :]
+    checks.require(name, cov, skew < 1e-8, "equal to its mirror across the diagonal")
+    _cholesky(name, cov.reshape(-1, *shape[-2:]))
+    return cov
+
+
+def _cholesky(name: str, cov: Floats) -> Floats:
+    try:
+        return np.linalg.cholesky(cov).astype(np.float64, copy=False)
+    except np.linalg.LinAlgError:
+        values = np.linalg.eigvalsh(cov)
+        raise UndertowError(
+            f"{name} of state {np.argmin(values[:, 0] / values[:, -1])} is not positive definite. "
+            "Drop a column that the others determine, or add a little to the diagonal."
+        ) from None
+
+
+def refuse_linear_matrix(name: str, given: Mapping[str, object]) -> None:
+    if isinstance(given[name], Linear):
+        raise UndertowError(
+            f"A full matrix {name} cannot be Linear: no link keeps it positive definite. Covariates can move the "
+            "variances of a MultivariateGaussian that has no correlations, as .of(diagonal=True) gives."
+        )
 
 
 def _outer(vectors: Floats) -> Floats:

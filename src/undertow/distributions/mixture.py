@@ -1,5 +1,6 @@
 """Several laws within each state."""
 
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
@@ -7,9 +8,10 @@ from numpy.typing import ArrayLike
 
 from undertow import checks
 from undertow.arrays import Bools, Floats, Ints
-from undertow.distributions.base import Distribution, Kind, recipe_for
+from undertow.distributions.base import Distribution, Kind, RowLaws, recipe_for
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.gaussian import Gaussian, MultivariateGaussian
+from undertow.distributions.linear import LinearLaw
 from undertow.distributions.quadrature import circular_variance
 from undertow.distributions.support import Support
 from undertow.errors import UndertowError
@@ -39,12 +41,46 @@ class Mixture(Distribution):
                 f"components must be one distribution of shape {self.weights.shape}, as weights has, such as "
                 "ut.Gaussian(mean, sd) with a mean for each state and component."
             )
-        if isinstance(components, Categorical) or components.predictors:
-            raise UndertowError(f"A Mixture cannot hold a {type(components).__name__}: add states instead.")
+        if isinstance(components, Categorical | LinearLaw):
+            raise UndertowError(f"A Mixture cannot hold a {components.constructor().__name__}: add states instead.")
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.weights.shape[:-1])
+
+    @classmethod
+    def of_linear(cls, given: Mapping[str, object]) -> Distribution:
+        raise UndertowError(
+            "Covariates can move the components of a Mixture, but not its weights. For that, use a DBN in which the "
+            "component is a hidden node with a ut.Categorical(ut.Linear(...))."
+        )
+
+    @property
+    def inputs(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.components.inputs
+
+    def movable(self) -> tuple[str, ...]:
+        return self.components.movable()
+
+    def with_inputs(self, inputs: Mapping[str, tuple[str, ...]]) -> Distribution:
+        return self.replace(components=self.components.with_inputs(inputs))
+
+    def moved(self) -> dict[str, tuple[str, ...]]:
+        return self.components.moved()
+
+    def inputs_of(self, name: str) -> tuple[str, ...]:
+        return self.components.inputs_of(name.removeprefix("components."))
+
+    def at(self, inputs: Mapping[str, ArrayLike]) -> Distribution:
+        components = self.components.at(inputs)
+        return Mixture(np.broadcast_to(self.weights, components.shape), components)
+
+    def given(self, predictors: Floats, states: Ints) -> RowLaws:
+        count = self.weights.shape[-1]
+        inner = self.components.given(
+            predictors, (states[..., None] * count + np.arange(count)).reshape(len(states), -1)
+        )
+        return inner.weighted(self._rows[states].reshape(len(states), -1))
 
     @property
     def dims(self) -> int | None:

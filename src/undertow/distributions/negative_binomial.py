@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from undertow import checks
 from undertow.arrays import Bools, Floats, Ints
-from undertow.distributions.base import Distribution, Settle, Values, same_shape, weighted_moments
+from undertow.distributions.base import Distribution, Settle, Slopes, Values, Varying, same_shape, weighted_moments
 from undertow.distributions.poisson import invalid_counts
 from undertow.distributions.support import COUNTS
 
@@ -30,7 +29,7 @@ class NegativeBinomial(Distribution):
     domains: Mapping[str, str] = {"mean": "rate", "size": "shape"}
     value_range = COUNTS
 
-    def __init__(self, mean: ArrayLike, size: ArrayLike) -> None:
+    def __init__(self, mean: Varying, size: Varying) -> None:
         self.mean, self.size = same_shape(mean=mean, size=size)
         checks.require("mean", self.mean, (self.mean >= 0) & (self.mean <= 1e15), "between 0 and 1e15")
         checks.require("size", self.size, (self.size > 0) & (self.size <= 1e8), "positive, and at most 1e8")
@@ -55,13 +54,11 @@ class NegativeBinomial(Distribution):
     def tail_probability(self, x: Floats, upper: bool) -> Floats:
         from scipy.special import betainc, betaincc
 
-        tails = np.empty((self.states, x.shape[1]))
-        for state, (mean, size) in enumerate(zip(self.mean.flat, self.size.flat, strict=True)):
-            # The two forms are equal. Each is given the smaller share, which is the one that keeps its digits.
-            if size < mean:
-                tails[state] = (betaincc if upper else betainc)(size, x[0] + 1, size / (size + mean))
-            else:
-                tails[state] = (betainc if upper else betaincc)(x[0] + 1, size, mean / (size + mean))
+        mean, size, counts = np.broadcast_arrays(*self._columns(), x + 1)
+        # The two forms are equal. Each is given the smaller share, which is the one that keeps its digits.
+        tails, wide = np.empty(mean.shape), size < mean
+        tails[wide] = (betaincc if upper else betainc)(size[wide], counts[wide], (size / (size + mean))[wide])
+        tails[~wide] = (betainc if upper else betaincc)(counts[~wide], size[~wide], (mean / (size + mean))[~wide])
         return tails
 
     def sample(self, states: Ints, rng: np.random.Generator) -> Ints:
@@ -95,6 +92,25 @@ class NegativeBinomial(Distribution):
             "mean": excess * self.size / (self.mean + 1e-300),
             "size": rises - weight * np.log1p(self.mean / self.size) - excess,
         }
+
+    def paired_log_density(self, x: Floats, values: Values) -> Floats:
+        from scipy.special import gammaln, xlogy
+
+        mean, size = values["mean"], values["size"]
+        ways = _for_sizes(x, size, lambda k: gammaln(k + size) - gammaln(size) - gammaln(k + 1))
+        return np.asarray(ways + xlogy(x, mean / (mean + size)) - size * np.log1p(mean / size))
+
+    def paired_slopes(self, x: Floats, values: Values) -> Slopes:
+        from scipy.special import digamma
+
+        mean, size = values["mean"] + 1e-150, values["size"]
+        rises, excess = _for_sizes(x, size, lambda k: digamma(k + size) - digamma(size)), (x - mean) / (mean + size)
+        by_size = rises - np.log1p(mean / size) - excess
+        return {"mean": (excess * size / mean, size / (mean + size) / mean), "size": (by_size, 0.0)}
+
+
+def _for_sizes(x: Floats, size: Floats, function: Callable[[Floats], Floats]) -> Floats:
+    return function(x) if size.shape[1] > 1 else _by_count(x[None], function)
 
 
 def _by_count(x: Floats, function: Callable[[Floats], Floats]) -> Floats:

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from undertow import checks
 from undertow.arrays import Bools, Floats, In2, Ints, Out2
 from undertow.compiled import simd
 from undertow.compiled.jit import kernel
-from undertow.distributions.base import CompiledDistribution, Kernels, Settle, Values, same_shape
+from undertow.distributions.base import CompiledDistribution, Kernels, Settle, Slopes, Values, Varying, same_shape
 from undertow.distributions.gamma import gamma_cdf
 from undertow.distributions.gaussian import weighted_sums
 from undertow.distributions.support import COUNTS
@@ -37,7 +36,7 @@ class Poisson(CompiledDistribution):
     closed_form = True
     value_range = COUNTS
 
-    def __init__(self, rate: ArrayLike) -> None:
+    def __init__(self, rate: Varying) -> None:
         (self.rate,) = same_shape(rate=rate)
         checks.require("rate", self.rate, (self.rate >= 0) & (self.rate <= 1e18), "between 0 and 1e18")
 
@@ -71,6 +70,15 @@ class Poisson(CompiledDistribution):
 
     def slopes(self, totals: Floats) -> Values:
         return {"rate": totals[1] / (self.rate + 1e-300) - totals[0]}
+
+    def paired_log_density(self, x: Floats, values: Values) -> Floats:
+        from scipy.special import gammaln
+
+        return np.asarray(x * np.log(values["rate"]) - values["rate"] - gammaln(x + 1))
+
+    def paired_slopes(self, x: Floats, values: Values) -> Slopes:
+        inverse = 1 / values["rate"]
+        return {"rate": (x * inverse - 1, inverse)}
 
 
 def invalid_counts(values: Floats) -> tuple[Bools, str] | None:

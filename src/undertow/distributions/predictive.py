@@ -73,56 +73,6 @@ class Predictive(NamedTuple):
                 yield law, weights[rows], rows
 
 
-class NormalMixture(NamedTuple):
-    """Each row mixes normal laws of its own, as a regression's does. All three arrays are (rows, components).
-
-    A row whose means are NaN has no prediction.
-    """
-
-    weights: Floats
-    means: Floats
-    sds: Floats
-
-    @property
-    def circular(self) -> bool:
-        return False
-
-    def take(self, rows: Rows) -> "NormalMixture":
-        return NormalMixture(*(each[rows] for each in self))
-
-    def moments(self) -> tuple[Floats, Floats]:
-        mean = np.vecdot(self.weights, self.means)[:, None]
-        return mean, np.vecdot(self.weights, self.sds**2 + (self.means - mean) ** 2)[:, None, None]
-
-    def tails(self, values: Floats) -> tuple[Floats, Floats]:
-        return self._tail(values[:, 0], upper=False)[:, None], self._tail(values[:, 0], upper=True)[:, None]
-
-    def _tail(self, points: Floats, upper: bool) -> Floats:
-        from scipy.special import ndtr
-
-        standard = (points[:, None] - self.means) / self.sds
-        return np.asarray(np.vecdot(self.weights, ndtr(-standard if upper else standard)))
-
-    @np.errstate(all="ignore")
-    def quantile(self, chance: float, upper: bool) -> Floats:
-        from scipy.special import ndtri
-
-        found, known = np.full((len(self.means), 1), np.nan), np.flatnonzero(~np.isnan(self.means).any(axis=1))
-        if not len(known):
-            return found
-
-        def excess(points: Floats, which: Ints) -> Floats:
-            return _excess(self.take(known[which])._tail(points, upper), chance, upper)
-
-        # A mixture's quantile lies among those of its components, and to one side of zero.
-        every, own = np.arange(len(known)), (self.means + (-1 if upper else 1) * ndtri(chance) * self.sds)[known]
-        low, high = own.min(axis=1), own.max(axis=1)
-        zero = np.clip(0.0, low, high)
-        low, high = np.where(excess(zero, every) > -TOLERANCE, (low, zero), (zero, high))
-        found[known, 0] = least_roots(excess, low, high, excess(low, every), excess(high, every), whole=False)
-        return found
-
-
 class _OnLine:
     """Mixtures of the states of a law of single values, one for each row of the (n, S) `weights`."""
 
@@ -151,7 +101,7 @@ class _OnLine:
         for origin, end, step in ((means.min(), low, -first_step), (means.max(), high, first_step)):
             while True:
                 rungs.append(point := allowed(np.array([origin + step])))
-                passed = _excess(self.components(point, upper), chance, upper) > -TOLERANCE
+                passed = excess_of(self.components(point, upper), chance, upper) > -TOLERANCE
                 if point[0] == end or (passed.all() if step > 0 else not passed.any()):
                     break
                 step *= 2
@@ -166,7 +116,7 @@ class _OnLine:
         table = np.ascontiguousarray(self.components(grid, upper))
 
         def excess(components: Floats, rows: Ints) -> Floats:
-            return _excess(self.tails(components, rows, upper), chance, upper)
+            return excess_of(self.tails(components, rows, upper), chance, upper)
 
         def solve(rows: Ints) -> Floats:
             before, after = np.zeros(len(rows), np.int64), np.full(len(rows), len(grid) - 1)
@@ -224,7 +174,7 @@ def _tails(law: Distribution, weights: Floats, x: Floats) -> tuple[Floats, Float
     return below, above
 
 
-def _excess(tails: Floats, chance: float, upper: bool) -> Floats:
+def excess_of(tails: Floats, chance: float, upper: bool) -> Floats:
     """How far past the quantile a point with these tails lies: it rises with the point, and is 0 at the quantile."""
     ratio = np.log(np.maximum(tails, 0) / chance)
     return -ratio if upper else ratio

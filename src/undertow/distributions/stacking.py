@@ -19,8 +19,10 @@ def stacked(laws: Sequence[Law], shape: tuple[int, ...], what: str) -> Law:
     """The laws may differ only in their arrays whose leading axes have this `shape`. Errors call them `what`."""
     first, changes = laws[0], dict[str, object]()
     for other in laws:
-        if type(other) is not type(first):
-            raise UndertowError(f"{what} is a {type(first).__name__} in one and a {type(other).__name__} in another.")
+        if other.constructor() is not first.constructor() or type(other) is not type(first):
+            raise UndertowError(
+                f"{what} is a {first.constructor().__name__} in one and a {other.constructor().__name__} in another."
+            )
     for name, value in first.arguments().items():
         values = [getattr(law, name) for law in laws]
         if isinstance(value, Frozen):

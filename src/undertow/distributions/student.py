@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from undertow import checks
 from undertow.arrays import Floats, Ints
-from undertow.distributions.base import Distribution, Settle, Values, same_shape, weighted_moments
+from undertow.distributions.base import Distribution, Settle, Slopes, Values, Varying, same_shape, weighted_moments
 from undertow.distributions.support import REALS
 
 _FAR = 1e100  # from here on the tail is a power of t, whose square would soon overflow
@@ -31,7 +30,7 @@ class StudentT(Distribution):
     domains: Mapping[str, str] = {"mean": "location", "scale": "spread", "df": "shape"}
     value_range = REALS
 
-    def __init__(self, mean: ArrayLike, scale: ArrayLike, df: ArrayLike) -> None:
+    def __init__(self, mean: Varying, scale: Varying, df: Varying) -> None:
         self.mean, self.scale, self.df = same_shape(mean=mean, scale=scale, df=df)
         checks.require("scale", self.scale, self.scale > 1e-300, "positive")
         checks.require("df", self.df, (self.df > 0) & (self.df <= 1e8), "positive, and at most 1e8")
@@ -41,11 +40,27 @@ class StudentT(Distribution):
         return (x - self.mean.reshape(-1, 1)) / self.scale.reshape(-1, 1), self.df.reshape(-1, 1)
 
     def log_density(self, x: Floats) -> Floats:
+        return self.paired_log_density(x[0], {name: getattr(self, name).reshape(-1, 1) for name in self.domains})
+
+    def paired_log_density(self, x: Floats, values: Values) -> Floats:
         from scipy.special import poch
 
-        t, df = self._standard(x)
-        constant = np.log(poch(df / 2, 0.5) / np.sqrt(np.pi * df) / self.scale.reshape(-1, 1))
+        t, df = (x - values["mean"]) / values["scale"], values["df"]
+        constant = np.log(poch(df / 2, 0.5) / np.sqrt(np.pi * df) / values["scale"])
         return np.asarray(constant - (df + 1) / 2 * np.log1p(t * t / df))
+
+    def paired_slopes(self, x: Floats, values: Values) -> Slopes:
+        from scipy.special import digamma
+
+        scale, df = values["scale"], values["df"]
+        t = (x - values["mean"]) / scale
+        precision = (df + 1) / (df + t * t)
+        by_df = (digamma((df + 1) / 2) - digamma(df / 2) - np.log1p(t * t / df) + 1 - precision) / 2
+        return {
+            "mean": (precision * t / scale, precision / scale**2),
+            "scale": ((precision * t * t - 1) / scale, 2 * df / (df + 3) / scale**2),
+            "df": (by_df, 0.0),
+        }
 
     def tail_probability(self, x: Floats, upper: bool) -> Floats:
         from scipy.special import stdtr

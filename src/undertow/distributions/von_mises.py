@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from undertow import checks
 from undertow.arrays import Bools, Floats, In2, Ints, Out2
 from undertow.compiled.jit import kernel
-from undertow.distributions.base import CompiledDistribution, Kernels, Settle, Values, same_shape
+from undertow.distributions.base import CompiledDistribution, Kernels, Settle, Slopes, Values, Varying, same_shape
 from undertow.distributions.quadrature import circular_variance, integrals
 
 _PANELS = 2048  # of the table of tails: so narrow that three nodes integrate one
@@ -35,7 +34,7 @@ class VonMises(CompiledDistribution):
     domains: Mapping[str, str] = {"mean": "angle", "concentration": "concentration"}
     circular = True
 
-    def __init__(self, mean: ArrayLike, concentration: ArrayLike) -> None:
+    def __init__(self, mean: Varying, concentration: Varying) -> None:
         self.mean, self.concentration = same_shape(mean=mean, concentration=concentration)
         checks.require("concentration", self.concentration, self.concentration >= 0, "0 or more")
 
@@ -67,26 +66,24 @@ class VonMises(CompiledDistribution):
         beyond = self._beyond(np.abs(offset))
         return whole + (offset > 0), np.where(offset > 0, -beyond, beyond)
 
-    def _height(self, distance: Floats) -> Floats:
-        """The density at this distance from the mean, over that at the mean."""
-        return np.asarray(np.exp(-2 * self.concentration.reshape(-1, 1) * np.sin(distance / 2) ** 2))
-
     @cached_property
-    def _areas(self) -> tuple[Floats, Floats]:
-        """The (S, 1) width of a panel, and the area under `_height` from each panel's start to the far side."""
-        reach = 2 * np.arcsin(np.sqrt(_DEPTH / np.maximum(2 * self.concentration.reshape(-1, 1), _DEPTH)))
+    def _areas(self) -> tuple[Floats, Floats, Ints]:
+        """The (S, 1) width of a panel; for each distinct concentration, the area under `_height` from each panel's
+        start to the far side; and the (S, 1) row of those that each state has."""
+        distinct, rows = np.unique(self.concentration.ravel(), return_inverse=True)
+        reach = 2 * np.arcsin(np.sqrt(_DEPTH / np.maximum(2 * distinct[:, None], _DEPTH)))
         width = reach / _PANELS
         starts = width * np.arange(_PANELS)
-        panels = integrals(self._height, starts, starts + width, count=3)
-        return width, np.pad(panels[:, ::-1].cumsum(axis=1)[:, ::-1], ((0, 0), (0, 1)))
+        panels = integrals(partial(_height, distinct), starts, starts + width, count=3)
+        return width[rows], np.pad(panels[:, ::-1].cumsum(axis=1)[:, ::-1], ((0, 0), (0, 1))), rows[:, None]
 
     def _beyond(self, distance: Floats) -> Floats:
         """The chance of lying between `distance` and π past the mean, with its digits however small it is."""
-        width, areas = self._areas
+        width, areas, rows = self._areas
         edge = np.fmin(np.ceil(distance / width), _PANELS)
-        area = np.take_along_axis(areas, edge.astype(np.int64), axis=1)
-        area += integrals(self._height, distance, edge * width, count=3)
-        return np.where(np.isnan(distance), np.nan, area / (2 * areas[:, :1]))
+        area = areas[rows, edge.astype(np.int64)]
+        area += integrals(partial(_height, self.concentration), distance, edge * width, count=3)
+        return np.where(np.isnan(distance), np.nan, area / (2 * areas[rows, 0]))
 
     def sample(self, states: Ints, rng: np.random.Generator) -> Floats:
         return rng.vonmises(self.mean.ravel()[states], self.concentration.ravel()[states])
@@ -121,6 +118,27 @@ class VonMises(CompiledDistribution):
         resultant = (totals[1] + 1j * totals[2]) * np.exp(-1j * self.mean)
         expected = totals[0] * i1e(self.concentration) / i0e(self.concentration)
         return {"mean": self.concentration * resultant.imag, "concentration": resultant.real - expected}
+
+    def paired_log_density(self, x: Floats, values: Values) -> Floats:
+        from scipy.special import i0e
+
+        concentration = values["concentration"]
+        return np.asarray(concentration * (np.cos(x - values["mean"]) - 1) - np.log(math.tau * i0e(concentration)))
+
+    def paired_slopes(self, x: Floats, values: Values) -> Slopes:
+        from scipy.special import i0e, i1e
+
+        turn, concentration = x - values["mean"], values["concentration"]
+        length = i1e(concentration) / i0e(concentration)
+        return {
+            "mean": (concentration * np.sin(turn), concentration * length),
+            "concentration": (np.cos(turn) - length, 1 / (2 + concentration**2)),  # roughly
+        }
+
+
+def _height(concentration: Floats, distance: Floats) -> Floats:
+    """The density at this distance from the mean, over that at the mean."""
+    return np.asarray(np.exp(-2 * concentration.reshape(-1, 1) * np.sin(distance / 2) ** 2))
 
 
 def wrapped(angles: Floats) -> Floats:

@@ -126,7 +126,7 @@ def _plain(value: Any, at: str) -> Any:
             return {str(key): _plain(item, f"{at}.{key}") for key, item in value.items()}
         return {"type": "mapping", "items": _plain(list(value.items()), f"{at}.items")}
     if isinstance(value, Frozen):
-        cls = type(value)
+        cls = value.constructor()
         parameters = inspect.signature(cls).parameters
         given = {k: v for k, v in value.arguments().items() if not (v is parameters[k].default is None)}
         # The module keeps a user's class apart from any that a later release exports.

@@ -317,7 +317,7 @@ class Fit:
         *,
         ax: "Axes | Sequence[Axes] | None" = None,
         columns: checks.Names | None = None,
-        at: Mapping[str, float] | None = None,
+        at: Mapping[str, float | str] | None = None,
         level: float | None = None,
     ) -> "Axes":
         """Draw the `history` of the search, or any `kind` of `model.plot`, and return the first matplotlib axes.

@@ -11,14 +11,14 @@ from matplotlib.colors import PowerNorm
 
 from undertow import checks
 from undertow.arrays import Bools, Floats
-from undertow.core.model import Graph, GraphicalModel
+from undertow.core.model import Graph
 from undertow.data import Sequences
-from undertow.data.names import listing
+from undertow.data.covariates import columns_of, held_at
 from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
-from undertow.learning import Fit
-from undertow.models.network.nodes import parse_parent, spell_parent
-from undertow.plot.canvas import GREY, INK, AxesLike, colours, footnote, grid, left_out, legend, title, wrapped
+from undertow.models.network.nodes import spell_parent
+from undertow.plot.canvas import INK, AxesLike, colours, footnote, grid, left_out, title, wrapped
+from undertow.plot.covariates import Held, held_values, settings
 from undertow.plot.graph import arc
 from undertow.results.report import chance
 
@@ -26,7 +26,6 @@ _MOST_NODES = 10  # the arrows of more states could not be told apart
 _MOST_DIAGRAMS = 4  # side by side
 _LEAST_ARROW = 0.005  # as a share of all that leaves a state
 _NEVER = 1e-9  # a chance this small is one that a fit has driven to 0
-_POINTS = 60  # along a curve
 
 
 class Chain(NamedTuple):
@@ -63,40 +62,11 @@ def chains(graph: Graph) -> list[Chain]:
     return found
 
 
-def _held(inputs: Sequence[str], data: Sequences | None, at: Mapping[str, float]) -> dict[str, float]:
-    """The value of each covariate: as given in `at`, or else its mean in the data."""
-    for name in at.keys() - set(inputs):
-        raise UndertowError(f"at names {name!r}, but the covariates to hold are {listing(inputs) or 'none'}.")
-    held = {}
-    for name in inputs:
-        if name in at:
-            value = checks.numbers(f"at[{name!r}]", at[name])
-        elif data is not None:
-            value = _values(data, name).mean()
-        else:
-            raise UndertowError(f"The moves depend on {name!r}. Give the data, or a value as in at={{{name!r}: 0}}.")
-        if value.ndim:
-            raise UndertowError(f"at[{name!r}] must be one number, not {at[name]!r:.60}.")
-        held[name] = float(value)
-    return held
-
-
-def _values(data: Sequences, covariate: str) -> Floats:
-    values = data.numbers([parse_parent(covariate)[0]])
-    if np.isnan(values).all():
-        raise UndertowError(f"The covariate {covariate!r} has no values in these data.")
-    return values[~np.isnan(values)]
-
-
-def _settings(held: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} = {value:.4g}" for name, value in held.items())
-
-
 def plot_transitions(
     graph: Graph,
     data: Sequences | None,
     names: Sequence[str] | None,
-    at: Mapping[str, float],
+    at: Held,
     ax: AxesLike,
     unreached: Mapping[str, Bools],
 ) -> Axes:
@@ -108,20 +78,20 @@ def plot_transitions(
     found, rest = every[:_MOST_DIAGRAMS], every[_MOST_DIAGRAMS:]
     drawn = {chain.name for chain in found}
     missed = list(dict.fromkeys(f"the other cases of {x.name}" if x.name in drawn else x.name for x in rest))
-    held = _held(list(dict.fromkeys(name for chain in found for name in chain.inputs)), data, at)
+    held = held_values([name for chain in found for name in chain.inputs], data, at)
     most = max(len(chain.labels) for chain in found)
     side = min(3.2 + 0.55 * most, 7.5)
     axes = grid(ax, 1, len(found), (side * 1.15 * len(found), 2.4 if most < 3 else side))
     for chain, each in zip(found, axes, strict=True):
-        law, values = chain.law, {name: held[name] for name in chain.inputs}
+        law, values = chain.law, {name: held[name] for name in columns_of(chain.inputs)}
         rates = isinstance(law, Transition) and law.continuous
-        moves = law.generator if rates else law.probs(list(values.values())) if values else law.probs
+        moves = law.steady(held_at(chain.inputs, values)) if values else law.generator if rates else law.probs
         unknown = unreached.get(f"{chain.name}.probs", unreached.get("transition", np.zeros(moves.shape, bool)))
         moves = np.where(unknown.any(axis=-1, keepdims=True), np.nan, moves)
         draw = _diagram if len(chain.labels) <= _MOST_NODES else _matrix
         notes = draw(each, moves[chain.place], chain.labels, rates)
         what = "rates of moving, per unit of time" if rates else "chances of moving, per row"
-        given = ", ".join(filter(None, [chain.given, _settings(values)]))
+        given = ", ".join(filter(None, [chain.given, settings(values)]))
         title(each, f"{chain.name}: {what}" + f"\nat {given}" * bool(given))
         footnote(each, notes + left_out(missed if each is axes[0] else []))
     return axes[0]
@@ -171,57 +141,3 @@ def _matrix(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) ->
         ax.set_xticks(range(len(labels)), list(map(wrapped, labels)), rotation=90)
         ax.set_yticks(range(len(labels)), list(map(wrapped, labels)))
     return []
-
-
-def plot_covariates(
-    model: GraphicalModel,
-    data: Sequences,
-    columns: tuple[str, ...] | None,
-    at: Mapping[str, float],
-    fit: Fit | None,
-    level: float,
-    ax: AxesLike,
-) -> Axes:
-    """For each covariate, a row of panels: the stationary probabilities, and then the moves from each state."""
-    moved = [chain for chain in chains(model._graph()) if chain.inputs]
-    if not moved or not hasattr(model, "stationary"):
-        raise UndertowError("This picture needs an HMM whose transitions have covariates, and this model's have none.")
-    chain = moved[0]
-    names = tuple(dict.fromkeys(checks.choice("columns", name, chain.inputs) for name in columns or chain.inputs))
-    seen = {name: _values(data, name) for name in names}
-    held = _held([name for name in chain.inputs if (name,) != names], data, at)
-    # One table holds the points of every curve, so that the bands take one call.
-    table = np.tile([held.get(name, 0.0) for name in chain.inputs], (len(names), _POINTS, 1))
-    for row, (name, values) in enumerate(seen.items()):
-        table[row, :, chain.inputs.index(name)] = np.linspace(values.min(), values.max(), _POINTS)
-    points, count = table.reshape(-1, len(chain.inputs)), len(chain.labels)
-
-    def curves(model: Any) -> Floats:
-        moves = model._graph().laws[chain.name][0].probs(points)
-        stacked = np.concatenate([model.stationary(inputs=points)[:, None], moves], axis=1)
-        return stacked.reshape(len(names), _POINTS, 1 + count, count)
-
-    estimate, *ends = [curves(model)] if fit is None else fit.interval(curves, level)
-    axes = grid(ax, len(names), 1 + count, (1.6 + 2.5 * (1 + count), 0.7 + 2.5 * len(names)), sharey=True)
-    headings = ["in the long run", *(f"after {chain.name} {label}" for label in chain.labels)]
-    for row, name in enumerate(names):
-        x, panels = table[row, :, chain.inputs.index(name)], axes[row * (1 + count) : (row + 1) * (1 + count)]
-        marks = np.unique(np.quantile(seen[name], np.linspace(0, 1, 200), method="nearest"))
-        for column, each in enumerate(panels):
-            lines = []
-            for state, colour in enumerate(colours(count)):
-                lines += each.plot(x, estimate[row, :, column, state], color=colour)
-                if ends:
-                    low, high = (end[row, :, column, state] for end in ends)
-                    each.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
-            each.plot(marks, np.full(len(marks), -0.03), "|", color=GREY, markersize=5, alpha=0.5)
-            each.set(xlabel=wrapped(name, 28), ylim=(-0.06, 1.02))
-            title(each, headings[column])
-        panels[0].set_ylabel("probability")
-        legend(panels[-1], lines, chain.labels, chain.name)
-    notes = [f"Others are held at {_settings(held)}."] * (len(chain.inputs) > 1)
-    notes += [f"The bands are {100 * level:g}% intervals."] * bool(ends)
-    if ends and not np.isfinite(ends).all():
-        notes.append("A band is missing where the data do not decide it.")
-    footnote(axes[-1 - count], notes)
-    return axes[0]

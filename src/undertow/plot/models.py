@@ -10,8 +10,9 @@ from undertow.data import Data, as_sequences
 from undertow.errors import UndertowError
 from undertow.learning import Fit
 from undertow.plot.canvas import BLUE, AxesLike, grid, title
-from undertow.plot.chains import plot_covariates, plot_transitions
+from undertow.plot.chains import plot_transitions
 from undertow.plot.check import plot_check
+from undertow.plot.covariates import plot_covariates
 from undertow.plot.graph import plot_graph
 from undertow.results.marginals import checked_level
 
@@ -32,7 +33,7 @@ def plot_model(
     data: Data | None,
     ax: AxesLike,
     columns: checks.Names | None,
-    at: Mapping[str, float] | None,
+    at: Mapping[str, float | str] | None,
     level: float | None = None,
 ) -> Axes:
     """Draw what `GraphicalModel.plot` or `Fit.plot` describes."""

@@ -19,7 +19,7 @@ from undertow.errors import UndertowError
 from undertow.learning import MAX_ITER
 from undertow.learning.constraints import Entries, Pseudocounts
 from undertow.sklearn.base import Emission, HMMEstimator, RandomState
-from undertow.sklearn.reading import INDEX, columns_of, in_order, key_of, without_new_labels
+from undertow.sklearn.reading import INDEX, in_order, key_of, named_columns, without_new_labels
 
 
 class SequenceClassifier(ClassifierMixin, HMMEstimator):  # type: ignore[misc]
@@ -75,7 +75,7 @@ class SequenceClassifier(ClassifierMixin, HMMEstimator):  # type: ignore[misc]
     def _read(self, X: object, fitting: bool) -> Sequences:
         ragged = isinstance(X, list | tuple) or (len(getattr(X, "shape", ())) == 1 and np.asarray(X).dtype.kind in "OU")
         items = X if ragged else check_array(X, dtype=None, ensure_all_finite=False, allow_nd=True)
-        parts = [columns_of(item) for item in items]  # type: ignore[union-attr]
+        parts = [named_columns(item) for item in items]  # type: ignore[union-attr]
         if not parts:
             raise UndertowError("X has no sequences.")
         if fitting:

@@ -23,7 +23,7 @@ def is_frame(table: object) -> bool:
     return hasattr(table, "columns")
 
 
-def columns_of(table: object) -> Columns:
+def named_columns(table: object) -> Columns:
     """Those of a frame, or of an array of shape (T,) or (T, D). Without names they are x0, x1, ... by position."""
     dates = getattr(table, "index", None)
     if is_frame(table):

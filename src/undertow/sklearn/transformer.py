@@ -15,7 +15,7 @@ from undertow.errors import UndertowError
 from undertow.learning import MAX_ITER
 from undertow.learning.constraints import Entries, Pseudocounts
 from undertow.sklearn.base import Emission, HMMEstimator, RandomState
-from undertow.sklearn.reading import columns_of, in_order, is_frame, key_of, without_new_labels
+from undertow.sklearn.reading import in_order, is_frame, key_of, named_columns, without_new_labels
 
 _METHODS = ("filter", "predict", "smooth")
 
@@ -74,7 +74,7 @@ class HiddenStates(TransformerMixin, HMMEstimator):  # type: ignore[misc]
 
     def _read(self, X: object, fitting: bool) -> tuple[Sequences, Ints]:
         rules = {"dtype": None, "ensure_all_finite": False, "ensure_min_samples": 1 + fitting}
-        columns = columns_of(validate_data(self, X, reset=fitting, skip_check_array=is_frame(X), **rules))
+        columns = named_columns(validate_data(self, X, reset=fitting, skip_check_array=is_frame(X), **rules))
         if fitting:
             self._names = list(columns)[: self.n_features_in_]
         # scikit-learn matches columns by position, so an array may follow a frame.

@@ -47,7 +47,7 @@ class Term(NamedTuple):
     def reads(self) -> str:
         """The name of a density's values. One over the node's own states is a table that varies by row."""
         name = self.key[0]
-        return predictors_of(name) if self.kind == "density" and (name, 0) in self.axes else name
+        return predictors_of(*self.key) if self.kind == "density" and (name, 0) in self.axes else name
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,5 +158,5 @@ def _term(structure: Structure, pattern: Pattern, hidden: list[str], family: Fam
     if switch_of(name) in pattern.switches:
         axes = ((switch_of(name), 0), *axes)
     seen = tuple(axis for axis in axes if axis[0] not in hidden)
-    varies = name in structure.varying and family.key[1] == MAIN
+    varies = family.key in structure.varying_keys
     return Term("table" if discrete and not varies else "density", family.key, axes, seen)

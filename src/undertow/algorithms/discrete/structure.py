@@ -16,9 +16,9 @@ MAIN = -1
 Key = tuple[str, int]
 
 
-def predictors_of(name: str) -> str:
+def predictors_of(name: str, part: int = MAIN) -> str:
     """Where `Observations.values` has what a varying node's table depends on. No node can have this name."""
-    return f"{name}[t-0]"
+    return f"{name}[t-0]" if part == MAIN else f"{name}[{part}][t-0]"
 
 
 class Family(NamedTuple):
@@ -40,6 +40,15 @@ class Structure:
     static: frozenset[str]
     slices: tuple[tuple[Family, ...], ...]
     varying: frozenset[str] = frozenset()  # discrete nodes whose main table differs from row to row
+    varying_initial: frozenset[Key] = frozenset()  # initial tables that differ from sequence to sequence
+
+    @cached_property
+    def varying_keys(self) -> tuple[Key, ...]:
+        return (*((name, MAIN) for name in sorted(self.varying)), *sorted(self.varying_initial))
+
+    def phases_of(self, key: Key) -> list[int]:
+        """The slices that use a distribution."""
+        return [phase for phase, families in enumerate(self.slices) if any(f.key == key for f in families)]
 
     @property
     def lags(self) -> int:

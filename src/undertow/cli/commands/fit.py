@@ -13,7 +13,7 @@ from undertow.cli.arcs import NO_ARCS, Arcs
 from undertow.cli.each import ALL_TOGETHER, Each
 from undertow.cli.inputs import PLAIN, DataFile, Inference, Method, Names, Reading, call, checked_options, separable
 from undertow.cli.output import check_output, emit_result, save
-from undertow.cli.terms import emissions, named, regressors, sum_of_builders, transition_kind
+from undertow.cli.terms import by_target, emissions, named, regressors, sum_of_builders, transition_kind
 from undertow.errors import UndertowError
 from undertow.files import destination
 
@@ -87,7 +87,8 @@ def fit(
     transition
         A kind of transition, with any options in brackets. 'Rates(observed=grade, exact=dead)' is in continuous time.
     covariates
-        Columns that move an HMM's transitions, or that are a linear-Gaussian model's inputs.
+        Columns that move an HMM's transitions, or that are a linear-Gaussian model's inputs. TARGET=COLUMN,COLUMN
+        gives them another target, such as start, group or step.mean, or a DBN's node.
     known
         A column that gives the state on some or all rows.
     start
@@ -127,6 +128,7 @@ def fit(
         raise UndertowError("--checkpoint and -o must be different files.")
     from undertow.core import verbs
     from undertow.core.model import Model
+    from undertow.data.covariates import columns_of
     from undertow.partitions.subsample import Subsample, subsampled
 
     # What is asked to `fit` is a model, and what is asked to `learn` is a family.
@@ -138,11 +140,13 @@ def fit(
             "Give --states to learn an HMM, --components for a sum such as 'trend + seasonal(12)', --parents or "
             "--arcs for a DBN, or --model to start from a model file."
         )
-    kinds = emissions(emission or ())
+    kinds, targets = emissions(emission or ()), by_target(covariates or ())
+    if targets.keys() - {""} and (components or (takes and "inputs" in takes)):
+        raise UndertowError("The inputs of a linear-Gaussian model have no targets. Give --covariates plain columns.")
     moves = None if transition is None else transition_kind(transition)
     recording = [str(value) for name, value in moves.options.items() if name in ("observed", "event")] if moves else []
     reading = reading.keeping(
-        known, *recording, *covariates or (), *regressors([*kinds.values(), *filter(None, [moves])])
+        known, *recording, *columns_of(chain(*targets.values())), *regressors([*kinds.values(), *filter(None, [moves])])
     )
     whole = reading.read(data, subject, batches=separable(subject) and not (network.arcs or apart.each))
     sequences = subsampled(
@@ -156,7 +160,7 @@ def fit(
         "forces": forces,
         "starts": starts,
         **Inference(method=method, clusters=clusters, seed=seed).options(),
-        "covariates": covariates,
+        "covariates": {target or "transition": names for target, names in targets.items()} or None,
         "known": known,
         "start": start,
         "fixed": fixed,

@@ -164,8 +164,7 @@ def _sequences(positions: list[str] | None, ids: list[str] | None) -> object:
     return ids or [int(word) if word.isdecimal() else word for word in positions or ["0"]]
 
 
-def _held(settings: list[str]) -> dict[str, float]:
-    try:
-        return {name: float(value) for name, _, value in (setting.rpartition("=") for setting in settings)}
-    except ValueError:
-        raise UndertowError(f"--at takes covariates and numbers, as in depth=20, not {' '.join(settings)}.") from None
+def _held(settings: list[str]) -> dict[str, str]:
+    if not all("=" in setting for setting in settings):
+        raise UndertowError(f"--at takes covariates and their values, as in depth=20, not {' '.join(settings)}.")
+    return {name: value for name, _, value in (setting.rpartition("=") for setting in settings)}

@@ -141,7 +141,12 @@ def tabular(model: Any, form: str) -> Network:
         raise UndertowError(f"{form} holds discrete networks, not a {type(model).__name__}. Save it as .json.")
     for name, node in network.nodes.items():
         if other := [law for law in (node.distribution, *node.initials) if type(law) is not Categorical]:
-            raise cannot_hold(form, f"the {type(other[0]).__name__} distribution of {name!r}")
+            raise cannot_hold(
+                form,
+                f"the covariates of {name!r}"
+                if other[0].moved()
+                else f"the {type(other[0]).__name__} distribution of {name!r}",
+            )
         if node.columns not in (None, (name,)):
             raise cannot_hold(form, f"the column name {node.columns} of {name!r}")
     return network

@@ -12,6 +12,8 @@ from undertow.algorithms.discrete.structure import Family
 from undertow.arrays import Ints
 from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
+from undertow.distributions.link import Linear
+from undertow.distributions.stacking import Law
 from undertow.errors import UndertowError
 from undertow.models.hmm.model import HMM
 from undertow.models.network.nodes import Network, spell_parent
@@ -20,6 +22,9 @@ from undertow.models.network.nodes import Network, spell_parent
 def to_hmm(network: Network, observed: Sequence[str]) -> HMM:
     """The HMM that gives the `observed` nodes the same distribution as the network does."""
     structure, labels = network.structure, network.labels
+    if structure.varying_keys:
+        name = structure.varying_keys[0][0]
+        raise UndertowError(f"Covariates move the table of {name!r}, so it cannot be flattened. Keep it as a DBN.")
     hidden = [n for n in labels if n not in observed or n in structure.max_child_lag or n in structure.static]
     families = [{family.node: family for family in members} for members in structure.slices]
     emitted = [name for name in observed if name not in hidden]
@@ -81,7 +86,7 @@ def _emission(network: Network, families: list[Family], states: dict[Variable, I
     return _picked(families[0].node, laws, [len(law.shape) for law in laws], picks)
 
 
-def _picked(name: str, laws: list[Distribution], axes: list[int], picks: Ints) -> Distribution:
+def _picked(name: str, laws: list[Law], axes: list[int], picks: Ints) -> Law:
     """One law from the entries `picks` of several, end to end, each with its leading `axes` flattened."""
     mixed = UndertowError(f"The initial and main distributions of {name!r} differ in kind, so no HMM emits it.")
     if len({type(law) for law in laws}) > 1:
@@ -89,7 +94,7 @@ def _picked(name: str, laws: list[Distribution], axes: list[int], picks: Ints) -
     changes: dict[str, Any] = {}
     for argument in laws[-1].arguments():
         values = [getattr(law, argument) for law in laws]
-        if isinstance(values[-1], Distribution):
+        if isinstance(values[-1], Distribution | Linear):
             changes[argument] = _picked(name, values, axes, picks)
         elif isinstance(values[-1], np.ndarray):
             rows = [value.reshape(-1, *value.shape[count:]) for value, count in zip(values, axes, strict=True)]

@@ -10,8 +10,10 @@ from undertow import checks
 from undertow.algorithms.discrete.observations import Observations
 from undertow.algorithms.discrete.structure import MAIN, Key
 from undertow.arrays import Floats
+from undertow.checks import Names
 from undertow.core import verbs
 from undertow.data import as_sequences
+from undertow.data.covariates import parse_parent
 from undertow.data.measurements import holds_numbers, refuse_stray_words
 from undertow.distributions.base import Distribution, Recipe, recipe_for, state_labels
 from undertow.distributions.categorical import Categorical
@@ -24,8 +26,9 @@ from undertow.models.dbn.printing import node_tables
 from undertow.models.network.learning.choices import first_law, flat_table, labels_of, suitable
 from undertow.models.network.learning.learner import Laws, NetworkLearner
 from undertow.models.network.learning.search import from_data, from_model
+from undertow.models.network.learning.targets import Targets
 from undertow.models.network.methods import Method, choose
-from undertow.models.network.nodes import Network, Node, parse_parent
+from undertow.models.network.nodes import Network, Node
 from undertow.results.report import Table
 
 _MOST_LABELS = 200  # a parent with more distinct numbers than this is surely a measurement
@@ -98,6 +101,7 @@ def learn(
     hidden: Any,
     static: Any,
     distributions: Any,
+    covariates: Mapping[str, Names] | None,
     constraints: Constraints,
     starts: Any,
     rng: Any,
@@ -112,6 +116,7 @@ def learn(
     for what, names in (("hidden", hidden), ("static", static), ("distributions", distributions)):
         for name in set(names) - set(arcs):
             raise UndertowError(f"{what} names {name!r}, which is not among the nodes in parents.")
+    targets = Targets(data, _by_node("covariates", covariates), parts=())
     labels, recipes = dict[str, Any](), dict[str, Recipe]()
 
     def observed_labels(name: str) -> Any:
@@ -140,7 +145,7 @@ def learn(
             labels[name] = _hidden_labels(name, hidden[name]) if name in hidden else observed_labels(name)
     for name in [name for name in arcs if name not in recipes]:
         states = math.prod(len(labels[parse_parent(parent)[0]]) for parent in arcs[name])
-        recipes[name] = recipe_for(distributions.get(name) or suitable(data, name, states))
+        recipes[name] = targets.recipe(recipe_for(distributions.get(name) or suitable(data, name, states)), [name])
         if recipes[name].kind is Categorical:
             labels[name] = observed_labels(name)
 
@@ -152,7 +157,13 @@ def learn(
     for name, given in arcs.items():
         axes = list(map(parse_parent, given))
         present = [axis for axis in axes if not axis[1]]
-        nodes[name] = Node(law(name, axes), given, law(name, present) if present != axes else None, name in static)
+        main, initial = targets.moved(law(name, axes), [name]), law(name, present) if present != axes else None
+        if initial is not None and (
+            inputs := {"probs": targets.take(f"{name}.initial")} if name in labels else main.moved()
+        ):
+            initial = initial.with_inputs(inputs) if all(inputs.values()) else initial
+        nodes[name] = Node(main, given, initial, name in static)
+    targets.check()
     template = DBN(nodes)
     observations = verbs.shards(template._engine, data)
     learner = DBNLearner(template, observations, constraints, choose(template._network, "fit", *method))

@@ -15,6 +15,8 @@ from undertow.core import verbs
 from undertow.core.columns import Role
 from undertow.core.stream import Stream
 from undertow.data import Data, Sequences
+from undertow.data.covariates import parse_parent
+from undertow.distributions.linear import Softmax
 from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
@@ -27,7 +29,7 @@ from undertow.models.network.engine import NetworkEngine
 from undertow.models.network.interventions import forcing_columns
 from undertow.models.network.methods import choose
 from undertow.models.network.model import NetworkModel
-from undertow.models.network.nodes import Network, Node, parse_parent
+from undertow.models.network.nodes import Network, Node
 from undertow.partitions.subsample import subsampled
 from undertow.results import Path, Posterior, Sample
 from undertow.results.report import Report, Table
@@ -66,8 +68,11 @@ class DBN(NetworkModel):
                 raise UndertowError(f"A node's name must be text with no [t] suffix, not {name!r}.")
             if not isinstance(node, Node):
                 raise UndertowError(f"{name!r} must be a ut.Node(distribution, parents), not {node!r}.")
-            if isinstance(law := node.distribution, Transition):
-                raise UndertowError(f"{name!r} is a {type(law).__name__}, which serves only as an HMM's transition.")
+            if isinstance(law := node.distribution, Transition) and not isinstance(law, Softmax):
+                raise UndertowError(
+                    f"{name!r} is a {type(law).__name__}, which serves only as an HMM's transition. For a table that "
+                    "covariates move, use ut.Categorical(ut.Linear(...))."
+                )
         self.nodes = MappingProxyType(dict(nodes))
         self._network = Network(nodes)
 
@@ -298,6 +303,7 @@ class DBN(NetworkModel):
         hidden: Mapping[str, int | Sequence[str]] | None = None,
         static: Names | None = None,
         distributions: Mapping[str, Kind] | None = None,
+        covariates: Mapping[str, Names] | None = None,
         tied: Entries = (),
         pseudocounts: Pseudocounts = None,
         starts: int | None = None,
@@ -317,6 +323,7 @@ class DBN(NetworkModel):
 
         `hidden` gives the number of states, or the labels, of each node that has no column. `distributions`
         gives childless nodes a kind, such as `ut.Poisson`; by default each gets one that suits its column.
+        `covariates` lists the columns that move each target, such as "rain", "rain.initial" or "speed.sd".
         `starts` is the number of starting points. The rest are as for `fit`.
 
         Without `parents`, the arcs are learned too: `ut.learn_parents` explains `score` and the five after it.
@@ -324,10 +331,22 @@ class DBN(NetworkModel):
         from undertow.models.dbn import learning as dbn
         from undertow.models.dbn.structure.parents import settled
 
+        if covariates and parents is None:
+            raise UndertowError("Arcs cannot be learned beside covariates. Give parents=, or leave out covariates=.")
         search = (score, max_lag, max_parents, required, forbidden, prior_rows)
         data, parents, static, distributions = settled(data, parents, hidden, static, distributions, search)
         data, limits = subsampled(data, client), Constraints((), tied, pseudocounts, from_data=True)
         fit = dbn.learn(
-            data, parents, hidden, static, distributions, limits, starts, rng, (method, clusters), checked(options)
+            data,
+            parents,
+            hidden,
+            static,
+            distributions,
+            covariates,
+            limits,
+            starts,
+            rng,
+            (method, clusters),
+            checked(options),
         )
         return fit.to(data, method=method, clusters=clusters)

@@ -7,8 +7,9 @@ import numpy as np
 
 from undertow.algorithms.discrete.structure import MAIN
 from undertow.distributions.categorical import Categorical
+from undertow.distributions.linear import Softmax
 from undertow.models.network.nodes import Network, Node, spell_parent
-from undertow.models.network.printing import Fitted, kind, law_columns
+from undertow.models.network.printing import Fitted, kind, law_columns, odds_columns
 from undertow.results.report import Report, Table, tabulate
 
 
@@ -25,7 +26,9 @@ def node_tables(network: Network, fitted: Fitted | None = None) -> Iterator[Tabl
             note = f", on row {part}" if part != MAIN else ", static" * node.static
             states = product(*(network.labels[parent] for parent, _ in given))
             columns = law_columns(law, found, (node.columns or [name]) if law.dims else ())
-            if name in network.labels:  # which an initial table need not repeat
+            if isinstance(law, Softmax):
+                columns = odds_columns(law, found, network.labels[name])
+            elif name in network.labels:  # which an initial table need not repeat
                 columns = (
                     x._replace(heading=str(label)) for x, label in zip(columns, network.labels[name], strict=True)
                 )
@@ -43,8 +46,8 @@ def outline(family: str, nodes: Mapping[str, Node]) -> Report:
     }
     rows = [["node", "values", "parents"]]
     for name, node in nodes.items():
-        values = type(node.distribution).__name__
-        if isinstance(node.distribution, Categorical):
+        values = node.distribution.constructor().__name__
+        if isinstance(node.distribution, Categorical | Softmax):
             labels = [*map(str, node.distribution.labels)]
             values = f"{len(labels)}: " + ", ".join(
                 labels if len(", ".join(labels)) < 30 else [labels[0], "...", labels[-1]]

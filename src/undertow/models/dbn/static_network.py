@@ -13,12 +13,14 @@ from undertow.algorithms.discrete.planning.template import Scope
 from undertow.checks import Names
 from undertow.core.model import Graph, GraphicalModel
 from undertow.data import close_match
+from undertow.data.covariates import parse_parent
 from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
+from undertow.distributions.linear import Softmax
 from undertow.errors import TooLarge, UndertowError
 from undertow.models.dbn.model import DBN
 from undertow.models.dbn.printing import node_tables, outline
-from undertow.models.network.nodes import MAX_PARENTS, Network, Node, parse_parent, spell_parent
+from undertow.models.network.nodes import MAX_PARENTS, Network, Node, spell_parent
 from undertow.results import Posterior
 from undertow.results.report import Report, Table
 
@@ -139,7 +141,7 @@ def unroll(network: Network, steps: int) -> StaticNetwork:
             name, law, node = name_at(key[0], row), network.laws[key], network.nodes[key[0]]
             if name in nodes:
                 raise UndertowError(f"Two unrolled nodes would be called {name!r}. Rename the static one.")
-            if isinstance(law, Categorical) and law.labels != network.labels[key[0]]:
+            if isinstance(law, Categorical | Softmax) and law.labels != network.labels[key[0]]:
                 law = law.replace(labels=network.labels[key[0]])
             names = [name_at(parent, row - lag) for parent, lag in parents]
             nodes[name] = Node(law, names, static=node.static, columns=node.columns)

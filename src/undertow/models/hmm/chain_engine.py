@@ -7,7 +7,7 @@ forecasts of the observations, simulation and streams.
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,18 +20,26 @@ from undertow.core.columns import Bound
 from undertow.core.engine import Pass, Stepper, Variables, WindowStepper
 from undertow.core.model import STATE
 from undertow.data import Index
+from undertow.data.covariates import design
 from undertow.distributions.categorical import Categorical
-from undertow.errors import ImpossibleEvidence
+from undertow.distributions.linear import Softmax
+from undertow.errors import ImpossibleEvidence, UndertowError
 from undertow.models.network import forecast, simulation
 from undertow.models.network.engine import NetworkEngine
 from undertow.models.network.futures import Paths, overflow_of
-from undertow.models.network.prediction import continuous_nodes, mixture, predicted
+from undertow.models.network.prediction import continuous_nodes, mixture, predicted, predicted_nodes
 from undertow.models.network.regressors import Regressors, predictors_by_node
 from undertow.results import Discrete, Mixed, Sample
 
 
 class ChainEngine(NetworkEngine):
     """A belief, as `filter` gives it and `start` takes it, is whatever the subclass likes that pickles."""
+
+    def read(self, bound: Bound) -> Observations:
+        if self.model._network.laws[STATE, 0].inputs:
+            kind = type(self.model._network.laws[STATE, MAIN]).__name__
+            raise UndertowError(f"Covariates on the start cannot be combined with {kind}. Give it plain chances.")
+        return super().read(bound)
 
     @abstractmethod
     def score(self, data: Observations, per_sequence: bool) -> Floats: ...
@@ -82,7 +90,17 @@ class ChainEngine(NetworkEngine):
     def predictions(self, rows: Bound, probs: Floats) -> Variables:
         """The state and the continuous observations on the last of `rows`, from the chances of the state there."""
         names, phases = continuous_nodes(self.model._network), np.ones(len(probs), np.int64)
-        return self.of_state(probs) | {name: predicted(self.model, rows, name, [probs], phases) for name in names}
+        variables = {name: predicted(self.model, rows, name, [probs], phases) for name in names}
+        network, found = self.model._network, self.of_state(probs)
+        for name in predicted_nodes(self.model, ()):
+            inputs = design(rows.data, network.laws[name, MAIN].inputs)[len(rows.index) - len(probs) :]
+            found[name] = self._of_labels(name, probs, inputs)
+        return found | variables
+
+    def _of_labels(self, name: str, probs: Floats, inputs: Floats) -> Discrete:
+        """An emission of labels that has covariates, from the chances of the state."""
+        law = cast(Softmax, self.model._network.laws[name, MAIN])
+        return Discrete(np.einsum("nk,nkl->nl", probs, law.steady(inputs)), law.labels)
 
     def forecast(self, past: Bound, future: Bound) -> Pass:
         network, data, regressors = self.model._network, self.read(past), Regressors(self.model, past, future)
@@ -93,6 +111,8 @@ class ChainEngine(NetworkEngine):
         for name in list(network.nodes)[1:]:
             if isinstance(law := network.laws[name, MAIN], Categorical):
                 variables[name] = Discrete(probs @ law.rows, law.labels)
+            elif isinstance(law, Softmax):
+                variables[name] = self._of_labels(name, probs, regressors.table(name))
             else:
                 predictors = regressors.table(name) if name in regressors.terms else None
                 variables[name] = mixture(network, name, [probs], phases, predictors)

@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from undertow.algorithms.discrete.e_step import Totals
 from undertow.algorithms.discrete.observations import Observations
-from undertow.algorithms.discrete.structure import Key
+from undertow.algorithms.discrete.structure import Key, predictors_of
 from undertow.arrays import Floats, In2, Ints, IntsIn1, Out2
 from undertow.compiled.jit import kernel
 from undertow.core.model import STATE
 from undertow.distributions.base import BLOCK_ALIGNMENT, CompiledDistribution, Distribution, checked_log_density
 from undertow.distributions.categorical import Categorical
+from undertow.distributions.linear import Softmax
 
 Cell = TypeVar("Cell", np.float64, np.int64)
 
@@ -22,7 +23,7 @@ class Emissions:
     """The evidence that `data` give of the state, under a network's `laws`. Any known states are part of it."""
 
     def __init__(self, laws: Mapping[Key, Distribution], data: Observations) -> None:
-        self.states = next(law.states for key, law in laws.items() if key[0] != STATE)
+        self.states = next(law.shape[0] for key, law in laws.items() if key[0] != STATE)
         self.known = data.codes.get(STATE)
         self.laws = {key: law for key, law in laws.items() if key[0] != STATE and key[0] in data.codes | data.values}
         self._data = data
@@ -46,6 +47,11 @@ class Emissions:
                 with np.errstate(divide="ignore"):
                     np.log(law.rows.take(codes, axis=1), out=logs)
                 logs[:, codes < 0] = 0.0
+            elif isinstance(law, Softmax):
+                codes = _padded(self._data.codes[key[0]][rows], out.shape[1], -1)
+                x = _padded(self._data.values[predictors_of(key[0])][rows].T, out.shape[1], np.nan)
+                logs[:] = checked_log_density(law, x).reshape(*law.shape, -1)[:, codes, np.arange(len(codes))]
+                logs[:, codes < 0] = 0.0
             elif key in self._kernels:
                 parameters, density = self._kernels[key][:2]
                 density(parameters, _padded(self._data.values[key[0]][rows].T, out.shape[1], np.nan), logs)
@@ -66,6 +72,12 @@ class Emissions:
                     totals[key] = np.zeros(law.rows.shape[::-1]).T
                 _count(self._data.codes[key[0]][rows], np.ascontiguousarray(weights), totals[key].T)
                 continue
+            if isinstance(law, Softmax):
+                x, codes = self._data.values[predictors_of(key[0])][rows].T, self._data.codes[key[0]][rows]
+                if (present := (codes >= 0) & ~np.isnan(x[0])).any():
+                    by_label = weights[present].T[:, None] * (codes[present] == np.arange(law.shape[1])[:, None])
+                    totals[key] = totals.get(key, 0.0) + law.statistics(x[:, present], by_label.reshape(law.states, -1))
+                continue
             x = self._data.values[key[0]][rows].T
             if key in self._kernels:
                 kernels = self._kernels[key]
@@ -79,6 +91,8 @@ class Emissions:
     def distinct(self, most: int) -> tuple[Ints, Ints] | None:
         """If one column with at most so many values is all the evidence: a row with each, and which each row has."""
         columns = [(self._data.codes | self._data.values)[key[0]] for key in self.laws]
+        if any(law.inputs for law in self.laws.values()):
+            return None
         if len(columns) != 1 or self.known is not None or columns[0].size != len(columns[0]):
             return None
         if len(np.unique(columns[0][: 2 * most])) > most:

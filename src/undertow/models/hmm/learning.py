@@ -22,6 +22,7 @@ from undertow.distributions.base import Kind, Recipe, recipe_for
 from undertow.distributions.estimators import changed
 from undertow.distributions.gaussian import Gaussian, MultivariateGaussian
 from undertow.distributions.linear import Logit
+from undertow.distributions.link import Linear
 from undertow.distributions.transition import Stated, Transition
 from undertow.errors import UndertowError
 from undertow.learning import Fit, Options
@@ -80,6 +81,8 @@ class StationaryLearner(HMMLearner):
     def __init__(self, template: ChainModel, data: Observations, constraints: Constraints) -> None:
         if isinstance(template._network.laws[_CHAIN], Transition):
             raise UndertowError('Transitions that vary by row have no stationary law. Use start="free".')
+        if template._network.laws[_START].inputs:
+            raise UndertowError('A start that covariates move cannot be the stationary one. Use start="free".')
         super().__init__(template, data, constraints)
         self.complete_update, self.em_steps = False, 20
 
@@ -175,12 +178,8 @@ def learn(
 ) -> Fit:
     data = as_sequences(data).in_time() if in_continuous_time(moves) else as_sequences(data).in_steps()
     targets = Targets(data, covariates)
-    moves = _moved_by(moves, targets.take("transition"))
-    taken = [
-        *_known(data, known),
-        *targets.columns,
-        *checks.names("inputs", moves.options.get("inputs", ()) if moves else ()),
-    ]
+    moves = _moved_by(moves and targets.recipe(moves), targets.take("transition"))
+    taken = [*_known(data, known), *targets.columns, *(moves.inputs if moves else ())]
     stated = moves.kind.stated(moves, data) if moves and issubclass(moves.kind, Transition) else Stated()
     emission, taken = {} if emission is None and stated.seen else emission, [*taken, *stated.records]
     if in_continuous_time(moves) and not stated.labels:
@@ -192,18 +191,22 @@ def learn(
     if stated.labels and verbs.counts_of(states) != [len(stated.labels)]:
         raise UndertowError(f"The transition has {len(stated.labels)} states of its own. Leave out states=.")
     # One choice of distributions serves every number of states, or their likelihoods could not be compared.
-    recipes, bare = _emissions(data, emission, taken, len(_labels(data, verbs.counts_of(states)[-1], known)))
+    recipes, bare = _emissions(data, emission, taken, targets, len(_labels(data, verbs.counts_of(states)[-1], known)))
     if twice := stated.records.keys() & recipes.keys():
         raise UndertowError(f"{listing(twice)} records the state, so it has a law already. Leave it out of emission=.")
     bare = bare and not stated.records
+    names = {key: [key if isinstance(key, str) else ",".join(key), "emission"] for key in recipes}
+    recipes = {key: (targets.recipe(recipe, names[key]), columns) for key, (recipe, columns) in recipes.items()}
     column = next(iter(recipes)) if bare and data.names else None
 
     def one(count: int, options: Options, group_count: int | None = None) -> Fit:
         chain = flat_table((len(labels := stated.labels or _labels(data, count, known)),), labels).probs
         laws = {key: first_law(recipe, data, columns, (len(labels),)) for key, (recipe, columns) in recipes.items()}
+        laws = {key: targets.moved(law, names[key]) for key, law in laws.items()}
         laws |= stated.records
         transition = chain if moves is None else _first_transition(moves, data, labels)
-        template = HMM(chain[0], transition, next(iter(laws.values())) if bare else laws, labels, column)
+        first = Linear(0 * chain[0], np.zeros(len(x)), x) if (x := targets.take("start")) else chain[0]
+        template = HMM(first, transition, next(iter(laws.values())) if bare else laws, labels, column)
         targets.check()
         by_node = dict(zip(template._emitted, (recipe for recipe, _ in recipes.values()), strict=False))
         model = template if group_count is None else _first_mixture(template, group_count, data)
@@ -251,7 +254,7 @@ def _labels(data: Sequences, states: Any, known: Any) -> Sequence[Any]:
 
 
 def _emissions(
-    data: Sequences, emission: Any, taken: list[str], states: int
+    data: Sequences, emission: Any, taken: list[str], targets: Targets, states: int
 ) -> tuple[dict[Any, tuple[Recipe, Sequence[Any]]], bool]:
     """Each emission's recipe and columns, by its key in the model; and whether one law takes all the data."""
     if isinstance(emission, Mapping):
@@ -265,11 +268,12 @@ def _emissions(
             found[key] = recipe_for(kind), columns
         return found, False
     given = None if emission is None else recipe_for(emission)
-    inputs = checks.names("inputs", given.options.get("inputs", ())) if given else ()
+    inputs = given.inputs if given else ()
     taken = [data.find(name) or name for name in columns_of((*taken, *inputs))]
     usable = measurement_columns(data, taken)
     kinds = {column: given or recipe_for(suitable(data, column, states, usable[:20])) for column in usable}
     normal = [column for column, recipe in kinds.items() if recipe.kind is Gaussian and given is None]
+    normal = [column for column in normal if not targets.singles_out(column)]
     if data.names is None and len(normal) < len(usable):
         normal = []  # unnamed columns are read in order
     joint = usable if given and given.takes_vectors else normal if len(normal) > 1 else []

@@ -15,6 +15,8 @@ from undertow.core.model import STATE
 from undertow.data import Data, Sequences
 from undertow.distributions.base import Distribution, Recipe
 from undertow.distributions.categorical import Categorical
+from undertow.distributions.linear import Softmax
+from undertow.distributions.link import Linear
 from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
@@ -41,8 +43,8 @@ class HMM(ChainModel):
 
     Parameters
     ----------
-    start : array of shape (K,)
-        The chance of each state on row 0.
+    start : array of shape (K,), or Linear
+        The chance of each state on row 0, or its log-odds from the covariates on that row.
     transition : array of shape (K, K), Logit or Rates
         `transition[i, j]` is the chance of moving from state i to state j. A `Logit` lets covariates move it, and
         `Rates` put the chain in continuous time.
@@ -63,22 +65,25 @@ class HMM(ChainModel):
     @refusing_overflow
     def __init__(
         self,
-        start: ArrayLike,
+        start: ArrayLike | Linear,
         transition: ArrayLike | Transition,
         emission: Distribution | Mapping[ColumnNames, Distribution],
         labels: Sequence[Hashable] | None = None,
         column: str | None = None,
     ) -> None:
-        self.start: Floats = checks.probabilities("start", start)
+        self.start: Any = start if isinstance(start, Linear) else checks.probabilities("start", start)
+        shape = checks.as_array("start", getattr(self.start, "intercept", self.start)).shape
+        if isinstance(transition, Linear | Softmax):
+            raise UndertowError("For transitions that covariates move, use ut.Logit(intercept, coefficients, inputs).")
         if isinstance(transition, Transition):
             self.transition: Any = transition
             self.continuous = transition.continuous
         else:
             self.transition = checks.probabilities("transition", transition)
-        states = len(self.start)
-        if self.start.ndim != 1 or self.transition.shape != (states, states):
+        states = shape[0] if shape else 0
+        if len(shape) != 1 or self.transition.shape != (states, states):
             raise UndertowError(
-                f"start must have shape (K,) and transition (K, K) for K states, not {self.start.shape} and "
+                f"start must have shape (K,) and transition (K, K) for K states, not {shape} and "
                 f"{self.transition.shape}."
             )
         laws: Mapping[ColumnNames, Distribution] = (
@@ -97,8 +102,9 @@ class HMM(ChainModel):
         moves = transition if isinstance(transition, Transition) else Categorical(self.transition, labels)
         nodes = {STATE: Node(moves, f"{STATE}[t-1]", initial=first)}
         for key, law in laws.items():
-            if not isinstance(law, Distribution) or isinstance(law, Transition) or law.shape != (states,):
-                found = f"has shape {law.shape}" if isinstance(law, Distribution) else f"is {law!r}"
+            axes = law.shape[: -1 if isinstance(law, Softmax) else None] if isinstance(law, Distribution) else None
+            if axes != (states,) or (isinstance(law, Transition) and not isinstance(law, Softmax)):
+                found = f"is {law!r}" if axes is None else f"has shape {axes}"
                 raise UndertowError(
                     f"The emission of {key!r} must be a distribution with an entry for each of the {states} "
                     f"states, such as ut.Poisson({list(range(1, states + 1))}), but it {found}."
@@ -208,7 +214,8 @@ class HMM(ChainModel):
         transition : a kind of transition, such as `ut.Rates`
             By default a table of chances, or a `Logit` if covariates move it.
         covariates : names, or a dict of them by target
-            Columns that move the transitions. Text becomes contrasts with its first label.
+            Columns that move the transitions; or those of "transition", "start", "group", a column such as "step", or
+            its parameter, as in "step.sd". Text becomes contrasts with its first label.
         starts, rng : int, int or numpy.random.Generator
             How many starting points the search begins with, and what draws them.
         """

@@ -13,9 +13,10 @@ from undertow.core.model import STATE
 from undertow.data.covariates import unlagged
 from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
+from undertow.distributions.linear import Softmax
 from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
-from undertow.models.network.printing import Fitted, kind, law_columns
+from undertow.models.network.printing import Fitted, kind, law_columns, odds_table
 from undertow.results.estimates import NO_DATA, Estimate
 from undertow.results.report import MOST_ROWS, Column, Table, number, tabulate
 
@@ -30,20 +31,26 @@ _STATES_IN_THE_LONG_RUN = 500  # past which the stationary distribution would ke
 
 def tables(model: "HMM", fitted: Fitted, shares: Floats | None = None, held: Floats | None = None) -> Iterator[Table]:
     """`shares` are those of the fitted rows. Moves that depend on covariates are shown where those are `held`."""
-    titles, emissions = [], []
+    titles, emissions, apart = [], [], []
     for name in model._emitted:
         node = model._network.nodes[name]
-        names = node.columns or [model.column or name]
-        if model.continuous and _records_state(node.distribution):
+        names, law, found = node.columns or [model.column or name], node.distribution, fitted.get((name, MAIN), {})
+        if model.continuous and _records_state(law):
             titles.append(f"{names[0]}: recorded without error")
             continue
-        titles.append(f"{', '.join(names)}: {kind(node.distribution)}")
-        above = names if len(model._emitted) > 1 or node.distribution.dims else ()
-        own = law_columns(node.distribution, fitted.get((name, MAIN), {}), above)
-        emissions.append(own if name in model._network.labels else _without(model._network.unmeasured, own))
+        is_wide = law.moved() or (law.dims and law.predictors)  # with too many numbers to share a table
+        grouped = law.dims or (isinstance(law, Softmax) if is_wide else len(model._emitted) > 1)
+        title, own = f"{', '.join(names)}: {kind(law)}", law_columns(law, found, names if grouped else ())
+        own = own if name in model._network.labels else _without(model._network.unmeasured, own)
+        if is_wide:
+            apart.append(tabulate(title, [STATE], zip(model.labels), own, _STATES, 30))
+        else:
+            titles.append(title)
+            emissions.append(own)
     title = "\n".join(titles[:_STATES] + ["..."] * (len(titles) > _STATES))
     columns = chain(_occupancy(model, shares, held, fitted.get((STATE, MAIN), {}).get("probs")), *emissions)
     yield tabulate(title, [STATE], zip(model.labels), columns, _STATES, 20 if len(model.labels) < 7 else 10)
+    yield from apart
     yield from _moves(model, fitted, held)
 
 
@@ -75,13 +82,20 @@ def _occupancy(model: "HMM", shares: Floats | None, held: Floats | None, moves: 
 
 def _moves(model: "HMM", fitted: Fitted, held: Floats | None) -> Iterator[Table]:
     law, labels, found = model.transition, model.labels, fitted.get((STATE, MAIN), {})
-    start = fitted.get((STATE, 0), {}).get("probs", Estimate(model.start))._replace(errors=None)
+    opening, own_start = model._network.laws[STATE, 0], fitted.get((STATE, 0), {})
+    if isinstance(opening, Softmax):
+        yield odds_table("start", opening, own_start, STATE, labels)
+    plain = not isinstance(opening, Softmax)
+    start = own_start.get("probs", Estimate(model.start if plain else np.full(len(labels), np.nan)))._replace(
+        errors=None
+    )
 
     def matrix(title: str, moves: Estimate, chances: bool = True) -> Table:
         moves = moves if len(labels) <= _STATES_WITH_ERRORS else moves._replace(errors=None)
         columns = (Column(f"to {to}", moves.at(slice(None), at).cells(chances)) for at, to in enumerate(labels))
-        first = Column("start", start.cells(chances=True))
-        return tabulate(title, [STATE], zip(labels), chain([first], columns), _STATES, _STATES + 1)
+        first = [Column("start", start.cells(chances=True))] if plain else []
+        title = title if plain else title.removeprefix("start").removeprefix(",").removeprefix(" and ")
+        return tabulate(title, [STATE], zip(labels), chain(first, columns), _STATES, _STATES + 1)
 
     if not isinstance(law, Transition):
         yield matrix("start and transition", found.get("probs", Estimate(law)))

@@ -1,6 +1,6 @@
 """Inference in a network of discrete hidden nodes, by any of the `methods`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -14,11 +14,14 @@ from undertow.algorithms.discrete.lanes import UNCUT
 from undertow.algorithms.discrete.observations import Block, Observations
 from undertow.algorithms.discrete.planning.program import Goal
 from undertow.algorithms.discrete.run import Start, run
+from undertow.algorithms.discrete.structure import predictors_of
 from undertow.arrays import Floats, Ints
 from undertow.core.columns import INPUT, Bound, Role
 from undertow.core.engine import Pass, SequentialEngine, Stepper
 from undertow.data import Index, Sequences
+from undertow.data.covariates import labels_in
 from undertow.data.index import unused_name
+from undertow.distributions.categorical import Categorical
 from undertow.errors import UndertowError
 from undertow.models.network import simulation
 from undertow.models.network.forecast import forecast
@@ -62,6 +65,8 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
         self.model, self.method, self.approximate = model, method, method.approximate
         self.nodes, self.joint, self.latent, self.soft, self.do = nodes, joint, latent, soft, do
         self.known, self.static = known, model._network.structure.static
+        if method.approximate and (keys := model._network.structure.varying_keys):
+            raise UndertowError(f'method="{method.name}" cannot honour the covariates of {keys[0][0]!r}. Leave it out.')
 
     def roles(self, data: Sequences | None) -> Sequence[Role]:
         return (*self.model._roles(data), *self.known) if self.known else self.model._roles(data)
@@ -96,15 +101,19 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
         answers = Answers(problem := self.model._problem(whole, self.method, self.nodes)._replace(observations=data))
         found = run(problem, "filter", answers.tables.values(), overlap=UNCUT, start=start, last=True)
         age = min(len(data.index) + (start.age if start else 0), self.model._network.structure.lags)
-        return Pass(self._variables(answers), found.log_likelihoods, Start(found.last, age))
+        return Pass(self._variables(answers, data), found.log_likelihoods, Start(found.last, age))
 
     def smooth(self, data: Observations, start: Start | None = None) -> Pass:
         assert start is None, "the stepper has its own way to smooth from a belief"
         return self._marginals(data, "smooth")
 
-    def _variables(self, answers: Answers) -> dict[str, Discrete]:
+    def _variables(self, answers: Answers, data: Observations) -> dict[str, Discrete]:
         labels = self.model._network.labels
-        return {name: Discrete(answers.marginal(name), labels[name]) for name in self.nodes}
+        variables = {name: Discrete(answers.marginal(name), labels[name]) for name in self.nodes}
+        for name in set(self.nodes).intersection(self.model._network.logistic_leaves):
+            unknown = data.source("values", predictors_of(name))[:, 0] == 1  # neither it nor its inputs are there
+            variables[name].probs[unknown & (data.codes.get(name, -1) < 0)] = np.nan
+        return variables
 
     def _marginals(self, data: Observations, goal: Goal) -> Pass:
         problem, rows = self.model._problem(data, self.method, self.nodes, self.joint), len(data.index)
@@ -115,11 +124,11 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
         checks.fits_in_memory(f"A posterior for {rows:,} rows", rows * sum(sizes), "Ask for fewer nodes or rows.")
         answers = Answers(problem)
         terms = self.method.run(problem, goal, tuple(answers.tables.values()))
-        variables = self._variables(answers)
+        variables = self._variables(answers, data)
         if terms.min() < _COARSE_LOG:
             for variable in variables.values():
                 totals = variable.probs.sum(axis=1, keepdims=True)
-                if not (np.abs(totals - 1) < 1e-3).all():
+                if (np.abs(totals - 1) >= 1e-3).any() or np.isnan(totals).all():
                     raise FloatingPointError("rounding swamps the probabilities")
                 variable.probs = variable.probs / totals
         joints = {}
@@ -146,14 +155,11 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
         simulation.check(network, len(rows.index) * draws)
         steps, index, regressors = len(rows.index), rows.index, Regressors(self.model, None, rows)
         index = Index.of_lengths(np.full(draws, steps)) if index.times is None else index.repeat(draws)
-        inputs = [
-            term for name, terms in regressors.terms.items() for term in terms[network.nodes[name].distribution.lags :]
-        ]
-        if any(source.node or lag > 1 for source, lag in inputs):  # these must wait for the rows before
+        if regressors.wait_for_rows():
             paths = Paths(self.model, regressors, draws, rng)
             paths.advance({})
             return self._simulated(paths.by_row(), rows, index)
-        if network.structure.varying:  # with nothing observed, the posterior is the prior
+        if network.structure.varying_keys:  # with nothing observed, the posterior is the prior
             codes = self.paths(self.read(rows).repeat(draws), list(network.labels), rng)[0]
         else:
             codes = simulation.discrete_nodes(network, steps, len(index), rng)
@@ -177,13 +183,23 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
                 columns = [unused_name(column, self.latent) for column in node.columns]
                 values |= by_column(name, columns, drawn[name].reshape(len(index), -1))
         for key in rows.columns.get(INPUT, ()):
-            given = rows.data.numbers([key]).reshape(rows.index.count, -1)
-            values[str(key)] = given.repeat(index.count // rows.index.count, axis=0).ravel()
+            if known := self._labels_of_input(str(key)):
+                given: Ints | Floats = rows.data.codes(key, known) % (len(known) + 1)
+            else:
+                given = rows.data.numbers([key])
+            values[str(key)] = given.reshape(rows.index.count, -1).repeat(index.count // rows.index.count, 0).ravel()
         return self._sample(values, index)
 
+    def _labels_of_input(self, column: str) -> tuple[str, ...]:
+        return labels_in((text for law in self.model._network.laws.values() for text in law.inputs), column)
+
     def _sample(self, values: Mapping[str, Ints | Floats], index: Index) -> Sample:
-        observed = [name for name in values if name not in self.latent]
-        return Sample(values, index, labels=self.model._network.labels, observed=observed)
+        observed, network = [name for name in values if name not in self.latent], self.model._network
+        labels: dict[str, tuple[Hashable, ...]] = dict(network.labels)
+        for name in values.keys() - network.nodes.keys():
+            if (known := self._labels_of_input(name)) and values[name].dtype.kind == "i":
+                labels[name] = (*known, None)[: max(len(known), int(values[name].max()) + 1)]  # None is for a gap
+        return Sample(values, index, labels=labels, observed=observed)
 
     def stepper(self, lag: int) -> Stepper:
         known = {role.name for role in self.known}
@@ -211,6 +227,15 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
             if name not in codes:
                 values = data.codes[name].copy() if name in data.codes else np.full(rows, -1)
                 for law, states, unknown in network.laws_by_row(name, codes, index, values < 0):
+                    if not len(unknown):
+                        continue
+                    if law.inputs:  # each row has a table of its own
+                        key = next(key for key, each in network.laws.items() if each is law and key[0] == name)
+                        logs = law.log_matrices(data.values[predictors_of(*key)][unknown, 1:].T)
+                        law, states = (
+                            Categorical(np.exp(logs[states, :, np.arange(len(states))])),
+                            np.arange(len(states)),
+                        )
                     values[unknown] = law.rows.argmax(axis=1)[states] if rng is None else law.sample(states, rng)
                 codes[name] = (
                     np.repeat(values[index.offsets[:-1]], index.lengths) if name in structure.static else values

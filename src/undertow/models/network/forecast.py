@@ -12,20 +12,20 @@ from undertow.algorithms.discrete.kernels.semiring import LOG
 from undertow.algorithms.discrete.observations import Observations
 from undertow.algorithms.discrete.planning.template import Scope, Template
 from undertow.algorithms.discrete.run import Problem, Start, run
-from undertow.algorithms.discrete.structure import predictors_of
 from undertow.algorithms.discrete.tables import in_semiring
 from undertow.arrays import Floats, Ints
 from undertow.core.columns import Bound
 from undertow.core.engine import Pass
 from undertow.data import Index
-from undertow.distributions.predictive import NormalMixture
+from undertow.distributions.base import RowLaws
+from undertow.distributions.row_mixtures import RowMixtures
 from undertow.errors import UndertowError
 from undertow.models.network import autoregression
 from undertow.models.network.futures import Paths
 from undertow.models.network.interventions import force, scheduled
 from undertow.models.network.methods import Method
 from undertow.models.network.model import NetworkModel
-from undertow.models.network.prediction import continuous_nodes, mixture
+from undertow.models.network.prediction import continuous_nodes, family_of, mixture
 from undertow.models.network.regressors import Regressors
 from undertow.results import Discrete, Mixed
 
@@ -45,16 +45,15 @@ def forecast(model: NetworkModel, past: Bound, data: Observations, future: Bound
     """Exact wherever the predictors of the new rows are known. Where they are forecasts too, so much as can be."""
     network, regressors = model._network, Regressors(model, past, future)
     forced = scheduled(network, do, regressors.steps)
-    if not all(map(regressors.are_known, network.structure.varying)):
+    unknown = [name for name in regressors.terms if not regressors.are_known(name)]
+    if any(name in network.structure.max_child_lag or name not in network.nodes for name in unknown):
         found = Pass({}, way.run(model._problem(data, way), "score"))
         return _by_simulation(model, data, regressors, way, forced, found, list(network.nodes))
-    ahead = Observations(future.index)
-    for name in network.structure.varying:
-        ahead.values[predictors_of(name)] = np.pad(np.ascontiguousarray(regressors.table(name)), ((0, 0), (1, 0)))
+    ahead = regressors.observations(future.index)
     for name, states in forced.items():
         force(network, ahead, name, np.tile(states, past.index.count))
     found = _given_predictors(model, data, ahead, way, {name: regressors.table(name) for name in regressors.terms})
-    if not (unknown := [name for name in regressors.terms if not regressors.are_known(name)]):
+    if not unknown:
         return found
     if forced or not autoregression.applies(network, regressors):
         return _by_simulation(model, data, regressors, way, forced, found, unknown)
@@ -99,18 +98,33 @@ def averaged(paths: Paths, found: Pass, names: list[str]) -> Pass:
         return values.reshape(steps, count, DRAWS).transpose(1, 0, 2).reshape(-1, DRAWS)
 
     variables = dict(found.variables)
-    for name in names:  # they are regressions, or else an HMM's nodes with its state first
+    lags, rows = network.structure.lags, np.arange(count * steps)
+    phases = np.minimum(paths.ages[::DRAWS, None] + np.arange(steps), lags).ravel()
+    for name in names:
         if name in network.labels:
-            codes = by_draw(paths.codes[name][paths.lags :])
-            shares = np.transpose([(codes == state).mean(axis=1) for state in range(len(network.labels[name]))])
+            shares = _shares(by_draw(paths.codes[name][lags:]), len(network.labels[name]))
             variables[name] = Discrete(shares, network.labels[name])
-        elif name in paths.normals:
-            means, sds = map(by_draw, paths.normals[name])
-            normals = NormalMixture(np.broadcast_to(1 / DRAWS, means.shape), means, sds)
-            variables[name] = Mixed(normals, network.nodes[name].columns)
-        else:
-            variables[name] = mixture(network, name, [shares], np.ones(len(shares), int), None)
+            continue
+        states = by_draw(paths.states[name])
+        laws = {phase: network.laws[family_of(network, phase, name).key] for phase in range(phases.min(), lags + 1)}
+        if name not in paths.regressors.terms:
+            variables[name] = mixture(network, name, [_shares(states, x.states) for x in laws.values()], phases, None)
+            continue
+        floats = states.size * (laws[lags].states + 4) * (1 + (laws[lags].dims or 1)) ** 2
+        checks.fits_in_memory(f"A forecast of {steps:,} steps", floats, "Ask for fewer steps or sequences.")
+        predictors, parts = np.array(list(map(by_draw, paths.regressors.at(name, slice(None))))), []
+        for phase in np.unique(phases).tolist():
+            own = rows[phases == phase]
+            drawn = laws[phase].given(predictors[:, own].reshape(len(predictors), -1), states[own].reshape(-1, 1))
+            pooled = {part: x.reshape(len(own), -1, *x.shape[2:]) for part, x in drawn.values.items()}
+            parts.append((own, RowLaws(drawn.weights.reshape(len(own), -1) / DRAWS, drawn.like, pooled)))
+        variables[name] = Mixed(RowMixtures.gathered(parts, len(rows)), network.nodes[name].columns)
     return Pass(variables, found.log_likelihoods, diagnostics={"draws": DRAWS}, approximate=True)
+
+
+def _shares(draws: Ints, count: int) -> Floats:
+    """How often each of `count` states is among each row's draws."""
+    return np.array([np.bincount(row, minlength=count)[:count] for row in draws]) / DRAWS
 
 
 def _given_predictors(
@@ -188,6 +202,8 @@ def _extended(
     rows = np.full(len(index), -1)
     rows[index.ages() < np.repeat(past.lengths, index.lengths)] = np.arange(len(past))
     longer = observations.padded(index, rows)
+    for name, values in future.values.items():  # what the tables that vary depend on
+        longer.values[name][rows < 0], longer.values[name][ahead] = 0, values
     for name, states in future.codes.items():  # those that are forced
         column = np.full(len(index), -1)
         column[ahead] = states

@@ -8,27 +8,26 @@ import numpy as np
 from undertow import checks
 from undertow.algorithms.discrete.observations import Observations
 from undertow.algorithms.discrete.run import run
+from undertow.algorithms.discrete.structure import Key
 from undertow.arrays import Floats, Ints, Rows
-from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
-from undertow.distributions.linear import Regression
 from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
 from undertow.models.network.methods import Method
 from undertow.models.network.model import NetworkModel
-from undertow.models.network.regressors import Regressors
+from undertow.models.network.regressors import Regressors, reader_of
 
 
 class Paths:
     """`draws` paths for each sequence of the `regressors`, which it takes over. Arrays are (rows, paths).
 
-    `codes` begin with the rows of the past that the new ones depend on. `normals` holds the mean and the sd from
-    which each regression was drawn.
+    `codes` begin with the rows of the past that the new ones depend on. `states` holds those of the parents of
+    each continuous node.
     """
 
     def __init__(self, model: NetworkModel, regressors: Regressors, draws: int, rng: np.random.Generator) -> None:
         network, steps, count = model._network, regressors.steps, regressors.count * draws
-        width = sum(3 if name in regressors.terms else x.distribution.dims or 1 for name, x in network.nodes.items())
+        width = sum(2 + (node.distribution.dims or 1) for node in network.nodes.values())
         rows = steps + regressors.memory + network.structure.lags
         floats = rows * count * (2 * width + len(regressors.columns))
         checks.fits_in_memory(f"Simulating {count:,} paths", floats, "Ask for fewer steps, sequences or draws.")
@@ -37,12 +36,17 @@ class Paths:
         self.lags, self.ages = network.structure.lags, np.zeros(count, np.int64)
         self.codes = {name: np.zeros((self.lags + steps, count), np.int64) for name in network.labels}
         self._settled: set[str] = set()
-        continuous = [name for name in network.nodes if name not in network.labels]
         self.values: dict[str, Floats] = {
-            name: np.empty((steps, count, network.nodes[name].distribution.dims or 1))
-            for name in regressors.order(list(network.labels), continuous)
+            name: np.empty((steps, count, node.distribution.dims or 1))
+            for name, node in network.nodes.items()
+            if name not in network.labels
         }
-        self.normals = {name: np.empty((2, steps, count)) for name in self.values if name in regressors.terms}
+        self.states = {name: np.empty((steps, count), np.int64) for name in self.values}
+        self._families = [{family.node: family for family in each} for each in network.structure.slices]
+        self._orders = list(map(regressors.order, self._families))
+        self._of_labels = {
+            x: x.of_labels(network.labels[x.node]) for x in regressors.columns if x.node in self.codes and x.node
+        }
 
     def settle(self, name: str, codes: Ints) -> None:
         """Take the (steps, paths) states of a node that has been drawn elsewhere."""
@@ -77,17 +81,16 @@ class Paths:
                 phases = np.minimum(self.ages + step, self.lags)
                 groups = [(phase, np.flatnonzero(phases == phase)) for phase in np.unique(phases).tolist()]
             for phase, paths in groups:
-                families = {family.node: family for family in network.structure.slices[phase]}
-                for name in (*(name for name in families if name in self.codes), *self.values):
+                for name in self._orders[phase]:
                     if name in self._settled:
                         continue
-                    key, parents = families[name]
+                    key, parents = self._families[phase][name]
                     states = np.zeros_like(self.ages[paths])
                     for parent, lag in parents:
                         states = (
                             states * len(network.labels[parent]) + self.codes[parent][self.lags + step - lag, paths]
                         )
-                    drawn = self._draw(name, network.laws[key], states, step, paths)
+                    drawn = self._draw(key, states, step, paths)
                     if name in forced and forced[name][step] >= 0:
                         drawn[:] = forced[name][step]
                     self._keep(name, drawn, step, paths)
@@ -96,16 +99,19 @@ class Paths:
                 raise overflow_of(name)
 
     @np.errstate(all="ignore")
-    def _draw(self, name: str, law: Distribution, states: Ints, step: int, paths: Rows) -> Any:
-        each = np.arange(len(states))
+    def _draw(self, key: Key, states: Ints, step: int, paths: Rows) -> Any:
+        law, name = self.model._network.laws[key], reader_of(self.model._network, key)
+        if name in self.states:
+            self.states[name][step, paths] = states
+        if not law.predictors:
+            return law.sample(states, self.rng)
+        predictors = self.regressors.at(name, step)[:, paths]
         if isinstance(law, Transition):
-            chances = np.exp(law.log_matrices(self.regressors.at(name, step)[:, paths])[states, :, each]).cumsum(axis=1)
+            chances = np.exp(law.log_matrices(predictors)[states, :, np.arange(len(states))]).cumsum(axis=1)
             return (chances <= self.rng.random((len(states), 1)) * chances[:, -1:]).sum(axis=1)
-        if isinstance(law, Regression):
-            means = law.linear_predictors(self.regressors.at(name, step)[:, paths])[states, each]
-            self.normals[name][0, step, paths], self.normals[name][1, step, paths] = means, law.sd.ravel()[states]
-            return means + law.sd.ravel()[states] * self.rng.standard_normal(len(states))
-        return law.sample(states, self.rng)
+        if not np.isfinite(predictors).all():
+            raise overflow_of(name)
+        return law.given(predictors, states[:, None]).sample(self.rng)
 
     def _keep(self, name: str, drawn: Any, step: int, paths: Rows) -> None:
         if name in self.codes:
@@ -114,7 +120,7 @@ class Paths:
             self.values[name][step, paths] = drawn.reshape(len(drawn), -1)
         for source, column in self.regressors.columns.items():
             if source.node == name:
-                cells = np.array(self.model._network.labels[name], float)[drawn] if name in self.codes else drawn
+                cells = self._of_labels[source][drawn] if name in self.codes else drawn
                 column[self.regressors.memory + step, paths] = cells.reshape(len(drawn), -1)[:, source.entry]
 
     def by_row(self) -> dict[str, Any]:
@@ -122,7 +128,10 @@ class Paths:
         found: dict[str, Any] = {name: codes[self.lags :].T.ravel() for name, codes in self.codes.items()}
         for name, values in self.values.items():
             table = values.transpose(1, 0, 2).reshape(-1, values.shape[2])
-            found[name] = table if self.model._network.nodes[name].distribution.dims else table[:, 0]
+            law = self.model._network.nodes[name].distribution
+            whole = law.predictors and law.value_range.whole and np.abs(table).max(initial=0) < 2**53
+            table = table.astype(np.int64) if whole else table
+            found[name] = table if law.dims else table[:, 0]
         return found
 
 

@@ -11,8 +11,9 @@ from undertow.algorithms.discrete.run import Problem
 from undertow.algorithms.discrete.tables import Tables
 from undertow.core.columns import INPUT, OBSERVATION
 from undertow.core.model import Graph, SequentialModel
+from undertow.data.covariates import parse_input
 from undertow.models.network.methods import Method
-from undertow.models.network.nodes import Network, parse_parent
+from undertow.models.network.nodes import Network
 from undertow.results.result import Scales
 
 
@@ -27,7 +28,8 @@ class NetworkModel(SequentialModel):
         node_of = {column: role.name for role in roles for column in role.columns or ()}
         parents = {}
         for name, (law, given) in laws.items():
-            read = [(node_of.get(column, column), lag) for column, lag in map(parse_parent, law.inputs)]
+            texts = [text for each in (law, *network.nodes[name].initials) for text in each.inputs]
+            read = dict.fromkeys((node_of.get(column, column), lag) for column, lag, _ in map(parse_input, texts))
             parents[name] = [*given, *((name, lag + 1) for lag in range(law.lags)), *read]
         inputs = {name: () for family in parents.values() for name, _ in family if name not in laws}
         titles = {role.name: ", ".join(role.columns) for role in roles if role.name == OBSERVATION and role.columns}

@@ -13,15 +13,15 @@ from undertow.arrays import Bools, Ints
 from undertow.checks import Names
 from undertow.core.columns import INPUT, Role
 from undertow.data import Index, close_match
-from undertow.data.covariates import columns_of, parse_lag
+from undertow.data.covariates import columns_of, parse_parent
 from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
+from undertow.distributions.linear import Softmax
 from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
 from undertow.frozen import Frozen
 
 MAX_PARENTS = 30
-parse_parent = parse_lag
 
 
 def spell_parent(variable: Variable) -> str:
@@ -107,7 +107,8 @@ class Network:
         self.labels: dict[str, tuple[Hashable, ...]] = {}  # of the discrete nodes
         varying = frozenset(name for name, node in nodes.items() if isinstance(node.distribution, Transition))
         for name, node in nodes.items():
-            if isinstance(table := node.initials[0] if name in varying else node.distribution, Categorical):
+            unlabelled = name in varying and not isinstance(node.distribution, Softmax)
+            if isinstance(table := node.initials[0] if unlabelled else node.distribution, Categorical | Softmax):
                 self.labels[name] = table.labels
         self.laws: dict[Key, Distribution] = {}
         families = {name: self._families(name, node) for name, node in nodes.items()}
@@ -120,7 +121,8 @@ class Network:
             for t in range(lags + 1)
         )
         sizes = tuple((name, len(labels)) for name, labels in self.labels.items())
-        self.structure = Structure(sizes, static, slices, varying)
+        initial = frozenset(key for key, law in self.laws.items() if key[1] != MAIN and isinstance(law, Softmax))
+        self.structure = Structure(sizes, static, slices, varying, initial)
 
     def roles(self, names: Iterable[str], optional: bool = False, lone: str | None = None) -> list[Role]:
         """What some nodes read from the data, and then the columns that are only inputs, as `lone` is not."""
@@ -129,8 +131,18 @@ class Network:
         read = {column for role in roles for column in role.columns or [role.name]} | {lone}
         inputs = columns_of(text for law in self.laws.values() for text in law.inputs)
         if columns := tuple(name for name in inputs if name not in read):
-            roles.append(Role(INPUT, len(columns), columns))
+            later = columns_of(text for key, law in self.laws.items() if not self.opens(key) for text in law.inputs)
+            roles.append(Role(INPUT, len(columns), columns, opening=tuple(x for x in columns if x not in later)))
         return roles
+
+    def opens(self, key: Key) -> bool:
+        """Whether a distribution serves only the first row of each sequence."""
+        return self.structure.phases_of(key) == [0]
+
+    @property
+    def logistic_leaves(self) -> list[str]:
+        """The childless discrete nodes that have covariates, such as the emission of a Bernoulli GLM-HMM."""
+        return [name for name in self.nodes if name in self.structure.varying - self.structure.max_child_lag.keys()]
 
     def _families(self, name: str, node: Node) -> list[Family]:
         """The node's family on row 0, on row 1, ... and, last, on all later rows."""
@@ -177,8 +189,11 @@ class Network:
     def _family(self, key: Key, law: Distribution, parents: Scope) -> Family:
         name, main = key[0], self.nodes[key[0]].distribution
         what = f"The {'distribution' if key[1] == MAIN else 'initial distribution'} of {name!r}"
-        reads = {(each.dims, each.inputs, each.lags, isinstance(each, Categorical)) for each in (law, main)}
-        if len(reads) > 1 and not isinstance(main, Transition):
+        if name in self.labels:
+            alike = law is main or isinstance(law, Categorical | Softmax)
+        else:
+            alike = not isinstance(law, Categorical | Transition) and _reads(law) == _reads(main)
+        if not alike:
             raise UndertowError(f"{what} must describe the same kind of value as its main one.")
         shape, expected = law.shape, tuple(len(self.labels[parent]) for parent, _ in parents)
         axes = [spell_parent(parent) for parent in parents]
@@ -187,7 +202,7 @@ class Network:
             expected, axes = (*expected, len(self.labels[name])), [*axes, name]
         if shape != expected:
             raise UndertowError(f"{what} has shape {shape}, but its axes ({', '.join(axes)}) need shape {expected}.")
-        if isinstance(law, Categorical) and law.labels not in (self.labels[name], tuple(range(shape[-1]))):
+        if isinstance(law, Categorical | Softmax) and law.labels not in (self.labels[name], tuple(range(shape[-1]))):
             raise UndertowError(f"{what} has labels {law.labels}, but the node's are {self.labels[name]}.")
         self.laws[key] = law
         return Family(key, parents)
@@ -206,6 +221,12 @@ class Network:
                     rows = np.flatnonzero(wanted & (phases == phase))
                     sizes = [structure.counts[parent] for parent, _ in parents]
                     yield self.laws[key], joint_states(codes, parents, sizes, len(phases))[rows], rows
+
+
+def _reads(law: Distribution) -> tuple[object, ...]:
+    """What the laws of a continuous node share. With predictors, one table holds their numbers for all rows."""
+    kinds = [each.constructor() for each in (law, *law.arguments().values()) if isinstance(each, Distribution)]
+    return law.dims, law.inputs, law.lags, law.predictors and (kinds, {name.split(".")[0] for name in law.domains})
 
 
 def _parents_first(families: list[Family]) -> tuple[Family, ...]:

@@ -7,7 +7,8 @@ each next row.
 
 import copy
 from collections.abc import Sequence
-from itertools import product
+from dataclasses import replace
+from itertools import product, starmap
 
 import numpy as np
 
@@ -21,14 +22,14 @@ from undertow.arrays import Floats, Ints
 from undertow.core.columns import Bound
 from undertow.core.engine import Pass
 from undertow.data import Index
-from undertow.distributions.base import Distribution
-from undertow.distributions.linear import Regression
-from undertow.distributions.predictive import NormalMixture, Predictive
+from undertow.distributions.linear import Softmax
+from undertow.distributions.predictive import Predictive
+from undertow.distributions.row_mixtures import RowMixtures
 from undertow.errors import UndertowError
 from undertow.models.network.methods import Method
 from undertow.models.network.model import NetworkModel
 from undertow.models.network.nodes import Network
-from undertow.models.network.reading import predictor_table
+from undertow.models.network.reading import predictor_table, without_inputs
 from undertow.models.network.regressors import predictors_by_node
 from undertow.results import Discrete, Mixed
 
@@ -49,15 +50,16 @@ def _with_twins(network: Network) -> Network:
 
     slices = tuple((*own, *map(later, old.slices[min(t + 1, old.lags)])) for t, own in enumerate(old.slices))
     sizes = (*old.sizes, *((twin(name), size) for name, size in old.sizes if name not in old.static))
-    doubled.structure = Structure(sizes, old.static, slices, old.varying | set(map(twin, old.varying)))
+    initial = old.varying_initial | {(twin(name), part) for name, part in old.varying_initial}
+    doubled.structure = Structure(sizes, old.static, slices, old.varying | set(map(twin, old.varying)), initial)
     doubled.laws = network.laws | {(twin(name), part): law for (name, part), law in network.laws.items()}
     return doubled
 
 
 def _first_row_alone(network: Network) -> Network:
     """With no later row to hand a belief to, it costs little even if the interface is large."""
-    opening = copy.copy(network)
-    opening.structure = Structure(network.structure.sizes, frozenset(), network.structure.slices[:1] * 2)
+    opening, old = copy.copy(network), network.structure
+    opening.structure = replace(old, static=frozenset(), slices=old.slices[:1] * 2)
     return opening
 
 
@@ -78,9 +80,10 @@ def _with_next_rows(network: Network, data: Observations) -> Observations:
     for name in forced.codes.keys() - network.structure.static:
         doubled.codes[twin(name)] = forced.codes[name]
         doubled.switches[switch_of(twin(name))] = forced.switches[switch_of(name)]
-    for name in network.structure.varying:
-        doubled.values[predictors_of(twin(name))] = given = np.nan_to_num(data.values[predictors_of(name)][following])
+    for name, part in network.structure.varying_keys:
+        given = np.nan_to_num(data.values[predictors_of(name, part)][following])
         given[:, 0] = 0  # that the next row enters an exact state is not known yet
+        doubled.values[predictors_of(twin(name), part)] = given
     return doubled
 
 
@@ -88,6 +91,7 @@ def predict(model: NetworkModel, rows: Bound, data: Observations, nodes: Sequenc
     """The discrete `nodes`, and every continuous one."""
     network, index, structure = model._network, data.index, model._network.structure
     continuous, firsts = continuous_nodes(network), index.offsets[:-1]
+    nodes = predicted_nodes(model, nodes)
     doubled = model._derived(_with_twins)
     ahead = {name: name if name in structure.static else twin(name) for name in (*nodes, *continuous)}
     asked = [ahead[name] for name in nodes], [ahead[name] for name in continuous]
@@ -98,6 +102,7 @@ def predict(model: NetworkModel, rows: Bound, data: Observations, nodes: Sequenc
     terms = method.run(problem, "filter", tuple(later.tables.values()))
 
     blank = _forced(data, Index.of_lengths(np.ones(index.count, int)), firsts)
+    blank.values = {x: np.nan_to_num(data.values[x][firsts]) for x in starmap(predictors_of, structure.varying_keys)}
     problem = model._problem(blank, method, nodes, continuous, network=model._derived(_first_row_alone))
     opening = Answers(problem)
     method.run(problem, "filter", tuple(opening.tables.values()))
@@ -115,6 +120,7 @@ def predict(model: NetworkModel, rows: Bound, data: Observations, nodes: Sequenc
         if name in network.labels:
             variables[name] = Discrete(probs := chances(((ahead[name], 0),)), network.labels[name])
             probs[firsts] = opening.marginal(name)
+            probs[without_inputs(network, data, name)] = np.nan
             continue
         first = opening.joint(family_axes(structure, 0, name)).reshape(index.count, -1)
         weights = [np.empty((len(index), first.shape[1]))]
@@ -124,34 +130,62 @@ def predict(model: NetworkModel, rows: Bound, data: Observations, nodes: Sequenc
     return Pass(variables, terms, diagnostics=method.diagnostics(later))
 
 
+def predicted_nodes(model: NetworkModel, nodes: Sequence[str]) -> Sequence[str]:
+    """These discrete nodes, and an HMM's emissions of labels that have covariates."""
+    network = model._network
+    if getattr(model._engine, "latent", ()):
+        nodes = [*nodes, *network.logistic_leaves]
+    # An input that the model describes says something about the node's parents, which twins do not allow for.
+    for name in (name for name in nodes if isinstance(network.nodes[name].distribution, Softmax)):
+        if read := _read_on_same_row(model, name):
+            raise UndertowError(
+                f"{name!r} reads {min(read)!r} on the same row, so it cannot be predicted from the rows before. "
+                f"Give {name!r} a copy of that column, under another name."
+            )
+    return nodes
+
+
 def predicted(model: NetworkModel, rows: Bound, name: str, weights: list[Floats], phases: Ints) -> Mixed:
     """A continuous node on the last of `rows`, from the chances of its parents in each of the last few phases."""
     network, last = model._network, slice(len(rows.index) - len(phases), None)
-    if not network.nodes[name].distribution.predictors:
+    if not (law := network.nodes[name].distribution).predictors:
         return mixture(network, name, weights, phases, None)
     # A regression takes its inputs as given. One that the model describes also says something about the parents.
-    terms, given = predictors_by_node(model), [name]
-    for node in given:
-        given += {source.node for source, lag in terms.get(node, ()) if source.node and not lag} - set(given)
     first, weights = network.structure.lags + 1 - len(weights), list(weights)
-    for node, phase in product(given[1:], np.unique(phases).tolist()):
-        axes, (key, parents) = _family(network, phase, name).parents, _family(network, phase, node)
-        if node in network.labels or not set(parents) <= set(axes):
+    for node, phase in product(sorted(_read_on_same_row(model, name)), np.unique(phases).tolist()):
+        axes, family = family_of(network, phase, name).parents, family_of(network, phase, node)
+        if node in network.labels or not set(family.parents) <= set(axes):
             raise UndertowError(
                 f"{name!r} reads {node!r} on the same row, so it can be predicted only if that is a continuous node "
                 f"whose parents are among its own. Give {name!r} a copy of that column, under another name."
             )
-        with np.errstate(all="ignore"):
-            logs = network.laws[key].log_density(_block(model, rows, node)[last].T)
-            # Each joint state of the node's parents takes the density in the matching state of the input's.
-            states = np.indices(shape := [len(network.labels[parent]) for parent, _ in axes])
-            own = np.zeros(shape, int)
-            for at in map(axes.index, parents):
-                own = own * shape[at] + states[at]
-            logs = np.log(weights[phase - first]) + np.nan_to_num(logs[own.ravel()].T)
-            shares = np.exp(logs - logs.max(axis=1, keepdims=True))
-            weights[phase - first] = shares / shares.sum(axis=1, keepdims=True)
-    return mixture(network, name, weights, phases, _block(model, rows, name)[last, 1:])
+        block = _block(model, rows, node)[last].T
+        weights[phase - first] = _reweighted(network, weights[phase - first], axes, family, block)
+    return mixture(network, name, weights, phases, _block(model, rows, name)[last, -law.predictors :])
+
+
+def _read_on_same_row(model: NetworkModel, name: str) -> set[str]:
+    """The other nodes whose values on its own row a node reads, directly or through each other."""
+    terms, found, waiting = predictors_by_node(model), {name}, [name]
+    while waiting:
+        new = {source.node for source, lag in terms.get(waiting.pop(), ()) if source.node and not lag} - found
+        found |= new
+        waiting += new
+    return found - {name}
+
+
+@np.errstate(all="ignore")
+def _reweighted(network: Network, weights: Floats, axes: Scope, family: Family, block: Floats) -> Floats:
+    """The chances of the joint states of `axes`, once a block of values of a child of some of them is seen."""
+    law = network.laws[family.key]
+    unscored = np.isnan(block[: law.dims or 1]).all(axis=0) | np.isnan(block[law.dims or 1 :]).any(axis=0)
+    states = np.indices(shape := [len(network.labels[parent]) for parent, _ in axes])
+    own = np.zeros(shape, int)
+    for at in map(axes.index, family.parents):
+        own = own * shape[at] + states[at]
+    logs = np.log(weights) + np.nan_to_num(np.where(unscored, 0, law.log_density(block))[own.ravel()].T)
+    shares = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
 
 def _block(model: NetworkModel, rows: Bound, name: str) -> Floats:
@@ -161,7 +195,7 @@ def _block(model: NetworkModel, rows: Bound, name: str) -> Floats:
     return predictor_table(own, rows.data, law.inputs, law.lags) if law.predictors else own
 
 
-def _family(network: Network, phase: int, name: str) -> Family:
+def family_of(network: Network, phase: int, name: str) -> Family:
     return next(family for family in network.structure.slices[phase] if family.node == name)
 
 
@@ -176,21 +210,15 @@ def mixture(network: Network, name: str, weights: list[Floats], phases: Ints, pr
         weights = [(np.nan_to_num(each).clip(0, 1) + 1e-300) * measured for each in weights]
         weights = [each / each.sum(axis=1, keepdims=True) for each in weights]
     first = network.structure.lags + 1 - len(weights)
-    keys = [_family(network, phase, name).key for phase in range(first, network.structure.lags + 1)]
+    keys = [family_of(network, phase, name).key for phase in range(first, network.structure.lags + 1)]
     laws, columns = [network.laws[key] for key in keys], network.nodes[name].columns
     if predictors is None:
         return Mixed(Predictive(laws, weights, phases - first), columns)
-    return Mixed(_regression(name, laws, weights, phases - first, predictors), columns)
-
-
-def _regression(
-    name: str, laws: list[Distribution], weights: list[Floats], choices: Ints, predictors: Floats
-) -> NormalMixture:
-    parts = np.zeros((3, len(choices), max(law.states for law in laws)))
+    parts = []
     for number, (law, shares) in enumerate(zip(laws, weights, strict=True)):
-        if not isinstance(law, Regression):
-            raise UndertowError(f"{name!r} has predictors but is no Regression, so it cannot be predicted.")
-        rows, states = np.flatnonzero(choices == number), np.arange(parts.shape[2]) % law.states
-        parts[0, rows, : law.states] = shares[rows]
-        parts[1, rows], parts[2, rows] = law.linear_predictors(predictors[rows].T)[states].T, law.sd.ravel()[states]
-    return NormalMixture(*parts)
+        rows = np.flatnonzero(phases - first == number)
+        if len(rows):
+            block, states = predictors[rows].T, np.broadcast_to(np.arange(law.states), (len(rows), law.states))
+            shares = np.where(np.isnan(block.T).any(axis=1, keepdims=True), np.nan, shares[rows])
+            parts.append((rows, law.given(np.nan_to_num(block), states).weighted(shares)))
+    return Mixed(RowMixtures.gathered(parts, len(phases)), columns)

@@ -7,8 +7,8 @@ import numpy as np
 
 from undertow import checks
 from undertow.algorithms.discrete.observations import Observations
-from undertow.algorithms.discrete.structure import predictors_of
-from undertow.arrays import Bools, Floats
+from undertow.algorithms.discrete.structure import MAIN, Key, predictors_of
+from undertow.arrays import Bools, Floats, Ints
 from undertow.core.columns import INPUT, Bound
 from undertow.data import Index, Sequences
 from undertow.data.covariates import design
@@ -19,7 +19,8 @@ from undertow.models.network.interventions import force, forcing_columns, spread
 from undertow.models.network.nodes import Network
 
 
-def observe(network: Network, bound: Bound) -> Observations:
+def observe(network: Network, bound: Bound, last_only: bool = False) -> Observations:
+    """With `last_only`, the other rows are there only to be looked back on."""
     data, found = bound.data, Observations(index := bound.data.index)
     forced = []
     for name, keys in bound.columns.items():
@@ -35,11 +36,8 @@ def observe(network: Network, bound: Bound) -> Observations:
         else:
             codes = data.codes(keys[0], network.labels[name])
             found.codes[name] = spread(name, codes, index) if name in network.structure.static else codes
-    for name in network.structure.varying:
-        moves = np.where(bound.ages() > 0, 0.0, np.nan)[:, None]  # no move leads into a first row
-        law = network.nodes[name].distribution
-        table = with_predictors(moves, data, law.inputs, 0, always=True)
-        found.values[predictors_of(name)] = np.c_[table, bound.intervals] if law.predictors > len(law.inputs) else table
+    for key in network.structure.varying_keys:
+        found.values[predictors_of(*key)] = _table_predictors(network, key, bound, found, last_only)
     for column, name in forcing_columns(network, data).items() if forced else ():
         force(network, found, name, data.codes(column, network.labels[name]))
     if data.names is not None:
@@ -47,27 +45,61 @@ def observe(network: Network, bound: Bound) -> Observations:
     return found
 
 
-def with_predictors(values: Floats, data: Sequences, inputs: Sequence[str], lags: int, always: bool = False) -> Floats:
+def _table_predictors(network: Network, key: Key, bound: Bound, found: Observations, last_only: bool) -> Floats:
+    """What a table that varies depends on, after a column of zeros. Rows that it does not score are wholly missing.
+
+    A childless node needs its inputs only where it is observed. On other rows that lack them, that column holds 1.
+    """
+    law, name, structure, ages = network.laws[key], key[0], network.structure, bound.ages()
+    served = np.isin(np.arange(structure.lags + 1), structure.phases_of(key))[np.minimum(ages, structure.lags)]
+    served[: -1 if last_only else 0] = False
+    table = np.zeros((len(ages), 1 + law.predictors))
+    inputs = table[:, 1 : 1 + len(law.inputs)]
+    if law.predictors > len(law.inputs):
+        table[:, -1] = bound.intervals
+    if name in network.logistic_leaves and name not in found.soft:
+        seen = found.codes[name] >= 0 if name in found.codes else np.zeros(len(ages), bool)
+        inputs[:] = design(bound.data, law.inputs, served & seen, lagged=False)
+        if (absent := np.isnan(inputs).any(axis=1)).any():
+            # Any inputs give a table that sums to 1, and those of another row keep the scales of a fit.
+            table[absent, 0], inputs[absent] = 1, np.nan_to_num(inputs[absent.argmin()])
+            served &= ~(absent & seen)
+    elif law.inputs and served.any():
+        inputs[:] = design(bound.data, law.inputs, served)
+    table[~served] = np.nan
+    return table
+
+
+def without_inputs(network: Network, data: Observations, name: str) -> Ints:
+    """The rows on which a childless discrete node has no distribution, for want of inputs."""
+    if name not in network.logistic_leaves:
+        return np.empty(0, np.int64)
+    flags, structure = data.values[predictors_of(name)][:, 0], network.structure
+    served = np.isin(np.minimum(data.index.ages(), structure.lags), structure.phases_of((name, MAIN)))
+    return np.flatnonzero((flags == 1) | (served & np.isnan(flags)))
+
+
+def with_predictors(values: Floats, data: Sequences, inputs: Sequence[str], lags: int) -> Floats:
     """Each row's value, then its own lags, then the inputs. A row that cannot be scored is wholly missing.
 
-    An input must be there wherever the value is, unless it is lagged; with `always`, even then.
+    An input must be there wherever the value is, unless it is lagged.
     """
     if not inputs and not lags:
         return values
-    table = predictor_table(values, data, inputs, lags, present := np.asarray((values == values).any(axis=1)), always)
+    table = predictor_table(values, data, inputs, lags, present := np.asarray((values == values).any(axis=1)))
     table[np.isnan(table[:, values.shape[1] :]).any(axis=1) | ~present] = np.nan
     return table
 
 
 def predictor_table(
-    values: Floats, data: Sequences, inputs: Sequence[str], lags: int, needed: Bools | None = None, lagged: bool = True
+    values: Floats, data: Sequences, inputs: Sequence[str], lags: int, needed: Bools | None = None
 ) -> Floats:
     """Each row's values, then their own lags, then the inputs, each NaN where it is missing. See `design`."""
     rows, dims = values.shape
     checks.fits_in_memory("Holding the predictors", 2 * rows * (dims * (1 + lags) + len(inputs)), "Use fewer lags.")
     ages, earlier = data.index.ages()[:, None], range(1, lags + 1)
     own = (np.where(ages < lag, np.nan, np.roll(values, lag, axis=0)) for lag in earlier)
-    return np.hstack([values, *own, design(data, inputs, needed, lagged)])
+    return np.hstack([values, *own, design(data, inputs, needed, lagged=False)])
 
 
 def _check_sensors(network: Network, bound: Bound) -> None:
@@ -105,7 +137,7 @@ def _check_values(network: Network, name: str, keys: Sequence[ColumnKey], values
         )
     for law in (node.distribution, *node.initials):
         if (found := law.invalid(values)) is not None and found[0].any():
-            _refuse(keys, values, found[0], f"{type(law).__name__} needs {found[1]}", index)
+            _refuse(keys, values, found[0], f"{law.constructor().__name__} needs {found[1]}", index)
 
 
 def _check_soft(network: Network, name: str, keys: Sequence[ColumnKey], soft: Floats, index: Index) -> None:

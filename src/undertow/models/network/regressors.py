@@ -1,42 +1,67 @@
 """The columns that laws read on new rows: inputs that are given, and values of the model's own that are yet to come."""
 
+from collections.abc import Hashable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 import numpy as np
 
+from undertow.algorithms.discrete.observations import Observations
+from undertow.algorithms.discrete.structure import Family, Key, predictors_of
 from undertow.arrays import Floats
 from undertow.core.columns import Bound
 from undertow.core.model import STATE
-from undertow.distributions.linear import Regression
+from undertow.data import Index, Sequences
+from undertow.data.covariates import labels_in, parse_input
+from undertow.distributions.linear import Softmax
 from undertow.errors import UndertowError
 from undertow.models.network.model import NetworkModel
-from undertow.models.network.nodes import parse_parent
+from undertow.models.network.nodes import Network
 
 
 class Source(NamedTuple):
-    """A column: one entry of a node, or else an input."""
+    """A column, or a contrast of its `labels`: one entry of a node, or else an input."""
 
     column: str
     node: str | None = None
     entry: int = 0
+    labels: tuple[str, ...] = ()  # all that the model knows, beginning with the one for which the contrast is 1
+
+    def read(self, data: Sequences) -> Floats:
+        if not self.labels:
+            return data.numbers([self.column])[:, 0]
+        codes = data.codes(self.column, self.labels)
+        return np.where(codes < 0, np.nan, codes == 0)
+
+    def of_labels(self, labels: Sequence[Hashable]) -> Floats:
+        """Its value in each state of a discrete node."""
+        return self.read(Sequences({self.column: list(labels)}))
+
+
+def reader_of(network: Network, key: Key) -> str:
+    """The name under which a distribution's predictors are listed."""
+    return predictors_of(*key) if key in network.structure.varying_initial else key[0]
 
 
 def predictors_by_node(model: NetworkModel) -> dict[str, list[tuple[Source, int]]]:
-    """For each node that has predictors, the source and the lag of each."""
+    """For each node that has predictors, the source and the lag of each. Those of an initial table stand apart."""
     nodes, described = model._network.nodes, dict[str, Source]()
     for role in model._roles(None):
         if role.name in nodes:
             described |= {name: Source(name, role.name, at) for at, name in enumerate(role.columns or [role.name])}
     found = {}
-    for name, node in nodes.items():
-        if node.distribution.lags or node.distribution.inputs:
+    laws = {name: node.distribution for name, node in nodes.items()}
+    laws |= {
+        reader_of(model._network, key): model._network.laws[key] for key in model._network.structure.varying_initial
+    }
+    for name, law in laws.items():
+        if law.lags or law.inputs:
             own = [source for source in described.values() if source.node == name]
-            found[name] = [(own[0], lag + 1) for lag in range(node.distribution.lags)]
-            for column, lag in map(parse_parent, node.distribution.inputs):
-                found[name].append((described.get(column, Source(column)), lag))
-            if name not in model._network.labels and not isinstance(node.distribution, Regression):
-                raise UndertowError(f"{name!r} has predictors but is no Regression, so new rows cannot have it.")
+            own = [Source(name, name, at) for at in range(law.dims or 1)] if len(own) < (law.dims or 1) else own
+            found[name] = [(source, lag + 1) for lag in range(law.lags) for source in own]
+            for column, lag, contrast in map(parse_input, law.inputs):
+                labels = tuple(dict.fromkeys((contrast[0], *labels_in(law.inputs, column)))) if contrast else ()
+                found[name].append((described.get(column, Source(column))._replace(labels=labels), lag))
     return found
 
 
@@ -48,6 +73,10 @@ class Regressors:
 
     def __init__(self, model: NetworkModel, past: Bound | None, future: Bound) -> None:
         self.terms, self.count = predictors_by_node(model), future.index.count
+        self.network = model._network
+        for key in self.network.structure.varying_keys if past is not None else ():
+            if self.network.opens(key):
+                del self.terms[reader_of(self.network, key)]
         self.steps = len(future.index) // self.count
         self.intervals = None if future.intervals is None else self._by_step(future.intervals)
         reach: dict[Source, int] = {}
@@ -58,7 +87,7 @@ class Regressors:
         for source in reach:
             column = self.columns[source] = np.full((self.memory + self.steps, self.count), np.nan)
             if source.node is None:
-                column[self.memory :] = self._by_step(future.data.numbers([source.column])[:, 0])
+                column[self.memory :] = self._by_step(source.read(future.data))
             if past is None:
                 column[: self.memory] = 0 if source.node else column[self.memory]
             else:
@@ -70,7 +99,11 @@ class Regressors:
 
     def _tail(self, model: NetworkModel, past: Bound, source: Source) -> Floats:
         if source.node is None:
-            values = past.data.numbers([source.column])[:, 0]
+            values = source.read(past.data)
+        elif source.node in self.network.labels:
+            column, labels = past.columns.get(source.node), self.network.labels[source.node]
+            codes = np.full(len(past.index), -1) if column is None else past.data.codes(column[0], labels)
+            values = np.append(source.of_labels(labels), np.nan)[codes]
         else:
             values = past.numbers(next(role for role in model._roles(None) if role.name == source.node))[
                 :, source.entry
@@ -79,10 +112,12 @@ class Regressors:
         return np.where(rows >= past.index.offsets[:-1], values[np.maximum(rows, 0)], np.nan)
 
     def _check(self, past: Bound | None, future: Bound) -> None:
+        opening = {reader_of(self.network, x) for x in self.network.structure.varying_keys if self.network.opens(x)}
         for name, terms in self.terms.items():
             for source, lag in terms:
-                read = self.columns[source][self.memory - lag :][: self.steps]
-                for step, sequence in np.argwhere(np.isnan(read[:lag] if source.node else read))[:1].tolist():
+                read = self.columns[source][self.memory - lag :][: 1 if name in opening else self.steps]
+                if (gaps := np.isnan(read[:lag] if source.node else read)).any():
+                    step, sequence = np.argwhere(gaps)[0].tolist()
                     if past is None or step >= lag:
                         place = future.index.where(sequence * self.steps + max(step - lag, 0))
                         raise UndertowError(f"In inputs=, {source.column!r} is missing at {place}. Fill it in.")
@@ -108,18 +143,48 @@ class Regressors:
         block = self.at(name, slice(None))
         return block.T.reshape(-1, len(block))
 
+    def observations(self, index: Index) -> Observations:
+        """The new rows with nothing observed, but with what each table that varies by row depends on."""
+        rows = Observations(index)
+        for key in self.network.structure.varying_keys:
+            rows.values[predictors_of(*key)] = table = np.zeros((len(index), 1 + self.network.laws[key].predictors))
+            if (name := reader_of(self.network, key)) in self.terms or not self.network.opens(key):
+                table[:, 1:] = np.nan_to_num(self.table(name))
+        return rows
+
+    def wait_for_rows(self) -> bool:
+        """Whether a simulation must go row by row, because some input is drawn too, or may precede the first row."""
+        for key, law in self.network.laws.items():
+            terms = self.terms.get(reader_of(self.network, key), [])
+            most = not isinstance(law, Softmax)
+            if law.inputs and any(source.node or lag > most for source, lag in terms[-len(law.inputs) :]):
+                return True
+        return False
+
     def are_known(self, name: str) -> bool:
         return all(source.node is None or lag >= self.steps for source, lag in self.terms.get(name, ()))
 
-    def order(self, discrete: list[str], continuous: list[str]) -> list[str]:
-        """The continuous nodes, each after those that it reads on the same row. The discrete ones come before all."""
-        needs = {name: list(discrete) for name in continuous}
-        for name, terms in self.terms.items():
-            needs.setdefault(name, []).extend(source.node for source, lag in terms if source.node and not lag)
+    def order(self, families: Mapping[str, Family]) -> list[str]:
+        """The nodes of a slice, each after its parents and what it reads on that row; else discrete ones first."""
+        needs = {}
+        for name, (key, parents) in families.items():
+            read = [(source.node, lag) for source, lag in self.terms.get(reader_of(self.network, key), ())]
+            needs[name] = [node for node, lag in (*parents, *read) if node in families and node and not lag]
+        found: dict[str, None] = {}
+
+        def place(name: str) -> None:
+            for other in needs[name] if name not in found else ():
+                place(other)
+            found.setdefault(name)
+
         try:
-            return [name for name in TopologicalSorter(needs).static_order() if name in continuous]
+            TopologicalSorter(needs).prepare()
         except CycleError as error:
             raise UndertowError(
                 f"On each row, {' -> '.join(map(repr, error.args[1]))} depend on each other in a circle, so new rows "
                 'cannot be drawn. Lag one of those inputs, as in "x[t-1]".'
             ) from None
+        discrete = [name for name in families if name in self.network.labels]
+        for name in (*discrete, *(name for name in self.network.nodes if name not in self.network.labels)):
+            place(name)
+        return list(found)

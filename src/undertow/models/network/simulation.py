@@ -29,16 +29,18 @@ def continuous_nodes(
         if name in codes:
             continue
         parts = list(network.laws_by_row(name, codes, index, np.ones(len(index), bool)))
-        drawn = np.concatenate([law.sample(states, rng) for law, states, _ in parts])
-        values[name] = np.empty_like(drawn)
-        values[name][np.concatenate([rows for *_, rows in parts])] = drawn
-        if node.distribution.inputs:
-            inputs = regressors.table(name)[:, node.distribution.lags :]
-            for law, states, rows in parts:
-                slopes = law.coefficients.reshape(law.states, -1)[states, law.lags :]
-                values[name][rows] += np.vecdot(slopes, inputs[rows % len(inputs)])
+        drawn = []
+        for law, states, rows in (part for part in parts if len(part[1])):
+            if law.predictors:  # its own lags count as zero for now
+                inputs = regressors.table(name)[rows % regressors.steps]
+                inputs[:, : law.predictors - len(law.inputs)] = 0
+            drawn.append(
+                law.given(inputs.T, states[:, None]).sample(rng) if law.predictors else law.sample(states, rng)
+            )
+        values[name] = np.empty_like(joined := np.concatenate(drawn))
+        values[name][np.concatenate([rows for *_, rows in parts])] = joined
         if node.distribution.lags:
-            _autoregress(parts, len(index) // index.count, values[name])
+            _autoregress(parts, len(index) // index.count, values[name].reshape(len(index), -1))
         if not np.isfinite(values[name]).all():
             raise overflow_of(name)
     return values
@@ -46,13 +48,17 @@ def continuous_nodes(
 
 def _autoregress(parts: list[tuple[Any, Ints, Ints]], steps: int, values: Floats) -> None:
     """Each sequence starts from its first states' long-run level, or from zero if they have none."""
-    coefficients, levels = np.empty((len(values), parts[0][0].lags)), np.empty(len(values))
+    dims, which, tables, levels = values.shape[1], np.empty(len(values), np.int64), list[Floats](), []
     for law, states, rows in parts:
-        slopes = law.coefficients.reshape(law.states, -1)[:, : law.lags]
-        left = 1 - slopes.sum(axis=1)
-        coefficients[rows] = slopes[states]
-        levels[rows] = (law.intercept.ravel() / np.where(left > 0, left, np.inf))[states]
-    add_lags(coefficients, levels, steps, values)
+        slopes = law.coefficients.reshape(law.states, dims, -1)[..., : law.lags * dims]
+        left = np.eye(dims) - slopes.reshape(law.states, dims, law.lags, dims).sum(axis=2)
+        settles = np.linalg.eigvals(left).real.min(axis=1)[:, None, None] > 1e-12
+        levels.append(
+            np.linalg.solve(np.where(settles, left, np.eye(dims)), settles * law.intercept.reshape(-1, dims, 1))
+        )
+        which[rows] = sum(map(len, tables)) + states
+        tables.append(slopes.reshape(law.states, -1))
+    add_lags(np.concatenate(tables), np.concatenate(levels)[..., 0].copy(), which, steps, values)
 
 
 def discrete_nodes(network: Network, steps: int, rows: int, rng: np.random.Generator) -> dict[str, Ints]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -20,13 +20,13 @@ from undertow.algorithms.discrete.structure import predictors_of
 from undertow.core.columns import Bound
 from undertow.core.engine import Stepper, Variables
 from undertow.data import Index
+from undertow.data.covariates import parse_parent
 from undertow.distributions.base import Distribution
 from undertow.errors import UndertowError
 from undertow.models.network.methods import Method
 from undertow.models.network.model import NetworkModel
-from undertow.models.network.nodes import parse_parent
-from undertow.models.network.prediction import continuous_nodes, predicted
-from undertow.models.network.reading import observe
+from undertow.models.network.prediction import continuous_nodes, predicted, predicted_nodes
+from undertow.models.network.reading import observe, without_inputs
 from undertow.results import Discrete, Mixed
 
 _LABELS, _NUMBERS = (str, int, np.integer), (float, int, np.integer)
@@ -67,7 +67,7 @@ class NetworkStepper(Stepper):
         self._model, self._network, self._lag, self._rows = model, network, lag, 0
         laws = {name: network.nodes[name].distribution for name in inputs}
         widths = {name: (law.dims or 1) + law.predictors for name, law in laws.items()}
-        varying = {predictors_of(name): network.nodes[name].distribution for name in network.structure.varying}
+        varying = {predictors_of(*key): network.laws[key] for key in network.structure.varying_keys}
         driven = [law for law in (*laws.values(), *varying.values()) if law.inputs or law.lags]
         backs = [back for law in driven for back in (law.lags, *(parse_parent(text)[1] for text in law.inputs))]
         self.memory, self._is_plain = max(backs, default=0), not driven and not soft
@@ -165,8 +165,7 @@ class NetworkStepper(Stepper):
         self._write(rows, self._window, min(self._rows, self._lag))
 
     def _write(self, rows: Bound, window: Observations, at: int) -> None:
-        # The rows before the last are here only to be looked back on, so they are read as a sequence's first.
-        found = observe(self._network, replace(rows, before=0) if self.memory else rows)
+        found = observe(self._network, rows, self.memory > 0)
         if found.switches:
             raise UndertowError("A stream cannot force a node. Use filter for data with a do(...) column.")
         for cells, given, blank in (
@@ -186,14 +185,18 @@ class NetworkStepper(Stepper):
             belief = self._next
         row, blank = (self._window.padded(alone, np.array([-1])) for _ in range(2))
         self._write(rows, row, 0)
-        blank.values |= {name: row.values[name] for name in map(predictors_of, network.structure.varying)}
+        blank.values |= {
+            name: np.nan_to_num(row.values[name]) for name in starmap(predictors_of, network.structure.varying_keys)
+        }
         continuous, age = continuous_nodes(network), min(self._rows, self._lags)
-        answers = Answers(problem := self._model._problem(blank, self._method, self._nodes, continuous))
+        nodes = predicted_nodes(self._model, self._nodes)
+        answers = Answers(problem := self._model._problem(blank, self._method, nodes, continuous))
         run(problem, "filter", answers.tables.values(), start=Start(belief, age))
         variables: dict[str, Discrete | Mixed] = {}
         for name in network.nodes:
-            if name in self._nodes:
-                variables[name] = Discrete(answers.marginal(name), network.labels[name])
+            if name in nodes:
+                variables[name] = Discrete(probs := answers.marginal(name), network.labels[name])
+                probs[without_inputs(network, row, name)] = np.nan
             elif name in continuous:
                 chances = answers.joint(family_axes(network.structure, age, name)).reshape(1, -1)
                 variables[name] = predicted(self._model, rows, name, [chances] * (self._lags + 1), np.array([age]))

@@ -1,6 +1,6 @@
 """The parts of a simulation that must go row by row."""
 
-from undertow.arrays import In1, In2, IntsIn1, IntsIn2, IntsOut2, Out1
+from undertow.arrays import In1, In2, IntsIn1, IntsIn2, IntsOut2, Out2
 from undertow.compiled.jit import kernel
 from undertow.distributions.categorical import draw
 
@@ -34,8 +34,13 @@ def simulate(
 
 
 @kernel
-def add_lags(coefficients: In2, levels: In1, steps: int, values: Out1) -> None:
-    """Turn each row's own part into an autoregression. A row's level stands for values before its sequence."""
-    for row in range(len(values)):
-        for lag in range(coefficients.shape[1]):
-            values[row] += coefficients[row, lag] * (values[row - 1 - lag] if lag < row % steps else levels[row])
+def add_lags(coefficients: In2, levels: In2, states: IntsIn1, steps: int, values: Out2) -> None:
+    """Turn each row's own part into an autoregression. Its state's level stands for values before its sequence."""
+    dims = values.shape[1]
+    lags = coefficients.shape[1] // (dims * dims)
+    for row, state in enumerate(states):
+        for lag in range(lags):
+            for j in range(dims):
+                earlier = values[row - 1 - lag, j] if lag < row % steps else levels[state, j]
+                for i in range(dims):
+                    values[row, i] += coefficients[state, (i * lags + lag) * dims + j] * earlier

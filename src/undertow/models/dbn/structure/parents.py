@@ -11,14 +11,14 @@ from undertow.algorithms.discrete.planning.template import Variable
 from undertow.arrays import Ints
 from undertow.checks import Names
 from undertow.data import Data, Index, Sequences, as_sequences, close_match
-from undertow.data.covariates import MAX_LAG
+from undertow.data.covariates import MAX_LAG, parse_parent
 from undertow.data.measurements import calendar_columns, refuse_stray_words
 from undertow.distributions.categorical import Categorical
 from undertow.errors import TooLarge, UndertowError
 from undertow.models.dbn.structure.gains import MAX_STATES, Gains
 from undertow.models.dbn.structure.search import Search, members
 from undertow.models.network.interventions import FORCING
-from undertow.models.network.nodes import MAX_PARENTS, parse_parent, spell_parent
+from undertow.models.network.nodes import MAX_PARENTS, spell_parent
 from undertow.partitions.subsample import subsampled
 
 MAX_CANDIDATES = 5000  # columns times slices

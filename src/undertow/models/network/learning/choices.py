@@ -204,7 +204,7 @@ def first_law(recipe: Recipe, data: Sequences, columns: Sequence[Any], shape: tu
         raise UndertowError(f"Column {columns[min(at, len(columns) - 1)]!r} has no values to learn from. Leave it out.")
     if values.shape[1] > 1 and not recipe.takes_vectors:
         raise UndertowError(f"A {recipe.kind.__name__} reads one column, not {values.shape[1]}. Give each its own.")
-    inputs, lags = checks.names("inputs", recipe.options.get("inputs", ())), recipe.options.get("lags", 0)
+    inputs, lags = recipe.inputs, recipe.options.get("lags", 0)
     values = with_predictors(values, data, inputs, checks.count("lags", lags))
     rows = np.flatnonzero(~np.isnan(values).all(axis=1)) if np.isnan(values[:, 0]).any() else np.arange(len(values))
     if not len(rows):

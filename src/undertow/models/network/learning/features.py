@@ -35,7 +35,7 @@ class Features:
             return _standard(table.take(self._codes[name], axis=1)) / math.sqrt(len(table))
         law = self._network.nodes[name].distribution
         x = complete_block(self._data.values[name][:, : law.dims or 1])
-        return _standard(np.vstack([np.cos(x), np.sin(x)]) if isinstance(law, VonMises) else x)
+        return _standard(np.vstack([np.cos(x), np.sin(x)]) if law.constructor() is VonMises else x)
 
     def sources(self, node: str) -> list[str]:
         """The nearest observed descendants."""

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from undertow.learning.shards import whole_of
 from undertow.learning.stop_reason import StopReason
 from undertow.learning.summary import Findings
 from undertow.models.network.methods import EXACT, Method
-from undertow.models.network.printing import Fitted
+from undertow.models.network.printing import Fitted, predictor_names
 
 Laws = dict[Key, Any]
 _TRACE = 1e-10
@@ -55,7 +56,7 @@ class NetworkLearner(Learner[Laws]):
                     least = _least_initial_spread(whole_of(data).sequences / law.states)
                 if least:
                     self._scarce.add(key)
-                values = data.values.get(predictors_of(key[0]) if isinstance(law, Transition) else key[0])
+                values = data.values.get(predictors_of(*key) if isinstance(law, Transition) else key[0])
                 self.estimators[key] = self.estimator(law, path, values, constraints, least)
             else:
                 constraints.waive(path)
@@ -65,8 +66,9 @@ class NetworkLearner(Learner[Laws]):
         self.parameters = ParameterSet(each for e in self._moving.values() for each in e.parameters)
         self._priors = any(isinstance(p, Simplex) and p.pseudocounts is not None for p in self.parameters.blocks)
         self.free_parameters = sum(map(self._count, self.estimators.values()))
-        unscored = set(map(predictors_of, structure.varying))
-        self.observations = whole_of(data).total(_rows_with_data, (unscored, structure.static))
+        unscored = {predictors_of(*key) for key in structure.varying_keys}
+        leaves = [name for name in network.logistic_leaves if not network.nodes[name].initials]
+        self.observations = whole_of(data).total(_rows_with_data, (unscored, structure.static, leaves))
         if not self.observations:
             raise UndertowError("Every cell that the model reads is missing, so there is nothing to learn from.")
         self.complete_update = all(each.complete for each in self._moving.values())
@@ -160,9 +162,8 @@ class NetworkLearner(Learner[Laws]):
 
     def _collapsed(self, laws: Laws) -> Iterator[Path]:
         for key, each in self._moving.items():
-            for path, parameter, value in zip(each.paths, each.parameters, each.values(laws[key]), strict=True):
-                if key not in self._scarce and parameter.collapsed(value):
-                    yield path
+            if key not in self._scarce:
+                yield from compress(each.paths, each.collapsed(laws[key]))
 
     def flaw(self, parameters: Laws, statistics: Totals) -> StopReason | None:
         return StopReason.COLLAPSED if any(self._collapsed(parameters)) else None
@@ -250,10 +251,11 @@ class NetworkLearner(Learner[Laws]):
         axes: list[Sequence[Any]] = [
             network.labels[n] for n, _ in (*self.parents[key], (key[0], 0)) if n in network.labels
         ]
-        if law.inputs or law.lags:
-            axes.append([*(f"lag {lag + 1}" for lag in range(law.lags)), *law.inputs])
-        elif columns and not name.endswith("weights"):
-            axes += [range(max(at) + 1)] * name.count("components.") + [columns] * 2
+        if not name.endswith("weights"):
+            axes += [range(max(at) + 1)] * name.count("components.") if at else []
+            axes += [columns or range(law.dims)] * (2 - name.endswith("coefficients")) if law.dims else []
+            if name.endswith("coefficients"):
+                axes.append(predictor_names(law, name.removeprefix(_name(self.path(key) or ()) + "."), columns or ()))
         words = [str(axes[axis][entry] if axis < len(axes) else entry) for axis, entry in enumerate(at)]
         return f"{name}[{', '.join(words)}]" if at else name
 
@@ -282,13 +284,16 @@ def _least_initial_spread(sequences: float) -> float:
     return 0.0 if sequences >= _FEW_SEQUENCES else 1 / max(sequences, 1) ** 2
 
 
-def _rows_with_data(special: tuple[set[str], frozenset[str]], data: Observations) -> float:
+def _rows_with_data(special: tuple[set[str], frozenset[str], list[str]], data: Observations) -> float:
     """The rows on which the likelihood scores a value. Covariates and forced values are given, not scored."""
-    covariates, static = special
+    covariates, static, leaves = special
     present = np.zeros(len(data.index), bool)
     for name, codes in data.codes.items():
         rows = data.index.offsets[:-1] if name in static else slice(None)  # a static value is scored once
-        present[rows] |= (codes[rows] >= 0) & (data.switches[name][rows] == 0 if name in data.switches else True)
+        seen = (codes[rows] >= 0) & (data.switches[name][rows] == 0 if name in data.switches else True)
+        if name in leaves:
+            seen &= ~np.isnan(data.values[predictors_of(name)][rows, 0])
+        present[rows] |= seen
     scored = [values for name, values in data.values.items() if name not in covariates]
     for values in (*scored, *data.soft.values()):
         for column in values.T:

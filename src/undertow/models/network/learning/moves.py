@@ -44,7 +44,7 @@ class Moves:
         """One sequence makes its first state certain, and each choice of that state has an optimum of its own."""
         starts = self._starts
         for node in self._nodes if starts.data.index.count == 1 else ():
-            if (key := (node, 0)) in starts.learner.estimators:
+            if (key := (node, 0)) in starts.learner.estimators and not laws[key].inputs:
                 for shift in self._rng.permutation(range(1, starts.sizes[node]))[:count]:
                     rolled = changed(laws[key], {"probs": np.roll(laws[key].probs, shift, axis=-1)})
                     yield laws | {key: starts.learner.estimators[key].enter(rolled)}

@@ -13,10 +13,11 @@ import numpy as np
 
 from undertow.algorithms.discrete.observations import Observations
 from undertow.algorithms.discrete.structure import MAIN, Key, joint_states, predictors_of
-from undertow.arrays import Bools, Ints
-from undertow.distributions.base import Recipe
+from undertow.arrays import Bools, Floats, Ints
+from undertow.distributions.base import Distribution, Recipe
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.estimators import changed
+from undertow.distributions.linear import Softmax
 from undertow.models.network.learning.classes import best_partitions, joint_symbols
 from undertow.models.network.learning.features import (
     LONG_WINDOWS,
@@ -31,6 +32,7 @@ from undertow.models.network.learning.learner import Laws, NetworkLearner
 
 Guesses = dict[str, Ints]  # each hidden node's state on every row, or in every sequence if it is static
 _PERSISTENT = 0.5  # the share of rows that repeat the labels before them, past which classes are worth trying
+_SCORING_STEPS = 3
 _WEIGHTS = 2**22  # the most entries in a table of states by rows
 
 
@@ -69,7 +71,7 @@ class Starts:
         wanted = serves[self._phases]
         if isinstance(self.network.laws[key], Categorical):
             return np.flatnonzero(wanted), None
-        values = self.data.values[predictors_of(key[0]) if key[0] in self.sizes else key[0]]
+        values = self.data.values[predictors_of(*key) if key[0] in self.sizes else key[0]]
         rows = np.flatnonzero(wanted & ~np.isnan(values).all(axis=1))
         rows = rows[:: self.network.laws[key].states * len(rows) // _WEIGHTS + 1]
         return rows, complete_block(values[rows])
@@ -79,6 +81,7 @@ class Starts:
         codes, laws = self.codes.copy(), {}
         for name in self.hidden:
             codes[name] = self.learner.renumbered(name, self._agreeing(name, guesses[name]), self.data)
+        regressed: dict[Key, tuple[Floats, Floats]] = {}
         for key, (rows, x) in self._served.items():
             law, axes = self.network.laws[key], self.learner.parents[key] + ((key[0], 0),) * (key[0] in self.sizes)
             states = joint_states(codes, axes, [self.sizes[name] for name, _ in axes], self.rows)[rows]
@@ -88,8 +91,22 @@ class Starts:
             elif len(rows):
                 weights = np.full((law.states, len(rows)), 0.5 / len(rows))
                 weights[states, np.arange(len(rows))] = 1
-                laws[key] = self.recipes[key[0]].guess(x, weights.reshape(*law.shape, -1))
-        return self.learner.enter(laws)
+                laws[key] = self._guess(key, x, weights)
+                regressed |= {key: (x, weights)} if law.moved() else {}
+        laws = self.learner.enter(laws)
+        for key, (x, weights) in regressed.items():  # states may differ in nothing but their coefficients
+            for _ in range(_SCORING_STEPS):
+                laws[key] = self.learner.estimators[key].update(laws[key], laws[key].statistics(x, weights))
+        return laws
+
+    def _guess(self, key: Key, x: Floats, weights: Floats) -> Distribution:
+        law = self.network.laws[key]
+        weights = weights.reshape(*law.shape, -1)
+        if isinstance(law, Softmax):
+            return law.counted(weights.sum(axis=-1))
+        if law.moved():
+            return self.recipes[key[0]].guess(x[: law.dims or 1], weights).with_inputs(law.moved())
+        return self.recipes[key[0]].guess(x, weights)
 
     def _agreeing(self, name: str, guess: Ints) -> Ints:
         """A state for each row, renumbered to suit any states that are known."""
