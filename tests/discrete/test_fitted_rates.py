@@ -227,6 +227,27 @@ def test_weights_and_partitions_give_the_fit_of_the_whole(tmp_path):
         assert fit.model.transition.generator == approx(expected.model.transition.generator, abs=1e-3)
 
 
+def test_a_mixture_of_rates_is_the_sum_over_its_groups():
+    model, table = random_case(0)
+    slower = model.replace(transition=model.transition.replace(generator=model.transition.generator / 3))
+    mixture, data = ut.MixtureHMM([0.3, 0.7], [model, slower]), panel(table)
+    parts = [share * np.exp(x.log_likelihood(data, per_sequence=True)) for share, x in [(0.3, model), (0.7, slower)]]
+    first = parts[0] / sum(parts)
+    assert mixture.fit(data, max_iter=0).log_likelihood == approx(np.log(sum(parts)).sum())
+    assert mixture.membership(data)["group"].probs[:, 0] == approx(first)
+    states = [each.smooth(data, at=0.9).probs.T for each in (model, slower)]
+    assert approx(first * states[0] + (1 - first) * states[1]) == mixture.smooth(data, at=0.9).probs.T
+
+
+def test_learn_finds_groups_that_move_at_different_rates():
+    fast = SEEN.replace(transition=ut.Rates([[0, 2, 0.02], [1, 0, 0.05], [0, 0, 0]], "dead"))
+    truth = ut.MixtureHMM([0.7, 0.3], [SEEN.replace(transition=ut.Rates(GENERATOR / 4, "dead")), fast])
+    data = panel(simulated(truth).drop(columns="group"))
+    fit = ut.HMM.learn(data, transition=ut.Rates.of(observed="grade", exact="dead"), groups=2, starts=5)
+    assert fit.log_likelihood > truth.fit(data).log_likelihood - 0.01
+    assert fit.model.shares == approx([0.7, 0.3], abs=0.1) and "group 1, rates per" in fit.summary()
+
+
 def test_rates_that_the_visits_cannot_measure_are_said_to_be_so():
     grades = np.random.default_rng(0).permuted(np.tile(["well", "ill"], (30, 3)), axis=1)
     data = panel({"id": np.arange(30).repeat(6), "t": np.tile(np.arange(6), 30), "grade": grades.ravel()})

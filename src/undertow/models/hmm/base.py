@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, Unpack
 
 from numpy.typing import ArrayLike
 
+from undertow import checks
 from undertow.arrays import Floats
 from undertow.checks import Seed
 from undertow.core import verbs
@@ -66,6 +67,12 @@ class ChainModel(NetworkModel):
             raise UndertowError(f"known must name a column of states, not {known!r:.60}.")
         roles = [] if known is None else [Role(STATE, 1, (known,))]
         return self._engine_class(self, self._hidden, latent=self._hidden, joint=[STATE] * joint, known=roles)
+
+    def _smooth(self, data: Data, joint: bool, known: str | None, at: ArrayLike | Sequences | None) -> Posterior:
+        engine = self._knowing(known, checks.flag("joint", joint))
+        if at is not None and joint:
+            raise UndertowError("joint=True pairs the rows of the data, so it cannot be combined with at=.")
+        return verbs.smooth(engine if at is None else engine.at(at), data)
 
     def log_likelihood(
         self, data: Data, *, per_sequence: bool = False, per_row: bool = False, known: str | None = None

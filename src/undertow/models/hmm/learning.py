@@ -212,7 +212,7 @@ def learn(
         model = template if group_count is None else _first_mixture(template, group_count, data)
         learner, observations = _prepare(model, data, known, start, constraints)
         if stated.seen:
-            return from_starts(learner, observations, _about_template(learner, starts, rng), options)
+            return from_starts(learner, observations, _about_template(learner, constraints, starts, rng), options)
         return from_data(learner, observations, by_node | ({STATE: moves} if moves else {}), starts, rng, options)
 
     if groups is None:
@@ -232,9 +232,13 @@ def _first_mixture(hmm: HMM, groups: int, data: Sequences) -> MixtureHMM:
     return MixtureHMM(np.full(groups, 1 / groups), [hmm] * groups)
 
 
-def _about_template(learner: HMMLearner, starts: int | None, rng: checks.Seed) -> Iterator[Laws]:
+def _about_template(
+    learner: HMMLearner, constraints: Constraints, starts: int | None, rng: checks.Seed
+) -> Iterator[Laws]:
     """Where a column records the state there is little to search for, so any further starts lie around the first."""
-    count, generator = checked_starts(starts, 1), checks.generator(rng)
+    groups = list(learner.template._network.structure.static)  # which are all alike in the first
+    count, generator = checked_starts(starts, 20 if groups else 1), checks.generator(rng)
+    learner.sortable = groups if constraints.symmetric else []
     yield (first := learner.enter({}))
     vector = learner.pack(first)
     for _ in range(count - 1):

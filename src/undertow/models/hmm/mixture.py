@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from undertow import checks
 from undertow.core import verbs
 from undertow.core.model import STATE
-from undertow.data import Data
+from undertow.data import Data, Sequences
 from undertow.data.index import unused_name
 from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
@@ -76,8 +76,13 @@ class MixtureHMM(ChainModel):
             initial = _stacked([each.initials[0] for each in own], "The start") if node.initials else None
             nodes[name] = Node(law, (group, *node.parents), initial, columns=node.columns)
         self._network, self._hidden, self._emitted = Network(nodes), (group, STATE), first._emitted
+        self._network.unmeasured, self._seconds = first._network.unmeasured, first._seconds
         roles = self._network.roles(self._emitted, lone=first.column)
         self._own_roles = [first._own_roles[0], *roles[1:]]
+
+    @property
+    def _engine_class(self) -> type[NetworkEngine]:
+        return self.hmms[0]._engine_class
 
     def _learner_class(self, single: "type[HMMLearner]") -> "type[HMMLearner]":
         from undertow.models.hmm.mixture_learning import LEARNERS
@@ -91,12 +96,14 @@ class MixtureHMM(ChainModel):
     def _with_named_columns(self) -> Self:
         return self.replace(hmms=[hmm._with_named_columns() for hmm in self.hmms])
 
-    def smooth(self, data: Data, *, joint: bool = False, known: str | None = None) -> Posterior:
-        """The group and the state on each row, given all rows.
+    def smooth(
+        self, data: Data, *, joint: bool = False, known: str | None = None, at: ArrayLike | Sequences | None = None
+    ) -> Posterior:
+        """The group and the state on each row, given all rows; or in continuous time, `at` other times.
 
         With `joint`, `.joint("state")` has axes for the group, the state before and the state.
         """
-        return verbs.smooth(self._knowing(known, checks.flag("joint", joint)), data)
+        return self._smooth(data, joint, known, at)
 
     def decode(self, data: Data, *, known: str | None = None) -> Path:
         """The most probable pair of a group and a path of the state."""
@@ -106,16 +113,16 @@ class MixtureHMM(ChainModel):
         """The chance of each group, with one row for each sequence."""
         if isinstance(data, Partitions):
             return data.map(partial(self.membership, known=known))  # type: ignore[return-value]
-        engine = NetworkEngine(self, self._hidden[:1], latent=self._hidden, known=self._knowing(known).known)
+        engine = self._engine_class(self, self._hidden[:1], latent=self._hidden, known=self._knowing(known).known)
         return verbs.filter(engine, data).per_sequence()
 
 
 def _check_alike(hmms: Sequence[HMM]) -> None:
     first = hmms[0]
     for at, other in enumerate(hmms):
-        if other._engine_class is not NetworkEngine or other.continuous:
+        if other._engine_class is not NetworkEngine and not other.continuous:
             raise UndertowError(
-                f"Groups cannot be combined with {type(other._moves).__name__}. Use a table of chances or a Logit."
+                f"Groups cannot be combined with {type(other._moves).__name__}. Use a table, a Logit or Rates."
             )
         if other.labels != first.labels:
             raise UndertowError(f"hmms[{at}] has the states {other.labels}, and hmms[0] {first.labels}. {_ALIKE}")

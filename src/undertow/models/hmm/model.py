@@ -143,10 +143,7 @@ class HMM(ChainModel):
         In continuous time it answers `at` any other times: a list that all sequences share, or `Sequences` with the
         times of each. Times before a sequence's first row are left out.
         """
-        engine = self._knowing(known, checks.flag("joint", joint))
-        if at is not None and joint:
-            raise UndertowError("joint=True pairs the rows of the data, so it cannot be combined with at=.")
-        return verbs.smooth(engine if at is None else engine.at(at), data)
+        return self._smooth(data, joint, known, at)
 
     def decode(self, data: Data, *, known: str | None = None) -> Path:
         """The most probable path of the state."""

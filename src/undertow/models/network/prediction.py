@@ -21,6 +21,7 @@ from undertow.algorithms.discrete.structure import Family, Structure, predictors
 from undertow.arrays import Floats, Ints
 from undertow.core.columns import Bound
 from undertow.core.engine import Pass
+from undertow.core.model import STATE
 from undertow.data import Index
 from undertow.distributions.linear import Softmax
 from undertow.distributions.predictive import Predictive
@@ -206,7 +207,7 @@ def continuous_nodes(network: Network) -> list[str]:
 def mixture(network: Network, name: str, weights: list[Floats], phases: Ints, predictors: Floats | None) -> Mixed:
     """A continuous node, from the chances of its parents' states in each of the last few phases."""
     if network.unmeasured:  # a value exists only in the other states
-        measured = ~np.isin(np.arange(weights[0].shape[1]), network.unmeasured)
+        measured = ~np.isin(np.arange(weights[0].shape[1]) % len(network.labels[STATE]), network.unmeasured)
         weights = [(np.nan_to_num(each).clip(0, 1) + 1e-300) * measured for each in weights]
         weights = [each / each.sum(axis=1, keepdims=True) for each in weights]
     first = network.structure.lags + 1 - len(weights)

@@ -115,11 +115,12 @@ class RatesEngine(NetworkEngine):
         times = times + np.timedelta64(0, "us") if dated else times.astype(float)
         if not len(rows):
             return times
+        groups = [drawn.codes[name][rows] for name in network.structure.static]
         block = np.vstack([np.zeros(len(rows)), design(table, law.inputs)[rows].T, intervals[rows]])
 
         def chance_by(waits: Floats) -> Floats:
             spans = Spans(np.vstack([block[:-1], waits]))
-            return spans.matrices(law.generators(spans.inputs))[spans.which, states[rows - 1], states[rows]]
+            return spans.matrices(law.generators(spans.inputs))[spans.which, *groups, states[rows - 1], states[rows]]
 
         step = block[-1] / 2
         waits, wanted = step, rng.random(len(rows)) * chance_by(block[-1])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from undertow import checks
-from undertow.arrays import Floats
+from undertow.arrays import Bools, Floats
 from undertow.checks import Names
 from undertow.data import Sequences
 from undertow.data.covariates import parse_input
@@ -71,11 +71,11 @@ class Rates(Transition):
         inputs: Names = (),
     ) -> None:
         given = checks.numbers("generator", generator)
-        if given.ndim != 2 or not 0 < len(given) == given.shape[1]:
+        if given.ndim not in (2, 3) or not given.size or given.shape[-2] != given.shape[-1]:  # a mixture's has groups
             raise UndertowError(f"generator must have shape (K, K) for K states, not {given.shape}.")
-        diagonal = np.eye(len(given), dtype=bool)
+        diagonal = np.eye(given.shape[-1], dtype=bool)
         checks.require("generator", given, diagonal | (given >= 0), "a rate, 0 or more")
-        balance = 0.0 - np.where(diagonal, 0, given).sum(axis=1, keepdims=True)
+        balance = 0.0 - np.where(diagonal, 0, given).sum(axis=-1, keepdims=True)
         balanced = (given == 0) | (np.abs(given - balance) <= -1e-6 * balance)
         checks.require("generator", given, ~diagonal | balanced, "0, or minus the sum of the rest of its row")
         self.generator: Floats = checks.numbers("generator", np.where(diagonal, balance, given))
@@ -112,6 +112,11 @@ class Rates(Transition):
     def jumps(self) -> Floats:
         """The generator with a diagonal of zeros."""
         return np.maximum(self.generator, 0)
+
+    @cached_property
+    def allowed(self) -> Bools:
+        """The (K, K) mask of the jumps that can happen."""
+        return (self.generator > 0).reshape(-1, *self.shape[-2:]).sum(axis=0) > 0
 
     @property
     def hazard_ratios(self) -> Floats:
@@ -164,23 +169,23 @@ class Rates(Transition):
 
     def generators(self, inputs: Floats) -> Floats:
         """The (n, K, K) generators at an (inputs, n) block of covariates."""
-        size, rates = len(self.generator), self.jumps.reshape(1, -1)
+        size, rates = self.generator.shape[-1], self.jumps.reshape(1, -1)
         if self.coefficients is None:
             rates = rates.repeat(inputs.shape[1], axis=0)
         else:
             with np.errstate(all="ignore"):
-                rates = np.exp(np.log(rates) + (inputs - self.centre).T @ self.coefficients.reshape(size**2, -1).T)
+                rates = np.exp(np.log(rates) + (inputs - self.centre).T @ self.coefficients.reshape(rates.size, -1).T)
             if not rates.max(initial=0) < 1e300:
                 raise UndertowError(f"A rate overflows at these values of {listing(self.inputs)}. Check their units.")
-        rates[:, :: size + 1] -= rates.reshape(-1, size, size).sum(axis=2)
-        return rates.reshape(-1, size, size)
+        rates.reshape(-1, size**2)[:, :: size + 1] -= rates.reshape(-1, size, size).sum(axis=2)
+        return rates.reshape(-1, *self.generator.shape)
 
     def steady(self, inputs: Floats) -> Floats:
         shape = inputs.shape[:-1]
         return self.generators(inputs.reshape(int(np.prod(shape)), -1).T).reshape(*shape, *self.shape)
 
     def log_matrices(self, predictors: Floats) -> Floats:
-        return self.log_density(np.pad(predictors, ((1, 0), (0, 0)))).reshape(*self.shape, -1)
+        return self.log_density(np.pad(predictors, ((1, 0), (0, 0)))).reshape(-1, self.shape[-1], predictors.shape[1])
 
     def log_density(self, x: Floats) -> Floats:
         """The block's first row is 1 where an exact state is entered, and there the result is a density in time."""
@@ -204,14 +209,14 @@ class Rates(Transition):
         """
         slopes = spans.slopes(generators, by_matrix)
         rates = np.maximum(generators, 0)
-        predicted = (rates * slopes.diagonal(0, 1, 2)[:, :, None]).reshape(-1, self.states)
+        predicted = (rates * slopes.diagonal(0, -2, -1)[..., None]).reshape(-1, self.states)
         excess = (rates * slopes).reshape(-1, self.states) - predicted
         return np.concatenate([[predicted.sum(axis=0), excess.sum(axis=0)], (spans.inputs - self.centre) @ excess]).T
 
     def unmeasured(self, labels: Sequence[Hashable]) -> list[int]:
         states = positions("exact", self.exact, labels)
         for state in states:
-            if self.jumps[state].any():
+            if self.jumps[..., state, :].any():
                 raise UndertowError(
                     f"The exact state {labels[state]!r} must never be left, but the generator has a jump out of it. "
                     "Set that row to zeros."
@@ -280,8 +285,8 @@ class Rates(Transition):
         inputs: Names = (),
     ) -> Self:
         """Changes of state over time at risk. The options are those of `Rates.of`, and shape the `first` law alone."""
-        at_risk = weights.sum(axis=1) @ np.nan_to_num(x[-1])
-        return cls((weights.sum(axis=2) + 0.5) / at_risk[:, None] * (1 - np.eye(len(at_risk))))
+        at_risk = weights.sum(axis=-2) @ np.nan_to_num(x[-1])
+        return cls((weights.sum(axis=-1) + 0.5) / at_risk[..., None] * (1 - np.eye(at_risk.shape[-1])))
 
 
 def _at_opening(name: str) -> str:

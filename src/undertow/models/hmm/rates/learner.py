@@ -21,8 +21,9 @@ from undertow.errors import ImpossibleEvidence, UndertowError
 from undertow.learning.constraints import Constraints, Path
 from undertow.learning.parameters import Parameter
 from undertow.models.hmm import chain
+from undertow.models.hmm.base import ChainModel
 from undertow.models.hmm.learning import HMMLearner
-from undertow.models.hmm.model import HMM
+from undertow.models.hmm.mixture_learning import LEARNERS, MixtureLearner
 from undertow.models.hmm.rates.law import Rates
 from undertow.models.hmm.rates.spans import Spans
 from undertow.models.hmm.rates.visits import MOVES, rates_of, why_impossible
@@ -30,7 +31,7 @@ from undertow.models.network.learning.learner import Laws
 
 _START, _CHAIN = (STATE, 0), (STATE, MAIN)
 _FLOOR = -690.0  # under the log of any possible evidence, which then loses nothing to underflow
-_SATURATED = 20.0  # with so many jumps in the usual gap, the likelihood is too flat to climb
+_SATURATED = 20.0  # with so many jumps in a short gap, the likelihood is too flat to climb
 _BRIEF = 5.0  # and with so many, a row says almost nothing about the next
 _INSTANT = 1e9  # jumps in that gap: the bound of a rate
 
@@ -50,11 +51,11 @@ class RatesEstimator(Estimator):
         moved = values[~np.isnan(values[:, 0])]
         if not len(moved):
             raise UndertowError("No sequence has a second row, so nothing shows how the states change. Check by=.")
-        self.gap = float(moved[:, -1].mean())
+        self.gap = float(np.sort(moved[:, -1])[len(moved) // 4])  # a short one: those show the fast rates
         free = constraints.free(self.paths[0], law.shape) & allowed
         groups = constraints.groups(self.paths[0], law.shape)
         ties = None if groups is None else constraints.ties_among(self.paths[0], groups * allowed, law.jumps, free)
-        self.parameters = [_Rate("positive", law.jumps, 2, free, ties=ties)]
+        self.parameters = [_Rate("positive", law.jumps, free.ndim, free, ties=ties)]
         self._centre = np.zeros(len(law.inputs))
         if law.coefficients is not None:
             effects, spread = self._effects(law, path, constraints, allowed), moved[:, 1:-1].std(axis=0)
@@ -81,7 +82,7 @@ class RatesEstimator(Estimator):
             if (numbers := constraints.groups(own, law.shape)) is not None:
                 groups[..., at] = np.where(numbers > 0, numbers + groups.max(), 0)
         ties = constraints.ties_among(whole, groups * allowed[..., None], law.coefficients, free)
-        return Parameter("coefficient", law.coefficients, 2, free, ties=ties)
+        return Parameter("coefficient", law.coefficients, allowed.ndim, free, ties=ties)
 
     def values(self, law: Rates) -> list[Floats]:
         return [law.jumps] if law.coefficients is None else [law.jumps, law.coefficients]
@@ -91,7 +92,7 @@ class RatesEstimator(Estimator):
         rates, own = self.parameters[0], self._template
         jumps = np.where(rates.free, law.jumps, own.jumps)
         if rates.ties is None and rates.size and (rates.free == (jumps > 0)).all():
-            leaving = jumps.sum(axis=1) * self.gap
+            leaving = jumps.sum(axis=-1) * self.gap
             if law.coefficients is None and leaving[leaving > 0].min() > _SATURATED:  # as if in another unit
                 jumps = jumps / leaving.max()
         entered = super().enter(changed(own, {"generator": jumps}))
@@ -122,7 +123,7 @@ class RatesEstimator(Estimator):
 
     def weights(self, law: Rates, totals: Floats) -> list[Floats]:
         jumps = totals[:, 0].reshape(self._shape)
-        weights = [jumps, jumps[..., None].repeat(len(law.inputs), axis=2)]
+        weights = [jumps, jumps[..., None].repeat(len(law.inputs), axis=-1)]
         pairs = zip(self.parameters, weights, strict=False)
         return [weight if each.ties is None else each.ties.folded(weight) for each, weight in pairs]
 
@@ -181,15 +182,17 @@ def _by_code(table: Floats, codes: Ints, missing: float = 1.0) -> Floats:
 
 
 class RatesLearner(HMMLearner):
-    def __init__(self, template: HMM, data: Observations, constraints: Constraints) -> None:
+    def __init__(self, template: ChainModel, data: Observations, constraints: Constraints) -> None:
         super().__init__(template, data, constraints)
         network = template._network
-        allowed = rates_of(network).jumps > 0
+        allowed = rates_of(network).allowed
         self.symmetric &= bool(allowed.sum() == allowed.size - len(allowed))
         self.em_steps = 20 if any(key[0] != STATE for key in self._moving) else 1
         for key, each in self._moving.items():  # nothing is measured in an exact state
             if key[0] not in network.labels and network.unmeasured:
-                self.free_parameters -= sum(_share(p, network.unmeasured) for p in each.parameters)
+                self.free_parameters -= sum(
+                    _share(p, len(network.laws[key].shape) - 1, network.unmeasured) for p in each.parameters
+                )
 
     def estimator(
         self, law: Distribution, path: Path, values: Floats, constraints: Constraints, least: float
@@ -204,7 +207,7 @@ class RatesLearner(HMMLearner):
 
     def statistics(self, parameters: Laws, shard: Observations) -> tuple[float, Totals]:
         network = self.template._network
-        plain = network.structure.varying == {STATE} and not network.laws[_START].inputs
+        plain = network.structure.varying == {STATE} and not (network.structure.static or network.laws[_START].inputs)
         if plain and math.isfinite((found := self._by_span(parameters, shard))[0]):
             return found
         try:  # the network's own pass can work in logs, and takes covariates on any table
@@ -248,7 +251,7 @@ class RatesLearner(HMMLearner):
         network, known = self.template._network, data.codes.get(STATE, np.full(len(guess), -1))
         if name != STATE or self.symmetric:
             return guess
-        reached = chain.reachable(rates_of(network).jumps > 0)
+        reached = chain.reachable(rates_of(network).allowed)
         size, living = len(reached), [at for at in range(len(reached)) if at not in network.unmeasured]
         free = known < 0
         guess = guess[np.maximum.accumulate(np.where(free & np.isin(guess, network.unmeasured), 0, range(len(guess))))]
@@ -265,11 +268,18 @@ class RatesLearner(HMMLearner):
         return order[guess]
 
 
-def _share(parameter: Parameter, states: Sequence[int]) -> int:
+class MixtureRatesLearner(MixtureLearner, RatesLearner):
+    """Each group has rates of its own."""
+
+
+LEARNERS[RatesLearner] = MixtureRatesLearner
+
+
+def _share(parameter: Parameter, axis: int, states: Sequence[int]) -> int:
     """The degrees of freedom of an emission's parameter that belong to these states alone."""
     if parameter.tied or not parameter.count:
         return 0
-    return parameter.count * int(parameter.free[list(states)].sum()) // int(parameter.free.sum())
+    return parameter.count * int(parameter.free.take(states, axis).sum()) // int(parameter.free.sum())
 
 
 def learner_for(dense: type[object]) -> type[RatesLearner]:

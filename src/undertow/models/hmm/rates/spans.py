@@ -29,7 +29,9 @@ class Spans:
         return len(self._lengths)
 
     def matrices(self, generators: Floats) -> Floats:
-        """The (spans, K, K) matrices, from a generator for each pattern."""
+        """The (spans, K, K) matrices, from a generator for each pattern. Both may have a second axis of groups."""
+        if generators.ndim > 3:
+            return np.stack([self.matrices(each) for each in _by_group(generators)], axis=1)
         size = generators.shape[-1]
         checks.fits_in_memory("These transition matrices", 3 * len(self) * size**2, "Work through the data in parts.")
         found = np.empty((len(self), size, size))
@@ -38,12 +40,16 @@ class Spans:
 
     def slopes(self, generators: Floats, by_matrix: Floats) -> Floats:
         """The derivatives by each generator, from those by each matrix."""
+        if generators.ndim > 3:
+            return np.stack(list(map(self.slopes, _by_group(generators), _by_group(by_matrix))), axis=1)
         found = np.empty(generators.shape)
         exponential_slopes(generators, self._bounds, self._lengths, self._ending, by_matrix, found)
         return found
 
     def occupancy(self, generators: Floats) -> Floats:
         """The integral of each span's matrix over time, which is the slope of a row's sum by the diagonal."""
+        if generators.ndim > 3:
+            return np.stack([self.occupancy(each) for each in _by_group(generators)], axis=1)
         each = np.repeat(generators, np.diff(self._bounds), axis=0)
         found, slopes, bounds = np.empty(each.shape), np.empty(each.shape), np.arange(len(self) + 1)
         for state in range(each.shape[-1]):
@@ -52,3 +58,7 @@ class Spans:
             exponential_slopes(each, bounds, self._lengths, self._ending, by_matrix, slopes)
             found[:, state] = slopes.diagonal(0, 1, 2)
         return found
+
+
+def _by_group(matrices: Floats) -> Floats:
+    return np.ascontiguousarray(matrices.swapaxes(0, 1))

@@ -24,12 +24,14 @@ def rates_of(network: Network) -> Rates:
     return law
 
 
-def _nonzero(law: Distribution) -> Bools:
-    """The entries of a table that can occur, whatever its covariates are."""
+def _nonzero(law: Distribution, rows: int) -> Bools:
+    """The entries of a table with so many rows that can occur, in any group and whatever its covariates are."""
     if isinstance(law, Transition):
-        return np.isfinite(law.log_matrices(np.zeros((law.predictors, 1)))[..., 0])
-    assert isinstance(law, Categorical)
-    return law.rows > 0
+        nonzero = np.isfinite(law.log_matrices(np.zeros((law.predictors, 1)))[..., 0])
+    else:
+        assert isinstance(law, Categorical)
+        nonzero = law.rows > 0
+    return np.asarray(nonzero.reshape(-1, rows, nonzero.shape[-1]).any(axis=0))
 
 
 def _possible(network: Network, data: Observations) -> Bools:
@@ -37,7 +39,7 @@ def _possible(network: Network, data: Observations) -> Bools:
     size = len(network.labels[STATE])
     possible = np.ones((len(data.index), size), bool)
     for name, codes in data.codes.items():
-        table = np.eye(size, dtype=bool) if name == STATE else _nonzero(network.laws[name, MAIN])
+        table = np.eye(size, dtype=bool) if name == STATE else _nonzero(network.laws[name, MAIN], size)
         possible &= np.vstack([table.T, np.ones(size, bool)]).take(codes, axis=0)
     return possible
 
@@ -68,7 +70,8 @@ def exact_evidence(network: Network, data: Observations, known: bool) -> tuple[B
 
 def _check_can_be_shown(network: Network, is_exact: Bools) -> None:
     """Otherwise every death would pass unnoticed."""
-    tables = [_nonzero(network.laws[name, MAIN]) for name in network.labels if name != STATE]
+    emitted = network.labels.keys() - {STATE, *network.structure.static}
+    tables = [_nonzero(network.laws[name, MAIN], len(is_exact)) for name in emitted]
     for state in network.unmeasured:
         if not any((table[state] & ~table[~is_exact].any(axis=0)).any() for table in tables):
             raise UndertowError(
@@ -88,9 +91,9 @@ def mark_exact(network: Network, data: Observations, known: bool) -> None:
 def why_impossible(network: Network, data: Observations, error: ImpossibleEvidence) -> ImpossibleEvidence:
     """The same error in terms of states and jumps, if zeros among those are its cause."""
     index, labels, law = data.index, network.labels[STATE], rates_of(network)
-    possible, reached = _possible(network, data), chain.reachable(law.jumps > 0)
+    possible, reached = _possible(network, data), chain.reachable(law.allowed)
     possible &= data.soft[STATE] > 0 if STATE in data.soft else True
-    states, ages = possible & _nonzero(network.laws[STATE, 0]).ravel(), index.ages()
+    states, ages = possible & _nonzero(network.laws[STATE, 0], 1), index.ages()
     for rows in np.split(np.argsort(ages, kind="stable"), np.bincount(ages).cumsum())[1:]:
         states[rows] = states[rows - 1] @ reached & possible[rows]
     stuck = states.sum(axis=1) == 0
