@@ -82,7 +82,8 @@ class MixtureHMM(ChainModel):
 
     @property
     def _engine_class(self) -> type[NetworkEngine]:
-        return self.hmms[0]._engine_class
+        first: HMM = self.hmms[0]
+        return first._engine_class
 
     def _learner_class(self, single: "type[HMMLearner]") -> "type[HMMLearner]":
         from undertow.models.hmm.mixture_learning import LEARNERS

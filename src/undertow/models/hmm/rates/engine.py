@@ -120,7 +120,8 @@ class RatesEngine(NetworkEngine):
 
         def chance_by(waits: Floats) -> Floats:
             spans = Spans(np.vstack([block[:-1], waits]))
-            return spans.matrices(law.generators(spans.inputs))[spans.which, *groups, states[rows - 1], states[rows]]
+            matrices = spans.matrices(law.generators(spans.inputs))
+            return np.asarray(matrices[spans.which, *groups, states[rows - 1], states[rows]])
 
         step = block[-1] / 2
         waits, wanted = step, rng.random(len(rows)) * chance_by(block[-1])

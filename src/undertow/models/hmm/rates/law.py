@@ -116,7 +116,7 @@ class Rates(Transition):
     @cached_property
     def allowed(self) -> Bools:
         """The (K, K) mask of the jumps that can happen."""
-        return (self.generator > 0).reshape(-1, *self.shape[-2:]).sum(axis=0) > 0
+        return np.asarray((self.generator > 0).reshape(-1, *self.shape[-2:]).any(axis=0))
 
     @property
     def hazard_ratios(self) -> Floats:

@@ -22,7 +22,7 @@ class Spans:
         self.which: Ints = np.empty(len(order), np.int64)
         self.which[order] = new.cumsum() - 1
         self._lengths, self._ending = ordered[-1, new], ordered[0, new].astype(np.int64)
-        firsts = np.flatnonzero(differs[1:-1, new].any(axis=0)) if len(block) > 2 else np.zeros(1, np.int64)
+        firsts = np.flatnonzero(differs[1:-1, new].any(axis=0) | (np.arange(len(self._lengths)) == 0))
         self._bounds, self.inputs = np.append(firsts, len(self._lengths)), ordered[1:-1, new][:, firsts]
 
     def __len__(self) -> int:
