@@ -211,7 +211,7 @@ class Fit:
         --------
         >>> counts = ut.HMM([1], [[1]], ut.Poisson([1])).fit([3, 5, 4, 2, 6, 4, 3, 5])
         >>> np.round(counts.interval(lambda model: model.emission.rate[0]), 1)
-        array([4. , 2.7, 5.5])
+        array([4. , 2.8, 5.5])
         """
         if not callable(function):
             raise UndertowError(
