@@ -3,11 +3,16 @@
 `In` arrays are only read and `Out` arrays are written; the digit is the number of axes. All are C-ordered.
 """
 
-from typing import Annotated, NamedTuple
+import sys
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+if TYPE_CHECKING:
+    from scipy.sparse import sparray, spmatrix
+
+Sparse: TypeAlias = "sparray | spmatrix"
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
@@ -30,3 +35,8 @@ IntsIn1 = Annotated[Ints, Layout("int64", 1, True)]
 IntsIn2 = Annotated[Ints, Layout("int64", 2, True)]
 IntsOut1 = Annotated[Ints, Layout("int64", 1, False)]
 IntsOut2 = Annotated[Ints, Layout("int64", 2, False)]
+
+
+def is_sparse(value: object) -> TypeGuard[Sparse]:
+    """Whether it is one of SciPy's sparse matrices, which it cannot be if they have not been imported."""
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))

@@ -65,6 +65,7 @@ class Distribution(Frozen, ABC):
     inputs: tuple[str, ...] = ()  # other columns that it reads
     lags = 0  # earlier rows of its own column that it reads
     takes_vectors: ClassVar[bool] = False  # whether `learn` gives it all columns together
+    guessed: ClassVar[bool] = True  # whether each start of `learn` calls `guess`
     closed_form: ClassVar[bool] = False  # whether `update` gives the very maximum
 
     __signature__ = _InitSignature()

@@ -267,17 +267,25 @@ def _can_centre(intercept: Parameter, coefficients: Parameter) -> bool:
 
 
 class TableEstimator(Estimator):
-    """Rows of probabilities under the attribute `name`. Their statistics are counts."""
+    """Rows of probabilities under the attribute `name`. Their statistics are counts. `rows` is as in `Simplex`."""
 
-    def __init__(self, start: Floats, name: str, path: Path, constraints: Constraints, least_count: float) -> None:
+    def __init__(
+        self,
+        start: Floats,
+        name: str,
+        path: Path,
+        constraints: Constraints,
+        least_count: float,
+        rows: Ints | None = None,
+    ) -> None:
         # An HMM's two tables, and a mixture's shares, are arguments in their own right.
         self.paths = [path if name == "probs" and path in (("start",), ("transition",), ("shares",)) else (*path, name)]
         free = constraints.free(self.paths[0], start.shape)
         prior = constraints.pseudocounts(self.paths[0], start.shape)
-        self._table, self._name = Simplex(start, free, prior, least_count), name
+        self._table, self._name = Simplex(start, free, prior, least_count, rows), name
         if ties := constraints.ties(self.paths[0], start, self._table.free, whole=False):
-            self._table = TiedSimplex(start, free, prior, least_count, ties)
-        self.cells = int(np.maximum(free.sum(axis=-1) - 1, 0).sum())  # its degrees of freedom, if zeros count too
+            self._table = TiedSimplex(start, free, prior, least_count, ties, rows)
+        self.cells = self._table.degrees(free)  # its degrees of freedom, if zeros count too
         self.cells = self._table.count if ties else self.cells
         self.parameters, self._named, self.complete = [self._table], {name: self._table}, True
 
@@ -291,10 +299,10 @@ class TableEstimator(Estimator):
         return [totals]
 
     def weights(self, law: Any, totals: Floats) -> list[Floats]:
-        return [totals.sum(axis=-1)]
+        return [totals.sum(axis=-1) if self._table.rows is None else self._table.row_sums(totals)]
 
     def unreached(self, law: Any, totals: Floats) -> list[Bools]:
-        return [totals.sum(axis=-1) < _NO_ROWS]
+        return [self.weights(law, totals)[0] < _NO_ROWS]
 
 
 class MixtureEstimator(Estimator):

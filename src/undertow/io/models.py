@@ -1,8 +1,8 @@
 """Saving and loading models. Unless the suffix names another tool's format, the file is our own JSON.
 
 That holds the constructor calls that rebuild a model. An object whose "type" is a string is a call, and any other
-object is a mapping. Two lower-case types spell what JSON cannot: "mapping" for keys that are not plain strings,
-and "float" for infinity and NaN.
+object is a mapping. Lower-case types spell what JSON cannot: "mapping" for keys that are not plain strings,
+"float" for infinity and NaN, and "sparse" for a SciPy sparse matrix.
 """
 
 import gzip
@@ -10,7 +10,7 @@ import inspect
 import json
 import math
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
@@ -20,6 +20,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, cast
 import msgspec
 import numpy as np
 
+from undertow import checks
+from undertow.arrays import Sparse, is_sparse
 from undertow.core.registry import all_registered, registered
 from undertow.errors import TooLarge, UndertowError
 from undertow.files import FilePath, decode, local_path, naming, read_bytes, replacing
@@ -125,6 +127,10 @@ def _plain(value: Any, at: str) -> Any:
         if all(isinstance(key, str) for key in value) and not isinstance(value.get("type"), str):
             return {str(key): _plain(item, f"{at}.{key}") for key, item in value.items()}
         return {"type": "mapping", "items": _plain(list(value.items()), f"{at}.items")}
+    if is_sparse(value):
+        entries = value.tocoo()
+        fields = {"shape": entries.shape, "rows": entries.row, "columns": entries.col, "values": entries.data}
+        return {"type": "sparse"} | _plain(fields, at)
     if isinstance(value, Frozen):
         cls = value.constructor()
         parameters = inspect.signature(cls).parameters
@@ -218,7 +224,15 @@ def _mapping(items: Any) -> dict[Any, Any]:
     return mapping
 
 
-SPELLED: dict[str, Callable[..., Any]] = {"mapping": _mapping, "float": lambda value: float(value)}
+def _sparse(shape: Sequence[int], rows: Sequence[int], columns: Sequence[int], values: Sequence[float]) -> Sparse:
+    from scipy.sparse import coo_array
+
+    height, width = checks.integers("shape", shape, 1, max(len(values), 1)).tolist()  # each row has an entry
+    places = checks.integers("rows", rows, 0, height - 1), checks.integers("columns", columns, 0, width - 1)
+    return coo_array((checks.numbers("values", values), places), shape=(height, width))
+
+
+SPELLED: dict[str, Callable[..., Any]] = {"mapping": _mapping, "float": lambda value: float(value), "sparse": _sparse}
 
 
 def _check_keys(given: Mapping[str, Any], what: str, known: list[str], required: list[str]) -> None:

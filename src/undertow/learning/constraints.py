@@ -1,6 +1,7 @@
 """The `fixed=`, `tied=` and `pseudocounts=` of a fit, matched to parameters by name. All families share them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import copy
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -65,6 +66,17 @@ class Constraints:
 
     def __bool__(self) -> bool:
         return any(self._given.values())
+
+    def converted(self, name: str, convert: Callable[[str, ArrayLike], Floats]) -> "Constraints":
+        """A copy with `convert(what, setting)` in place of each array that was given under this name."""
+        twin = copy(self)
+        twin._given = {
+            what: {**given, name: convert(f"{what}[{name!r}]", given[name])}
+            if given.get(name, True) is not True
+            else given
+            for what, given in self._given.items()
+        }
+        return twin
 
     def _matching(self, what: str, path: Path, whole: bool = True) -> list[tuple[str, Any]]:
         """The settings that apply, most specific last. Without `whole`, only those that list entries."""

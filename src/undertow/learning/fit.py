@@ -14,7 +14,7 @@ from undertow import checks
 from undertow.arrays import Floats, Ints
 from undertow.checks import Seed
 from undertow.data import Data, Sequences
-from undertow.errors import UndertowError
+from undertow.errors import TooLarge, UndertowError
 from undertow.learning.optimise import Run, Surface
 from undertow.learning.stop_reason import StopReason
 from undertow.learning.summary import Findings, full_table, legend, residual_table
@@ -242,7 +242,11 @@ class Fit:
         """
         asked, full = checks.flag("standard_errors", standard_errors), checks.flag("full", full)
         errors = asked and (self._surface is not None or "_uncertainty" in vars(self))
-        estimates = self._estimates(errors)
+        lack = "this fit was detached without its uncertainty"
+        try:
+            estimates = self._estimates(errors)
+        except TooLarge:
+            errors, lack, estimates = False, "there are too many free parameters", self._estimates(False)
         if full:
             body: list[str | Table] = [full_table(estimates, self._learner.entry, errors)]
             abridged = False
@@ -251,7 +255,7 @@ class Fit:
             body, abridged = within(_LINES * self._learner.screens, self._learner.tables(self._parameters, findings))
         notes = legend(body) + ["This is abridged. summary(full=True), or fit --full, has every number."] * abridged
         if asked and not errors:
-            notes.append("There are no standard errors, because this fit was detached without its uncertainty.")
+            notes.append(f"There are no standard errors, because {lack}.")
         if not self._has_all_rows and hasattr(self.model, "residuals"):
             notes.append("The residuals are not tested, because this fit does not hold all its rows.")
         parts = [repr(self), *body]

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.arrays import Bools, Floats
+from undertow import checks
+from undertow.arrays import Bools, Floats, Ints
 from undertow.errors import UndertowError
 from undertow.learning.constraints import Ties
 
@@ -236,24 +237,37 @@ class Simplex(Parameter):
     """Rows of probabilities, whose free entries share what the fixed ones leave. Zeros are fixed.
 
     The vector holds square roots. `least_count` is a count too small to matter, which keeps a free entry from
-    reaching zero, where EM would trap it.
+    reaching zero, where EM would trap it. A sparse table is flat, and `rows` gives the row of each entry.
     """
 
-    def __init__(self, start: Floats, free: Bools, pseudocounts: Any, least_count: float) -> None:
-        free = free & (start > 0)
-        free &= free.sum(axis=-1, keepdims=True) > 1
+    def __init__(
+        self, start: Floats, free: Bools, pseudocounts: Any, least_count: float, rows: Ints | None = None
+    ) -> None:
+        self.rows, free = rows, free & (start > 0)
+        free &= self.row_sums(free) > 1
         super().__init__("rate", start, start.ndim - 1, free)
         self.pseudocounts = None if pseudocounts is None else pseudocounts * free
         self._prior = 0.0 if self.pseudocounts is None else self.pseudocounts
         self._least_count = least_count
-        self._left = None if self.all_free else (start * free).sum(axis=-1, keepdims=True)
-        self.count -= int(free.any(axis=-1).sum())  # each row has a given sum
+        self._left = None if self.all_free else self.row_sums(start * free)
+        self.count = self.degrees(free)
+
+    def row_sums(self, table: Floats | Bools) -> Floats:
+        """In a shape that spreads over the table."""
+        if self.rows is None:
+            return np.asarray(np.add.reduce(table, axis=-1, keepdims=True, dtype=np.float64))
+        return np.bincount(self.rows, table).astype(np.float64, copy=False)[self.rows]
+
+    def degrees(self, free: Bools) -> int:
+        """The degrees of freedom of some entries, given that each row has a given sum."""
+        counts = free.sum(axis=-1) if self.rows is None else np.bincount(self.rows, free)
+        return int(np.maximum(counts - 1, 0).sum())
 
     def _shared(self, shares: Floats, like: Floats) -> Floats:
         if self._left is None:
-            return np.asarray(shares / np.add.reduce(shares, axis=-1, keepdims=True))
+            return shares / self.row_sums(shares)
         shares = shares * self.free
-        return np.where(self.free, shares / shares.sum(axis=-1, keepdims=True) * self._left, like)
+        return np.where(self.free, shares / self.row_sums(shares) * self._left, like)
 
     def counted(self, old: Floats, counts: Floats) -> Floats:
         """The best rows for these counts. Without a `least_count`, a row that has no counts stays as it was."""
@@ -274,7 +288,7 @@ class Simplex(Parameter):
     def gradient(self, value: Floats, slope: Floats) -> Floats:
         """`slope` is the counts."""
         counts = (slope + self._prior) * self.free
-        expected = value * counts.sum(axis=-1, keepdims=True) / (1 if self._left is None else self._left)
+        expected = value * self.row_sums(counts) / (1 if self._left is None else self._left)
         return self._collected(2 * (counts - expected) / np.sqrt(value + 1e-300))
 
 
@@ -285,15 +299,27 @@ class TiedSimplex(Simplex):
     The best sizes for the counts C are C / Aᵀλ, with a Lagrange multiplier λ for each row.
     """
 
-    def __init__(self, start: Floats, free: Bools, pseudocounts: Any, least_count: float, ties: Ties) -> None:
-        super().__init__(start, free, pseudocounts, least_count)
+    def __init__(
+        self, start: Floats, free: Bools, pseudocounts: Any, least_count: float, ties: Ties, rows: Ints | None = None
+    ) -> None:
+        super().__init__(start, free, pseudocounts, least_count, rows)
         leaders, ratios = np.arange(start.size), np.ones(start.size)
         leaders[ties.followers], ratios[ties.followers] = ties.leaders, ties.ratios
         self._group = np.unique(leaders[self._entries], return_inverse=True)[1]
-        self._row = np.unique(self._entries // start.shape[-1], return_inverse=True)[1]
-        self._ratios, self._sums = ratios[self._entries], np.bincount(self._row, start.take(self._entries))
-        self._A = np.zeros((len(self._sums), self._group.max() + 1))
-        np.add.at(self._A, (self._row, self._group), self._ratios)
+        own = self._entries // start.shape[-1] if rows is None else rows[self._entries]
+        own, self._ratios = np.unique(own, return_inverse=True)[1], ratios[self._entries]
+        # Rows that are tied throughout repeat each other, as all those of a grid may. Each kind is one row of A.
+        marks = np.random.default_rng(0).integers(2**63, size=self._group.max() + 1, dtype=np.uint64)[self._group]
+        marks = marks * (self._ratios * 2**40).round().astype(np.uint64)
+        marks = np.add.reduceat(marks ^ (marks >> np.uint64(29)), np.flatnonzero(np.diff(own, prepend=-1)))
+        _, examples, kinds = np.unique(marks, return_index=True, return_inverse=True)
+        self._row, self._sums = kinds[own], np.bincount(own, start.take(self._entries))[examples]
+        shape, shown = (len(examples), self._group.max() + 1), examples[self._row] == own
+        checks.fits_in_memory(
+            "A table with these ties", 4 * shape[0] * shape[1], "Put all its entries in a few groups."
+        )
+        self._A, self._members = np.zeros(shape), np.bincount(self._group, self._ratios)
+        np.add.at(self._A, (self._row[shown], self._group[shown]), self._ratios[shown])
         self.count = int(self._A.shape[1] - np.linalg.matrix_rank(self._A))
 
     def _shared(self, shares: Floats, like: Floats) -> Floats:
@@ -313,7 +339,7 @@ class TiedSimplex(Simplex):
     def gradient(self, value: Floats, slope: Floats) -> Floats:
         A, probs = self._A, value.take(self._entries)
         counts = (slope + self._prior).take(self._entries)
-        members = A.sum(axis=0)
+        members = self._members
         sizes = np.bincount(self._group, probs) / members
         pulls = np.bincount(self._group, counts) / sizes
         multipliers = _solved(A, sizes / members, A @ (sizes / members * pulls))

@@ -14,6 +14,7 @@ from undertow.core.columns import Role
 from undertow.core.model import STATE
 from undertow.core.stream import Stream
 from undertow.data import Data, Sequences
+from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
 from undertow.learning import Fit, Options, checked
@@ -44,6 +45,12 @@ class ChainModel(NetworkModel):
     def _learner_class(self, single: "type[HMMLearner]") -> "type[HMMLearner]":
         """What fits this model, given what would fit one HMM."""
         return single
+
+    @property
+    def _transition(self) -> Transition | None:
+        """What supplies the learner, unless that is a plain table."""
+        moves = self._network.nodes[STATE].distribution
+        return moves if isinstance(moves, Transition) else None
 
     def _roles(self, data: Sequences | None) -> Sequence[Role]:
         if data is not None and data.names and _SEEN_STATE in data.names:  # as a sample has it, beside the hidden one

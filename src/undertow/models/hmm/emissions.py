@@ -59,6 +59,9 @@ class Emissions:
                 logs[:] = checked_log_density(law, _padded(self._data.values[key[0]][rows].T, out.shape[1], np.nan))
             if number:
                 out += logs
+        if STATE in self._data.soft:
+            with np.errstate(divide="ignore"):
+                out += np.log(np.nan_to_num(_padded(self._data.soft[STATE][rows].T, out.shape[1], 1.0), nan=1.0))
         if self.known is not None:
             known = _padded(self.known[rows], out.shape[1], -1)
             out[(np.arange(self.states)[:, None] != known) & (known >= 0)] = -np.inf
@@ -88,17 +91,13 @@ class Emissions:
             elif (present := ~np.isnan(x).all(axis=0)).any():
                 totals[key] = totals.get(key, 0.0) + law.statistics(x[:, present], weights[present].T)
 
-    def distinct(self, most: int) -> tuple[Ints, Ints] | None:
-        """If one column with at most so many values is all the evidence: a row with each, and which each row has."""
+    @property
+    def column(self) -> Floats | Ints | None:
+        """The one value on each row that all its evidence follows from, if there is one."""
         columns = [(self._data.codes | self._data.values)[key[0]] for key in self.laws]
-        if any(law.inputs for law in self.laws.values()):
-            return None
-        if len(columns) != 1 or self.known is not None or columns[0].size != len(columns[0]):
-            return None
-        if len(np.unique(columns[0][: 2 * most])) > most:
-            return None
-        _, examples, which = np.unique(columns[0].ravel(), return_index=True, return_inverse=True)
-        return (examples, which) if len(examples) <= most else None
+        alone = len(columns) == 1 and self.known is None and columns[0].size == len(columns[0])
+        plain = not self._data.soft and not any(law.inputs for law in self.laws.values())
+        return columns[0].ravel() if alone and plain else None
 
 
 def _padded(block: NDArray[Cell], width: int, blank: float) -> NDArray[Cell]:

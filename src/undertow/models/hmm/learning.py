@@ -10,7 +10,7 @@ from undertow import checks
 from undertow.algorithms.discrete.e_step import Totals
 from undertow.algorithms.discrete.observations import Observations
 from undertow.algorithms.discrete.structure import MAIN, Key
-from undertow.arrays import Floats
+from undertow.arrays import Floats, Sparse, is_sparse
 from undertow.core import verbs
 from undertow.core.columns import Role
 from undertow.core.model import STATE
@@ -33,6 +33,7 @@ from undertow.models.hmm import printing
 from undertow.models.hmm.base import ChainModel
 from undertow.models.hmm.mixture import MixtureHMM
 from undertow.models.hmm.model import HMM
+from undertow.models.hmm.sparse_transition import SparseTransition
 from undertow.models.network.learning.choices import first_law, flat_table, labels_of, suitable
 from undertow.models.network.learning.learner import Laws, NetworkLearner
 from undertow.models.network.learning.search import from_data, from_model, from_starts
@@ -117,8 +118,8 @@ def _prepare(
     roles = [Role(STATE, 1, (column,)) for column in _known(data, known)]
     observations = verbs.shards(model._engine, data, roles)
     stationary = checks.choice("start", start, ("free", "stationary")) == "stationary"
-    kind, moves = StationaryLearner if stationary else HMMLearner, model._network.nodes[STATE].distribution
-    kind = moves.learner(kind) if isinstance(moves, Transition) else kind
+    kind = StationaryLearner if stationary else HMMLearner
+    kind = kind if model._transition is None else model._transition.learner(kind)
     return model._learner_class(kind)(model, observations, constraints), observations
 
 
@@ -132,8 +133,10 @@ def fit(model: ChainModel, data: Any, known: Any, start: str, constraints: Const
     return from_model(*_prepare(model, as_sequences(data), known, start, constraints), options)
 
 
-def transition_recipe(transition: Kind | None) -> Recipe | None:
+def transition_recipe(transition: "Kind | Sparse | None") -> Recipe | None:
     """The kind of transition that `learn` was asked for, if any."""
+    if is_sparse(transition) or isinstance(transition, np.ndarray | list):
+        return Recipe(SparseTransition, {"allowed": transition})
     recipe = None if transition is None else recipe_for(transition)
     if recipe is not None and not issubclass(recipe.kind, Transition):
         raise UndertowError(f"transition takes a kind of transition, such as ut.Rates, not {recipe.kind.__name__}.")
@@ -149,6 +152,8 @@ def _moved_by(moves: Recipe | None, covariates: Sequence[str]) -> Recipe | None:
     if not covariates:
         return moves
     kind, options = moves or (Logit, {})
+    if "allowed" in options and kind is SparseTransition:
+        raise UndertowError("Covariates cannot move a sparse transition. Fit a Logit with -inf for each barred move.")
     if "inputs" in options:
         raise UndertowError(f"Name the transition's covariates once: in covariates=, or in {kind.__name__}.of.")
     return recipe_for(Recipe(kind, {**options, "inputs": covariates}))
@@ -200,12 +205,13 @@ def learn(
     column = next(iter(recipes)) if bare and data.names else None
 
     def one(count: int, options: Options, group_count: int | None = None) -> Fit:
-        chain = flat_table((len(labels := stated.labels or _labels(data, count, known)),), labels).probs
+        labels = stated.labels or _labels(data, count, known)
         laws = {key: first_law(recipe, data, columns, (len(labels),)) for key, (recipe, columns) in recipes.items()}
         laws = {key: targets.moved(law, names[key]) for key, law in laws.items()}
         laws |= stated.records
-        transition = chain if moves is None else _first_transition(moves, data, labels)
-        first = Linear(0 * chain[0], np.zeros(len(x)), x) if (x := targets.take("start")) else chain[0]
+        even = flat_table((), labels).probs
+        transition = flat_table(even.shape, labels).probs if moves is None else _first_transition(moves, data, labels)
+        first = Linear(0 * even, np.zeros(len(x)), x) if (x := targets.take("start")) else even
         template = HMM(first, transition, next(iter(laws.values())) if bare else laws, labels, column)
         targets.check()
         by_node = dict(zip(template._emitted, (recipe for recipe, _ in recipes.values()), strict=False))

@@ -14,6 +14,7 @@ from undertow.data.index import unused_name
 from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.stacking import stacked
+from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
 from undertow.models.hmm import mixture_printing
@@ -121,7 +122,7 @@ class MixtureHMM(ChainModel):
 def _check_alike(hmms: Sequence[HMM]) -> None:
     first = hmms[0]
     for at, other in enumerate(hmms):
-        if other._engine_class is not NetworkEngine and not other.continuous:
+        if isinstance(other._moves, Transition) and other._engine_class is not NetworkEngine and not other.continuous:
             raise UndertowError(
                 f"Groups cannot be combined with {type(other._moves).__name__}. Use a table, a Logit or Rates."
             )

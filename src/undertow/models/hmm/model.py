@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 from numpy.typing import ArrayLike
 
 from undertow import checks
-from undertow.arrays import Floats
+from undertow.arrays import Floats, Sparse, is_sparse
 from undertow.checks import Names, Seed
 from undertow.core import verbs
 from undertow.core.columns import OBSERVATION
@@ -25,6 +25,7 @@ from undertow.learning.constraints import Constraints, Entries, Pseudocounts
 from undertow.models.hmm import chain, printing
 from undertow.models.hmm.base import ChainModel
 from undertow.models.hmm.chain import Covariates
+from undertow.models.hmm.sparse_transition import SparseTransition, sparse_form
 from undertow.models.network.engine import NetworkEngine
 from undertow.models.network.nodes import Network, Node, add_emission
 from undertow.partitions.subsample import subsampled
@@ -45,9 +46,9 @@ class HMM(ChainModel):
     ----------
     start : array of shape (K,), or Linear
         The chance of each state on row 0, or its log-odds from the covariates on that row.
-    transition : array of shape (K, K), Logit or Rates
+    transition : array of shape (K, K), SciPy sparse matrix, Logit or Rates
         `transition[i, j]` is the chance of moving from state i to state j. A `Logit` lets covariates move it, and
-        `Rates` put the chain in continuous time.
+        `Rates` put the chain in continuous time. A matrix that is mostly zeros costs in proportion to the rest.
     emission : Distribution, or a dict of them by column
         Each has an entry for each state. Columns are independent given the state; a tuple of names keys a vector.
     labels : sequence of K names
@@ -66,7 +67,7 @@ class HMM(ChainModel):
     def __init__(
         self,
         start: ArrayLike | Linear,
-        transition: ArrayLike | Transition,
+        transition: "ArrayLike | Sparse | Transition",
         emission: Distribution | Mapping[ColumnNames, Distribution],
         labels: Sequence[Hashable] | None = None,
         column: str | None = None,
@@ -75,8 +76,11 @@ class HMM(ChainModel):
         shape = checks.as_array("start", getattr(self.start, "intercept", self.start)).shape
         if isinstance(transition, Linear | Softmax):
             raise UndertowError("For transitions that covariates move, use ut.Logit(intercept, coefficients, inputs).")
-        if isinstance(transition, Transition):
-            self.transition: Any = transition
+        transition = SparseTransition.of_sparse(transition) if is_sparse(transition) else transition
+        if isinstance(transition, SparseTransition):
+            self.transition: Any = transition.matrix()
+        elif isinstance(transition, Transition):
+            self.transition = transition
             self.continuous = transition.continuous
         else:
             self.transition = checks.probabilities("transition", transition)
@@ -118,15 +122,20 @@ class HMM(ChainModel):
         roles = self._network.roles(self._emitted, lone=self.column)
         if not named:
             roles[0] = roles[0]._replace(columns=(column,) if column else None, takes_rest=True)
-        self._own_roles = roles
+        self._own_roles, self._sparse = roles, sparse_form(self._network)
 
     @property
     def _moves(self) -> Distribution:
         return self._network.nodes[STATE].distribution
 
     @property
+    def _transition(self) -> Transition | None:
+        """What supplies the engine and the learner, unless that is a plain table."""
+        return self._moves if isinstance(self._moves, Transition) else self._sparse
+
+    @property
     def _engine_class(self) -> type[NetworkEngine]:
-        return self._moves.engine(NetworkEngine) if isinstance(self._moves, Transition) else NetworkEngine
+        return NetworkEngine if self._transition is None else self._transition.engine(NetworkEngine)
 
     def _tables(self) -> Iterator[str | Table]:
         yield f"HMM with {len(self.labels)} states"
@@ -162,9 +171,9 @@ class HMM(ChainModel):
         >>> ut.HMM([1, 0], [[0.9, 0.1], [0.3, 0.7]], ut.Poisson([1, 5])).stationary()
         array([0.75, 0.25])
         """
-        if inputs is None and isinstance(self._moves, Transition) and (own := self._moves.stationary()) is not None:
+        if inputs is None and self._transition and (own := self._transition.stationary()) is not None:
             return own
-        return chain.stationary(chain.generators(self.transition, inputs))
+        return chain.stationary(chain.generators(self._transition or self.transition, inputs))
 
     def dwell_times(self, inputs: Covariates = None) -> Floats:
         """The mean stay in each state, in rows or in continuous time. `inputs` are as for `stationary`.
@@ -174,9 +183,9 @@ class HMM(ChainModel):
         >>> ut.HMM([1, 0], [[0.9, 0.1], [0.25, 0.75]], ut.Poisson([1, 5])).dwell_times()
         array([10.,  4.])
         """
-        if inputs is None and isinstance(self._moves, Transition) and (own := self._moves.dwell_times()) is not None:
+        if inputs is None and self._transition and (own := self._transition.dwell_times()) is not None:
             return own
-        return chain.dwell_times(chain.generators(self.transition, inputs))
+        return chain.dwell_times(chain.generators(self._transition or self.transition, inputs))
 
     @staticmethod
     @refusing_overflow
@@ -186,7 +195,7 @@ class HMM(ChainModel):
         *,
         groups: verbs.Counts | None = None,
         emission: Kind | Mapping[ColumnNames, Kind | None] | None = None,
-        transition: Kind | None = None,
+        transition: "Kind | Sparse | None" = None,
         covariates: Names | Mapping[str, Names] = (),
         tied: Entries = (),
         pseudocounts: Pseudocounts = None,

@@ -75,13 +75,13 @@ def _occupancy(model: "HMM", shares: Floats | None, held: Floats | None, moves: 
         longest = np.inf if model.continuous else _FOREVER
         stays = model.dwell_times(inputs).ravel()[:MOST_ROWS]
         cells = ["forever" if stay >= longest else number(stay, 3) for stay in stays]
-        if moves is not None and moves.unreached is not None:
+        if moves is not None and moves.unreached is not None and moves.unreached.ndim == 2:
             cells = np.where(moves.unreached[: len(cells)].any(axis=1), NO_DATA, cells).tolist()
         yield Column("mean stay", cells)
 
 
 def _moves(model: "HMM", fitted: Fitted, held: Floats | None) -> Iterator[Table]:
-    law, labels, found = model.transition, model.labels, fitted.get((STATE, MAIN), {})
+    law, labels, found = model._moves, model.labels, fitted.get((STATE, MAIN), {})
     opening, own_start = model._network.laws[STATE, 0], fitted.get((STATE, 0), {})
     if isinstance(opening, Softmax):
         yield odds_table("start", opening, own_start, STATE, labels)
@@ -98,7 +98,7 @@ def _moves(model: "HMM", fitted: Fitted, held: Floats | None) -> Iterator[Table]
         return tabulate(title, [STATE], zip(labels), chain(first, columns), _STATES, _STATES + 1)
 
     if not isinstance(law, Transition):
-        yield matrix("start and transition", found.get("probs", Estimate(law)))
+        yield matrix("start and transition", found.get("probs", Estimate(model.transition)))
         return
     own = law.tables(labels, start, found)
     if own is None or law.continuous:

@@ -27,7 +27,7 @@ from undertow.models.network.methods import EXACT, Method
 from undertow.models.network.printing import Fitted, predictor_names
 
 Laws = dict[Key, Any]
-_TRACE = 1e-10
+TRACE = 1e-10
 _FEW_SEQUENCES = 10  # for each state of a continuous initial law, which sees one row of each
 
 
@@ -79,7 +79,7 @@ class NetworkLearner(Learner[Laws]):
     def estimator(
         self, law: Distribution, path: Path, values: Any, constraints: Constraints, least: float
     ) -> Estimator:
-        return estimator(law, path, values, constraints, _TRACE * self.latent, least)
+        return estimator(law, path, values, constraints, TRACE * self.latent, least)
 
     def renumbered(self, name: str, guess: Ints, data: Observations) -> Ints:
         """A guess at a node's state on each row, made to suit any moves that are forbidden."""

@@ -71,6 +71,8 @@ class Starts:
         wanted = serves[self._phases]
         if isinstance(self.network.laws[key], Categorical):
             return np.flatnonzero(wanted), None
+        if not self.network.laws[key].guessed:  # every start has the template's
+            return np.empty(0, np.int64), np.empty((1, 0))
         values = self.data.values[predictors_of(*key) if key[0] in self.sizes else key[0]]
         rows = np.flatnonzero(wanted & ~np.isnan(values).all(axis=1))
         rows = rows[:: self.network.laws[key].states * len(rows) // _WEIGHTS + 1]
