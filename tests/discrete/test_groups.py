@@ -199,3 +199,61 @@ def test_bad_counts_are_refused():
 def test_careers(shared):
     data = ut.Sequences.from_wide(ut.read_table(shared / "data/mvad.csv"), slice("Sep.93", "Jun.99"), by="id")
     assert ut.HMM.learn(data, 4, groups=2).log_likelihood == pytest.approx(-11243.348, abs=0.01)
+
+
+def with_covariates(count=150):
+    """Men, and the old, are more often restless. The covariates are given on first rows only."""
+    rng, parts = np.random.default_rng(0), []
+    truth = PEOPLE.replace(shares=ut.Linear([0, -2], [[0, 0], [1.5, 1]], ["sex[m vs f]", "age"]))
+    for at in range(count):
+        given = {"sex": rng.choice(["f", "m"]), "age": rng.normal()}
+        hmm = truth.hmms[rng.choice(2, p=truth.shares_at(given))]
+        first = {name: [value] + [None] * 11 for name, value in given.items()}
+        parts.append(pd.DataFrame({"id": at, "y": hmm.sample(12, rng=rng)["y"], "w": 1 + at % 3} | first))
+    return truth, pd.concat(parts, ignore_index=True)
+
+
+def test_covariates_on_membership(tmp_path):
+    from sklearn.linear_model import LogisticRegression
+
+    truth, table = with_covariates()
+    data, firsts = ut.Sequences(table, by="id", weight="w"), table.groupby("id").first()
+    x = np.column_stack([firsts.sex == "m", firsts.age]).astype(float)
+    joint = np.exp([hmm.log_likelihood(data, per_sequence=True) for hmm in truth.hmms]).T
+    joint[:, 1] *= np.exp(-2 + x @ [1.5, 1])
+    assert_allclose(truth.membership(data)["group"].probs, joint / joint.sum(axis=1, keepdims=True))
+
+    fit = ut.HMM.learn(data, 2, groups=[1, 2], covariates={"group": ["sex", "age"]}, tol=1e-9)
+    model, members = fit.model, fit.model.membership(data)["group"].probs
+    assert fit.log_likelihood > truth.log_likelihood(data)
+    assert fit.free_parameters == 3 + 2 * 7
+    # At the maximum, the coefficients are those of a logistic regression on the posterior memberships.
+    weights = (members.T * firsts.w.to_numpy()).ravel()
+    plain = LogisticRegression(C=1e12, tol=1e-10).fit(np.vstack([x, x]), np.repeat([0, 1], len(x)), weights)
+    assert_allclose(model.shares.coefficients, [[0, 0], plain.coef_[0]], atol=1e-3)
+    assert_allclose(model.shares_at({"sex": "m", "age": [0, 1]}), plain.predict_proba([[1, 0], [1, 1]]), atol=1e-3)
+    assert "sex[m vs f]" in fit.summary()
+    assert "age" in repr(model)
+    assert_allclose(model.forecast(data, 2)["group"].probs[::2], members)  # which needs no inputs
+    model.save(tmp_path / "model.json")
+    assert_allclose(ut.load(tmp_path / "model.json").log_likelihood(data), fit.log_likelihood)
+    with pytest.raises(ut.UndertowError, match="so give groups=2"):
+        ut.HMM.learn(data, 2, covariates={"group": "age"})
+
+
+def test_covariates_everywhere_at_once():
+    _, table = with_covariates(60)
+    table = table.assign(x=np.random.default_rng(1).normal(size=len(table)), seen=table.y > 1)
+    data = ut.Sequences(table.drop(columns="w"), by="id")
+    covariates = {"group": "sex", "start": "age", "transition": "x", "y.mean": "x", "seen": "x"}
+    fit = ut.HMM.learn(data, 2, groups=2, covariates=covariates, starts=2, max_iter=30)
+    model = fit.model
+    prior = model.shares_at({"sex": table.groupby("id").sex.first().tolist()})
+    joint = np.exp([hmm.log_likelihood(data, per_sequence=True) for hmm in model.hmms]).T * prior
+    assert_allclose(np.log(joint.sum(axis=1)).sum(), fit.log_likelihood)  # after the states and groups were sorted
+    assert "group 1" in fit.summary(standard_errors=False)
+
+
+def test_transitions_that_cannot_have_groups_say_so():
+    with pytest.raises(ut.UndertowError, match="Groups cannot be combined with Durations"):
+        ut.HMM.learn(ut.Sequences(people(5)[["id", "y"]], by="id"), 2, groups=2, transition=ut.Durations.of(ut.Poisson))

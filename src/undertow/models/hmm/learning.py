@@ -203,6 +203,9 @@ def learn(
     names = {key: [key if isinstance(key, str) else ",".join(key), "emission"] for key in recipes}
     recipes = {key: (targets.recipe(recipe, names[key]), columns) for key, (recipe, columns) in recipes.items()}
     column = next(iter(recipes)) if bare and data.names else None
+    on_groups = targets.take("group")
+    if on_groups and (groups is None or verbs.counts_of(groups, "groups") == [1]):
+        raise UndertowError('covariates names the target "group", so give groups=2 or more.')
 
     def one(count: int, options: Options, group_count: int | None = None) -> Fit:
         labels = stated.labels or _labels(data, count, known)
@@ -215,7 +218,7 @@ def learn(
         template = HMM(first, transition, next(iter(laws.values())) if bare else laws, labels, column)
         targets.check()
         by_node = dict(zip(template._emitted, (recipe for recipe, _ in recipes.values()), strict=False))
-        model = template if group_count is None else _first_mixture(template, group_count, data)
+        model = template if group_count is None else _first_mixture(template, group_count, on_groups, data)
         learner, observations = _prepare(model, data, known, start, constraints)
         if stated.seen:
             return from_starts(learner, observations, _about_template(learner, constraints, starts, rng), options)
@@ -229,13 +232,15 @@ def learn(
     return verbs.best_by_bic(sizes, lambda size, options: one(size[0], options, size[1]), options)
 
 
-def _first_mixture(hmm: HMM, groups: int, data: Sequences) -> MixtureHMM:
+def _first_mixture(hmm: HMM, groups: int, inputs: Sequence[str], data: Sequences) -> MixtureHMM:
     if groups > data.index.count:
         raise UndertowError(
             f"There are more groups ({groups}) than sequences ({data.index.count}). A group is a set of whole "
             "sequences: tell them apart with by=, or use fewer groups."
         )
-    return MixtureHMM(np.full(groups, 1 / groups), [hmm] * groups)
+    moved = inputs and groups > 1
+    shares = Linear(np.zeros(groups), np.zeros(len(inputs)), inputs) if moved else np.full(groups, 1 / groups)
+    return MixtureHMM(shares, [hmm] * groups)
 
 
 def _about_template(

@@ -1,18 +1,20 @@
 """A mixture of HMMs: a network in which a static node chooses among them."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, cast
 
 from numpy.typing import ArrayLike
 
 from undertow import checks
+from undertow.arrays import Floats
 from undertow.core import verbs
 from undertow.core.model import STATE
 from undertow.data import Data, Sequences
 from undertow.data.index import unused_name
-from undertow.distributions.base import Distribution
+from undertow.distributions.base import Distribution, Varying
 from undertow.distributions.categorical import Categorical
+from undertow.distributions.link import Linear
 from undertow.distributions.stacking import stacked
 from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
@@ -59,12 +61,13 @@ class MixtureHMM(ChainModel):
     """
 
     @refusing_overflow
-    def __init__(self, shares: ArrayLike, hmms: Sequence[HMM], labels: Sequence[Hashable] | None = None) -> None:
+    def __init__(self, shares: Varying, hmms: Sequence[HMM], labels: Sequence[Hashable] | None = None) -> None:
         if not isinstance(hmms, list | tuple) or not hmms or not all(isinstance(each, HMM) for each in hmms):
             raise UndertowError(f"hmms must be a list with an HMM for each group, not {hmms!r:.60}.")
-        self.shares, self.hmms = checks.probabilities("shares", shares), tuple(hmms)
-        if self.shares.shape != (len(hmms),):
-            raise UndertowError(f"shares must have shape ({len(hmms)},), one for each HMM, not {self.shares.shape}.")
+        self.shares = shares if isinstance(shares, Linear) else checks.probabilities("shares", shares)
+        self.hmms = tuple(hmms)
+        if (shape := (self.shares.intercept if isinstance(self.shares, Linear) else self.shares).shape) != (len(hmms),):
+            raise UndertowError(f"shares must have shape ({len(hmms)},), one for each HMM, not {shape}.")
         first, chances = hmms[0], Categorical(self.shares, labels)
         self.labels, self.continuous = chances.labels, first.continuous
         _check_alike(hmms)
@@ -117,6 +120,17 @@ class MixtureHMM(ChainModel):
             return data.map(partial(self.membership, known=known))  # type: ignore[return-value]
         engine = self._engine_class(self, self._hidden[:1], latent=self._hidden, known=self._knowing(known).known)
         return verbs.filter(engine, data).per_sequence()
+
+    def shares_at(self, inputs: Mapping[str, ArrayLike]) -> Floats:
+        """The (G,) chances of each group before any row is seen, where each covariate holds a number or a label.
+
+        Lists of those give (values, G).
+        """
+        if not isinstance(self.shares, Linear):
+            raise UndertowError("The shares of the groups depend on no covariate. Read .shares instead.")
+        if not isinstance(inputs, Mapping):
+            raise UndertowError(f'inputs must be a dict by covariate, such as {{"age": 30}}, not {inputs!r:.60}.')
+        return cast(Categorical, Categorical(self.shares).at(inputs)).probs
 
 
 def _check_alike(hmms: Sequence[HMM]) -> None:

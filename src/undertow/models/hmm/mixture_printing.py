@@ -8,8 +8,10 @@ import numpy as np
 from undertow.algorithms.discrete.structure import MAIN
 from undertow.arrays import Floats
 from undertow.core.model import STATE
+from undertow.distributions.categorical import Categorical
+from undertow.distributions.linear import Softmax
 from undertow.models.hmm import printing
-from undertow.models.network.printing import Fitted
+from undertow.models.network.printing import Fitted, odds_table
 from undertow.results import Posterior
 from undertow.results.estimates import Estimate
 from undertow.results.report import Column, Table, tabulate
@@ -23,16 +25,23 @@ def tables(
 ) -> Iterator[Table]:
     """`posterior` is the joint one of the fitted rows. `held` is as for an HMM's tables."""
     group = model._hidden[0]
-    columns = [Column("share", fitted.get((group, MAIN), {}).get("probs", Estimate(model.shares)).cells(chances=True))]
+    law, own_shares, columns = model._network.laws[group, MAIN], fitted.get((group, MAIN), {}), list[Column]()
+    if isinstance(law, Categorical):
+        columns.append(Column("share", own_shares.get("probs", Estimate(law.probs)).cells(chances=True)))
     if posterior is not None:
-        columns += _assignments(posterior.per_sequence(group)[group].probs, posterior.index.weights)
-    yield tabulate("", [group], zip(model.labels), columns)
+        membership, weights = posterior.per_sequence(group)[group].probs, posterior.index.weights
+        columns = columns or [Column("share", Estimate(np.average(membership, 0, weights)).cells(chances=True))]
+        columns += _assignments(membership, weights)
+    if columns:
+        yield tabulate("", [group], zip(model.labels), columns)
+    if isinstance(law, Softmax):
+        yield odds_table("shares", law, own_shares, group, model.labels)
     visits = None if posterior is None else _visits(posterior)
     for at, (label, hmm) in enumerate(zip(model.labels, model.hmms, strict=True)):
         own = {key: {name: each.at(at) for name, each in found.items()} for key, found in fitted.items()}
         shares = visits[at] / visits[at].sum() if visits is not None and visits[at].any() else None
         for table in printing.tables(hmm, own, shares, held):
-            yield table._replace(title=f"{group} {label}, {table.title}")
+            yield table._replace(title=", ".join(filter(None, [f"{group} {label}", table.title])))
 
 
 def _assignments(membership: Floats, weights: Floats | None) -> list[Column]:
