@@ -23,6 +23,14 @@ class Stated(NamedTuple):
     seen: bool = False  # whether those columns tell all the states apart
 
 
+class Sojourns(NamedTuple):
+    """How a chain moves if its stays have a law of their own."""
+
+    jump: Floats  # (K, K)
+    means: Floats  # (K,), in rows
+    lengths: Floats  # (n, K): the chances of a stay of 1, 2, ... rows, as far as most stays go
+
+
 class Transition(Distribution):
     """The law of a chain's next state, given its last state and some predictors. Its `shape` is (K, K).
 
@@ -72,6 +80,10 @@ class Transition(Distribution):
 
     def dwell_times(self) -> Floats | None:
         """The mean stay in each state. None leaves it to be worked out from `steady`."""
+        return None
+
+    def sojourns(self) -> Sojourns | None:
+        """What a picture shows in place of a matrix. None if there is a matrix."""
         return None
 
     def tables(self, labels: Sequence[Hashable], start: Estimate, fitted: Mapping[str, Estimate]) -> list[Table] | None:

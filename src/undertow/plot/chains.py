@@ -14,13 +14,13 @@ from undertow.arrays import Bools, Floats
 from undertow.core.model import Graph
 from undertow.data import Sequences
 from undertow.data.covariates import columns_of, held_at
-from undertow.distributions.transition import Transition
+from undertow.distributions.transition import Sojourns, Transition
 from undertow.errors import UndertowError
 from undertow.models.network.nodes import spell_parent
-from undertow.plot.canvas import INK, AxesLike, colours, footnote, grid, left_out, title, wrapped
+from undertow.plot.canvas import INK, AxesLike, colours, footnote, grid, left_out, legend, title, wrapped
 from undertow.plot.covariates import Held, held_values, settings
 from undertow.plot.graph import arc
-from undertow.results.report import chance
+from undertow.results.report import chance, number
 
 _MOST_NODES = 10  # the arrows of more states could not be told apart
 _MOST_DIAGRAMS = 4  # side by side
@@ -81,6 +81,8 @@ def plot_transitions(
     held = held_values([name for chain in found for name in chain.inputs], data, at)
     most = max(len(chain.labels) for chain in found)
     side = min(3.2 + 0.55 * most, 7.5)
+    if isinstance(found[0].law, Transition) and (sojourns := found[0].law.sojourns()) is not None:
+        return _plot_sojourns(found[0], sojourns, grid(ax, 1, 2, (2.3 * side, min(side, 5))))
     axes = grid(ax, 1, len(found), (side * 1.15 * len(found), 2.4 if most < 3 else side))
     for chain, each in zip(found, axes, strict=True):
         law, values = chain.law, {name: held[name] for name in columns_of(chain.inputs)}
@@ -97,8 +99,28 @@ def plot_transitions(
     return axes[0]
 
 
-def _diagram(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -> list[str]:
-    """States around a circle. An arrow is the wider the likelier its move."""
+def _plot_sojourns(chain: Chain, sojourns: Sojourns, axes: Sequence[Axes]) -> Axes:
+    """The jumps, and beside them the lengths of stays."""
+    jumps, lengths = axes
+    if len(chain.labels) <= _MOST_NODES:
+        footnote(jumps, _diagram(jumps, sojourns.jump, chain.labels, False, sojourns.means))
+    else:
+        _matrix(jumps, sojourns.jump, chain.labels, False)
+    title(jumps, f"{chain.name}: chances of each jump, when a stay ends")
+    rows, left = 1 + np.arange(len(sojourns.lengths)), np.flatnonzero(np.isfinite(sojourns.means))
+    marker, hues = "." * (len(rows) < 60), colours(len(chain.labels))
+    lines = [lengths.plot(rows, sojourns.lengths[:, at], color=hues[at], marker=marker)[0] for at in left]
+    lengths.set(xlabel="rows", ylabel="probability", ylim=(0, None))
+    lengths.locator_params(axis="x", integer=True)
+    title(lengths, "the length of a stay")
+    legend(lengths, lines, [chain.labels[at] for at in left], chain.name)
+    return jumps
+
+
+def _diagram(
+    ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool, means: Floats | None = None
+) -> list[str]:
+    """States around a circle. An arrow is the wider the likelier its move. `means` are those of explicit durations."""
     count, away = len(labels), np.nan_to_num(moves) * ~np.eye(len(labels), dtype=bool)
     angles = math.pi / 2 + math.pi / count - math.tau * np.arange(count) / count
     places, nodes = np.column_stack([np.cos(angles), np.sin(angles)]), []
@@ -107,6 +129,7 @@ def _diagram(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) -
         stay = "no data" if np.isnan(moves[state, state]) else "never left"
         if leaving:
             stay = f"mean stay {1 / leaving:.3g}" if rates else f"stays {chance(moves[state, state])}"
+            stay = stay if means is None else f"mean stay {number(means[state], 3)}"
         box = {"boxstyle": "round,pad=0.5", "facecolor": f"{colour}40", "edgecolor": colour}
         text = f"{wrapped(labels[state], 14)}\n{stay}"
         x, y = places[state]

@@ -18,7 +18,7 @@ from undertow.distributions.base import Distribution, Recipe
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.negative_binomial import NegativeBinomial
 from undertow.distributions.poisson import Poisson
-from undertow.distributions.transition import Part, Transition
+from undertow.distributions.transition import Part, Sojourns, Transition
 from undertow.errors import UndertowError
 from undertow.models.hmm import chain
 from undertow.models.hmm.durations.stays import CountStays, Stays, TableStays
@@ -29,6 +29,7 @@ from undertow.results.report import Column, Table, tabulate
 _KINDS = Poisson, NegativeBinomial, Categorical
 _ENTRIES = 10  # of a table that is learned
 _SHOWN = 10  # states
+_MOST_DRAWN = 100_000  # lengths of stay
 _NO_COVARIATES = (
     "Durations cannot take covariates, on the jumps or on the lengths of stays. Put them on the emissions or the "
     "start, or use a Logit in place of Durations."
@@ -129,6 +130,11 @@ class Durations(Transition):
     def stationary(self) -> Floats:
         rows = chain.stationary(chain.generators(self.jump, None)) * (1 + self._stays.mean)
         return np.asarray(rows / rows.sum())
+
+    def sojourns(self) -> Sojourns:
+        rows = np.arange(1, min(10 * self._stays.mean.max() + self._stays.settled + 10, _MOST_DRAWN), dtype=np.int64)
+        drawn = np.count_nonzero((self.survival(rows) * ~self._lasting).max(axis=1) > 0.005) + 2
+        return Sojourns(self.jump, self.dwell_times(), self.probs(rows[:drawn]))
 
     def log_matrices(self, predictors: Floats) -> NoReturn:
         raise UndertowError("Durations have no transition matrix: the chance of leaving depends on the stay so far.")
