@@ -4,7 +4,7 @@ The E-step counts stays by their age, as `Chain.laws` is laid out. The expected 
 of those counts times the laws, so the stays that the data cut short are scored by their survival.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -15,20 +15,26 @@ from undertow.algorithms.discrete.observations import Observations
 from undertow.algorithms.discrete.structure import MAIN, Key
 from undertow.arrays import Bools, Floats, Ints
 from undertow.core.model import STATE
-from undertow.distributions.base import Distribution
+from undertow.distributions.base import Distribution, Recipe
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.estimators import Estimator, TableEstimator, changed
+from undertow.distributions.negative_binomial import NegativeBinomial
+from undertow.distributions.poisson import Poisson
+from undertow.learning import Fit, Options
 from undertow.learning.constraints import Constraints, Path
 from undertow.learning.parameters import Parameter
+from undertow.learning.stop_reason import StopReason
 from undertow.models.hmm.durations.engine import forward
 from undertow.models.hmm.durations.law import Durations
 from undertow.models.hmm.durations.stays import CountStays, TableStays
 from undertow.models.hmm.learning import HMMLearner, StationaryLearner, fundamental
 from undertow.models.hmm.model import HMM
 from undertow.models.network.learning.learner import Laws
+from undertow.models.network.learning.search import from_data, from_model
 
 _START, _CHAIN = (STATE, 0), (STATE, MAIN)
 _TRACE = 1e-10  # of a count, which keeps a chance off 0, where EM would trap it
+_ROUGHLY: Options = {"progress": False, "tol": 1e-2, "max_iter": 200}
 _STEP = 1e-4  # in the log of a size
 
 
@@ -208,6 +214,13 @@ def _shared(counts: Floats, wholes: Floats, parts: Floats) -> Floats:
     return np.asarray(np.exp(parts + np.logaddexp.accumulate(rates)))
 
 
+def _finished(fit: Fit) -> HMM:
+    """The model of a fit that only leads up to another. Ctrl-C must end both."""
+    if fit.stop_reason is StopReason.INTERRUPTED:
+        raise KeyboardInterrupt
+    return cast(HMM, fit.model)
+
+
 class DurationsLearner(HMMLearner):
     def estimator(
         self, law: Distribution, path: Path, values: Floats | None, constraints: Constraints, least: float
@@ -216,6 +229,30 @@ class DurationsLearner(HMMLearner):
             return super().estimator(law, path, values, constraints, least)
         kind = FreeEstimator if isinstance(law.law, Categorical) else CountEstimator
         return kind(law, path, constraints, _TRACE * self.latent)
+
+    def suggested(self, data: Observations, recipes: Mapping[str, Recipe], rng: np.random.Generator) -> list[Laws]:
+        """The best Markov chain, since the stays that clusters suggest are far too short where states overlap.
+
+        A Poisson law is narrow, so it has an optimum for each number of stays. It gets a second start, from the
+        negative binomial law, which can narrow by degrees.
+        """
+        hmm, rows, states = self._hmm, data.take(data.index, slice(None)), len(self._hmm.labels)
+        if states == 1 or not self.latent:
+            return []
+        plain = HMMLearner(hmm.replace(transition=np.full((states, states), 1 / states)), rows, Constraints())
+        markov = _finished(from_data(plain, rows, recipes, None, rng, _ROUGHLY))
+        counts = np.zeros((1, 1)), markov.transition[..., None] * len(data.index) / states
+        starts = [self._beginning(markov, recipes[STATE].guess(*counts))]
+        if isinstance(hmm.transition.law, Poisson):
+            wider = markov.replace(start=hmm.start, transition=Durations.guess(*counts, NegativeBinomial))
+            wider = _finished(from_model(DurationsLearner(wider, rows, Constraints()), rows, _ROUGHLY))
+            moves = hmm.transition.replace(jump=wider.transition.jump, law=Poisson(wider.transition.law.mean))
+            starts.append(self._beginning(wider, moves))
+        return starts
+
+    def _beginning(self, model: HMM, moves: Distribution) -> Laws:
+        """A start with these moves and another model's emissions."""
+        return self.enter({key: law for key, law in model._network.laws.items() if key[0] != STATE} | {_CHAIN: moves})
 
     def statistics(self, parameters: Laws, shard: Observations) -> tuple[float, Totals]:
         found, emissions = forward(parameters, shard)

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
@@ -13,7 +13,7 @@ from undertow.algorithms.discrete.observations import Observations
 from undertow.algorithms.discrete.run import Problem
 from undertow.algorithms.discrete.structure import MAIN, Key, predictors_of
 from undertow.arrays import Bools, Floats, Ints
-from undertow.distributions.base import Distribution
+from undertow.distributions.base import Distribution, Recipe
 from undertow.distributions.estimators import Estimator, TableEstimator, estimator
 from undertow.distributions.transition import Transition
 from undertow.errors import UndertowError
@@ -84,6 +84,10 @@ class NetworkLearner(Learner[Laws]):
     def renumbered(self, name: str, guess: Ints, data: Observations) -> Ints:
         """A guess at a node's state on each row, made to suit any moves that are forbidden."""
         return guess
+
+    def suggested(self, data: Observations, recipes: Mapping[str, Recipe], rng: np.random.Generator) -> list[Laws]:
+        """Starts of its own, which come first in a search from data alone."""
+        return []
 
     def _count(self, each: Estimator) -> int:
         """With nothing hidden, zeros count as parameters: they may be the estimates of an earlier fit."""

@@ -6,6 +6,7 @@ have more false optima, and each start costs little, so they get more.
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +52,8 @@ def from_data(
         search["sample"] = sample
     if count > 1 and rounds.states > 1:
         search |= {"vary": rounds.vary, "more": rounds.more}
-    return _maximise(learner, data, maker.fresh(count), **search, **options)
+    own = learner.suggested(sample, recipes, maker.rng)[:count]
+    return _maximise(learner, data, chain(own, maker.fresh(count - len(own))), **search, **options)
 
 
 def _maximise(learner: NetworkLearner, data: Observations, starts: Iterable[Laws], **options: Any) -> Fit:
