@@ -89,6 +89,12 @@ def test_no_stay_is_impossible(law):
     close(model.log_likelihood({"y": np.full(3004, np.nan), "s": states}, known="s"), expected, 1e-11)
 
 
+def test_simulated_stays_have_no_cap():
+    stays = ut.Durations(SWAP, ut.Poisson([20_000, 5000]))
+    states = ut.HMM([1, 0], stays, ut.Gaussian([0, 1], 1)).sample(60_000, rng=0)["state"]
+    close(np.flatnonzero(np.diff(states)), [20_000, 25_000, 45_000, 50_000], atol=1000)
+
+
 def test_a_stay_far_in_a_heavy_tail_keeps_its_survival():
     stays = ut.Durations(SWAP, ut.NegativeBinomial([1e6, 4], [0.05, 0.5]))
     rows = np.array([0, 1, 10, 5000])[:, None]

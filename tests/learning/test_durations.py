@@ -80,6 +80,13 @@ def test_learn_finds_the_states_and_orders_their_stays(law):
     assert np.isfinite(fit.model.log_likelihood({"y": np.zeros(200), "s": np.zeros(200)}, known="s"))
 
 
+def test_learn_finds_long_stays_in_states_that_overlap():
+    truth = ut.HMM([0.5, 0.5], ut.Durations(SWAP, ut.Poisson([400, 250])), ut.Gaussian([0, 0.5], 1))
+    (y,) = panel(truth, [3000])
+    fit = ut.HMM.learn(y, 2, emission=ut.Gaussian, transition=ut.Durations.of(ut.Poisson))
+    assert fit.log_likelihood > truth.fit(y).log_likelihood - 1e-3
+
+
 def test_bic_compares_with_a_single_state():
     y = np.random.default_rng(0).normal(size=200)
     fit = ut.HMM.learn(y, [1, 2], emission=ut.Gaussian, transition=ut.Durations.of(ut.Poisson))

@@ -178,6 +178,16 @@ class Forward:
         return paths
 
 
+def simulate(
+    chain_for: Callable[[int], Chain], ages: int, start: Floats, draws: int, steps: int, rng: np.random.Generator
+) -> Ints:
+    """The (draws, steps) states of new sequences. The first arguments are as for `Forward`."""
+    paths, seed = np.empty((draws, steps), np.int64), int(rng.integers(2**62))
+    while not kernels.simulate(chain_for(min(ages, steps)), np.atleast_2d(start), seed, np.empty(start.size), paths):
+        ages *= 3
+    return paths
+
+
 def _trellis(densities: Floats, start: Floats, index: Index, past: Belief | None) -> Trellis:
     ages = np.zeros(len(index) + 1, np.int64)
     ages[:-1] = index.ages()

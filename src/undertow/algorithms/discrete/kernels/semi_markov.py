@@ -21,7 +21,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from undertow.algorithms.discrete.kernels.tree_backtrack import uniform
-from undertow.arrays import Floats, In2, IntsIn1, IntsOut1, Out1, Out2, Out3
+from undertow.arrays import Floats, In2, IntsIn1, IntsOut1, IntsOut2, Out1, Out2, Out3
 from undertow.compiled import simd
 from undertow.compiled.jit import inline, kernel, kernel_family
 from undertow.compiled.simd import Vector, borrow, item, load, put, splat, store
@@ -274,3 +274,25 @@ def backtrack(
             for at in range(max(end - rows, offsets[p]), end):
                 paths[at] = k
             t, end, law = t - rows, end - rows, ENDS
+
+
+@kernel
+def simulate(chain: Chain, start: In2, seed: int, work: Out1, paths: IntsOut2) -> bool:
+    """New paths, one a row. Returns False if a stay has grown older than the laws go."""
+    (count, steps), states = paths.shape, len(chain.jump)
+    for p in range(count):
+        t, k = 0, 0
+        while t < steps:
+            for j in range(states):
+                work[j] = chain.jump[k, j] if t else start[0, j]
+            k = _choose(work, states, uniform(seed + 2 * (p * steps + t)))
+            law, first = REACHES if t else REACHES + OPENING, t
+            level = math.log1p(-uniform(seed + 2 * (p * steps + t) + 1))
+            while t < steps:
+                if t - first == len(chain.slack):
+                    return False
+                if t > first and chain.laws[law, t - first, k] < level:
+                    break
+                paths[p, t] = k
+                t += 1
+    return True

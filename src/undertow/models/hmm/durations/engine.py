@@ -4,14 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from undertow import checks
 from undertow.algorithms.discrete.observations import Observations
-from undertow.algorithms.discrete.semi_markov import Belief, Forward
+from undertow.algorithms.discrete.semi_markov import Belief, Forward, simulate
 from undertow.algorithms.discrete.structure import MAIN, Key
 from undertow.arrays import Floats, Ints
 from undertow.core.engine import Pass
 from undertow.core.model import STATE
-from undertow.data import Index
 from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
 from undertow.models.hmm.chain_engine import ChainEngine, extended
@@ -20,13 +18,18 @@ from undertow.models.hmm.emissions import Emissions
 from undertow.results import Discrete, Sample
 
 
+@np.errstate(divide="ignore")
+def _chain_of(laws: Mapping[Key, Distribution]) -> tuple[Durations, Floats]:
+    """The transition, and the logs of the start."""
+    moves, first = laws[STATE, MAIN], laws[STATE, 0]
+    assert isinstance(moves, Durations) and isinstance(first, Categorical)
+    return moves, np.log(first.probs)
+
+
 def forward(
     laws: Mapping[Key, Distribution], data: Observations, past: Belief | None = None, best: bool = False
 ) -> tuple[Forward, Emissions]:
-    moves, first, emissions = laws[STATE, MAIN], laws[STATE, 0], Emissions(laws, data)
-    assert isinstance(moves, Durations) and isinstance(first, Categorical)
-    with np.errstate(divide="ignore"):
-        start = np.log(first.probs)
+    (moves, start), emissions = _chain_of(laws), Emissions(laws, data)
     return Forward(moves._chain, moves._stays.ages, emissions.logs(), start, data.index, past, best), emissions
 
 
@@ -66,7 +69,7 @@ class DurationsEngine(ChainEngine):
         return self._sample({STATE: self._forward(data).possible().paths(rng, draws)}, data.index.repeat(draws))
 
     def continued(self, data: Observations | None, steps: int, draws: int, rng: np.random.Generator) -> Ints:
-        """One forward pass serves all the draws."""
-        rows = Observations(Index.of_lengths([steps])) if data is None else extended(data, steps)[0]
-        checks.fits_in_memory(f"Drawing {draws:,} paths", rows.index.count * draws * steps, "Draw fewer at a time.")
-        return self._forward(rows).possible().paths(rng, draws, steps).reshape(-1, steps)
+        if data is None:
+            moves, start = _chain_of(self.model._network.laws)
+            return simulate(moves._chain, moves._stays.ages, start, draws, steps, rng)
+        return self._forward(extended(data, steps)[0]).possible().paths(rng, draws, steps).reshape(-1, steps)

@@ -190,9 +190,8 @@ class Durations(Transition):
             Whether the first stay is already under way. `start="stationary"` implies it.
         """
         if not isinstance(law, type) or law not in _KINDS:
-            raise UndertowError(
-                f"Durations.of takes ut.Poisson, ut.NegativeBinomial or ut.Categorical, not {law!r:.60}."
-            )
+            found = law.__name__ if isinstance(law, type) else f"{law!r:.60}"
+            raise UndertowError(f"Durations.of takes ut.Poisson, ut.NegativeBinomial or ut.Categorical, not {found}.")
         if entries is not None and law is not Categorical:
             raise UndertowError(f"entries is the length of a table, and a {law.__name__} has none. Leave it out.")
         entries = _ENTRIES if entries is None else checks.count("entries", entries, 1)
@@ -212,6 +211,8 @@ class Durations(Transition):
         """The jumps and the mean stays of the Markov chain that has these weights on its moves."""
         if inputs:
             raise UndertowError(_NO_COVARIATES)
+        if weights.ndim != 3:
+            raise UndertowError("Durations serve only as an HMM's transition. Give them as transition=.")
         counts = weights.sum(axis=-1) + 0.5
         jumps = counts * ~np.eye(len(counts), dtype=bool) if len(counts) > 1 else counts
         leaving, staying = jumps.sum(axis=1, keepdims=True), counts.diagonal()[:, None]
