@@ -26,6 +26,8 @@ TARGETS = {
     "Kalman call on 100 rows": (3, 3),
     "HMM, 1,000 stream updates": (3, 3),
     "Kalman stream": (3, 3),
+    "Semi-Markov smoothing, against the expanded chain": (20, 20),
+    "Semi-Markov EM step, against mhsmm": (5, 5),
     "Smoothing a numeric frame": (0.77, 0.77),
 }
 HEADLINE = list(TARGETS)[:7]

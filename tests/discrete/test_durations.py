@@ -162,6 +162,7 @@ def test_a_table_without_a_tail_names_the_row_that_outlasts_it():
         (([0.5, 0.5], ut.Poisson([1, 2])), "shape"),
         ((SWAP, ut.Poisson([1, 2, 3])), "each of the 2 states"),
         ((SWAP, ut.Gaussian([1, 2], 1)), "must be a Poisson"),
+        ((SWAP, ut.Poisson(ut.Linear([0, 0], [[1], [1]], "x"))), "cannot take covariates"),
         ((SWAP, [1, 2]), "must be a Poisson"),
         ((SWAP, ut.Poisson([1, 2]), 0.5), "tail of its own"),
         ((SWAP, ut.Categorical(SWAP), 1), "below 1"),

@@ -111,9 +111,33 @@ def test_partitions_give_the_same_fit(tmp_path):
     close(model.fit(parts).log_likelihood, model.fit(data).log_likelihood, atol=1e-5)
 
 
+def test_emissions_take_covariates_as_in_a_markov_chain():
+    law = {"y": ut.Poisson(ut.Linear([0, 2], [[0.5], [-0.3]], "x"))}
+    plain, x = ut.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], law), np.linspace(-1, 1, 300)
+    data = {"x": x, "y": plain.sample(300, inputs={"x": x}, rng=0)["y"]}
+    fit = plain.replace(transition=ut.Durations(SWAP, ut.NegativeBinomial([2, 2], 1))).fit(data, fixed="size")
+    expected = plain.fit(data)
+    close(fit.log_likelihood, expected.log_likelihood, atol=1e-5)
+    ours, theirs = (each.model.forecast(data, 3, inputs={"x": x[:3]})["y"].mean for each in (fit, expected))
+    close(ours, theirs, 1e-3)
+
+
+def test_the_picture_and_the_summary_show_the_lengths_of_stays():
+    stays = ut.Durations(SWAP, ut.Categorical([[0.2, 0.8], [0.5, 0.5]]), tail=[0.5, 0])
+    model = ut.HMM([1, 0], stays, ut.Poisson([1, 5]))
+    lengths = model.plot("transitions").figure.axes[1]
+    close([line.get_ydata()[:3] for line in lengths.lines], [[0.2, 0.4, 0.2], [0.5, 0.5, 0]])
+    assert "2 or more" in repr(model)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"covariates": "x"}, "Durations cannot take covariates"), ({"groups": 2}, "Groups cannot be combined with Dur")],
+    [
+        ({"covariates": "x"}, "Durations cannot take covariates"),
+        ({"covariates": {"start": "x"}}, "start cannot be combined with Durations"),
+        ({"groups": 2}, "Groups cannot be combined with Durations"),
+        ({"emission": {"y": ut.Durations}}, "only as an HMM's transition"),
+    ],
 )
 def test_other_features_are_refused_by_name(options, message):
     data = ut.Sequences({"y": np.arange(20.0) % 7, "x": np.arange(20.0) % 3, "id": np.arange(20) // 5}, by="id")

@@ -107,7 +107,7 @@ def _plot_sojourns(chain: Chain, sojourns: Sojourns, axes: Sequence[Axes]) -> Ax
     else:
         _matrix(jumps, sojourns.jump, chain.labels, False)
     title(jumps, f"{chain.name}: chances of each jump, when a stay ends")
-    rows, left = 1 + np.arange(len(sojourns.lengths)), np.flatnonzero(np.isfinite(sojourns.means))
+    rows, left = 1 + np.arange(len(sojourns.lengths)), np.flatnonzero(np.isfinite(sojourns.means)).tolist()
     marker, hues = "." * (len(rows) < 60), colours(len(chain.labels))
     lines = [lengths.plot(rows, sojourns.lengths[:, at], color=hues[at], marker=marker)[0] for at in left]
     lengths.set(xlabel="rows", ylabel="probability", ylim=(0, None))

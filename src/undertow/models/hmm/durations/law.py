@@ -31,8 +31,8 @@ _ENTRIES = 10  # of a table that is learned
 _SHOWN = 10  # states
 _MOST_DRAWN = 100_000  # lengths of stay
 _NO_COVARIATES = (
-    "Durations cannot take covariates, on the jumps or on the lengths of stays. Put them on the emissions or the "
-    "start, or use a Logit in place of Durations."
+    "Durations cannot take covariates, on the jumps or on the lengths of stays. Put them on the emissions, "
+    "or use a Logit in place of Durations."
 )
 
 
