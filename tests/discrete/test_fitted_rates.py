@@ -5,6 +5,7 @@ import pickle
 from datetime import timedelta
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -225,6 +226,38 @@ def test_weights_and_partitions_give_the_fit_of_the_whole(tmp_path):
         fit = ut.HMM.learn(data, transition=moves, starts=2)
         assert fit.log_likelihood == approx(expected.log_likelihood, abs=1e-5)
         assert fit.model.transition.generator == approx(expected.model.transition.generator, abs=1e-3)
+
+
+def test_pictures_name_the_unit_and_leave_out_states_that_are_never_left():
+    model = SEEN.replace(transition=ut.Rates(GENERATOR, "dead", "year", inputs="x"))
+    data = {"grade": ["well", "ill"], "x": [0, 1]}
+    assert "per year" in model.plot("transitions", data).get_title(loc="left")
+    assert len(model.plot("covariates", data).figure.axes) == 2
+    plt.close("all")
+
+
+def test_a_linear_generator_gives_the_logs_of_the_rates():
+    law = ut.Rates(ut.Linear([[0, np.log(2)], [-np.inf, 0]], [np.log(3)], "x"))
+    assert law.probs(0.1, {"x": 1}) == approx(linalg.expm([[-0.6, 0.6], [0, 0]]))
+
+
+@pytest.mark.parametrize("target", ["start", "c", "y.mean", "y.sd"])
+def test_covariates_elsewhere_combine_with_those_on_rates(target):
+    truth = SEEN.replace(emission=SEEN.emission | {"y": ut.Gaussian([0, 2, 0], 1)})
+    table, rng = simulated(truth, 60), np.random.default_rng(1)
+    table = table.assign(x=rng.normal(size=len(table)), c=rng.choice(["a", "b"], len(table)))
+    table["grade"] = table.grade.where((table.grade == "dead") | (rng.random(len(table)) < 0.7))
+    options = {"transition": ut.Rates.of(observed="grade", exact="dead"), "emission": {"y": ut.Gaussian, "c": None}}
+    plain, fit = (
+        ut.HMM.learn(panel(table), covariates={"transition": "x"} | x, **options) for x in ({}, {target: "x"})
+    )
+    assert fit.converged and 0 < fit.log_likelihood - plain.log_likelihood < 8
+    assert fit.model.log_likelihood(panel(table)) == approx(fit.log_likelihood)
+    first = table[table.id == 0]
+    stream = fit.model.stream()
+    for row in first.to_dict("records"):
+        stream.update({name: row[name] for name in ("grade", "y", "c", "x")}, row["t"])
+    assert stream.log_likelihood == approx(fit.model.smooth(panel(first), at=[1, 9]).log_likelihood)
 
 
 def test_a_mixture_of_rates_is_the_sum_over_its_groups():

@@ -92,7 +92,7 @@ def plot_transitions(
         moves = np.where(unknown.any(axis=-1, keepdims=True), np.nan, moves)
         draw = _diagram if len(chain.labels) <= _MOST_NODES else _matrix
         notes = draw(each, moves[chain.place], chain.labels, rates)
-        what = "rates of moving, per unit of time" if rates else "chances of moving, per row"
+        what = f"rates of moving, per {law.unit or 'unit of time'}" if rates else "chances of moving, per row"
         given = ", ".join(filter(None, [chain.given, settings(values)]))
         title(each, f"{chain.name}: {what}" + f"\nat {given}" * bool(given))
         footnote(each, notes + left_out(missed if each is axes[0] else []))

@@ -116,6 +116,8 @@ def _tables(network: Network, key: Key, law: Transition, name: str, cases: Seque
 
         yield Panel(key, "in the long run", long_run, law.inputs, labels, name)
     for number, case in enumerate(cases):
+        if law.continuous and not law.steady(np.zeros(len(law.inputs))).reshape(len(cases), -1)[number].any():
+            continue  # the state is never left
 
         def row(law: Distribution, at: Mapping[str, ArrayLike], number: int = number) -> Floats:
             moves = _moves(law, at)[:, number]

@@ -15,6 +15,7 @@ from undertow.data import Sequences
 from undertow.data.covariates import parse_input
 from undertow.data.names import listing
 from undertow.distributions.base import Recipe, state_labels
+from undertow.distributions.link import Linear
 from undertow.distributions.transition import Part, Stated, Transition
 from undertow.errors import UndertowError
 from undertow.models.hmm import chain
@@ -42,9 +43,10 @@ class Rates(Transition):
 
     Parameters
     ----------
-    generator : array of shape (K, K)
+    generator : array of shape (K, K), or Linear
         `generator[i, j]` is the rate of jumps from state i to state j, per unit of time. A rate of 0 forbids the jump.
-        Each entry of the diagonal is 0, or else minus the sum of the rest of its row.
+        Each entry of the diagonal is 0, or else minus the sum of the rest of its row. A `Linear` gives the logs
+        of the rates, and its diagonal is not read.
     exact : labels
         States, such as death, that are never left and are entered at the very time of the first row that shows them.
     unit : "second", "minute", "hour", "day", "week", "month" or "year"
@@ -64,12 +66,14 @@ class Rates(Transition):
 
     def __init__(
         self,
-        generator: ArrayLike,
+        generator: ArrayLike | Linear,
         exact: Labels = (),
         unit: str | None = None,
         coefficients: ArrayLike | None = None,
         inputs: Names = (),
     ) -> None:
+        if isinstance(generator, Linear):  # Python calls this again on the law that `of_linear` has made
+            return
         given = checks.numbers("generator", generator)
         if given.ndim not in (2, 3) or not given.size or given.shape[-2] != given.shape[-1]:  # a mixture's has groups
             raise UndertowError(f"generator must have shape (K, K) for K states, not {given.shape}.")
@@ -92,6 +96,16 @@ class Rates(Transition):
                     f"coefficients must have shape {shape}, with a last axis over the columns in inputs=, "
                     f"not {self.coefficients.shape}."
                 )
+
+    @classmethod
+    def of_linear(cls, given: Mapping[str, object]) -> "Rates":
+        """The same law, with the intercept as the logs of its rates."""
+        if not isinstance(logs := given["generator"], Linear) or given.keys() & {"coefficients", "inputs"}:
+            raise UndertowError("Only the generator can be Linear, and then it has the coefficients and inputs.")
+        with np.errstate(over="ignore"):
+            rates = np.exp(np.atleast_2d(logs.intercept))
+        exact, unit = cast(Labels, given.get("exact", ())), cast(str | None, given.get("unit"))
+        return cls(np.triu(rates, 1) + np.tril(rates, -1), exact, unit, logs.coefficients, logs.inputs)
 
     def __reduce__(self) -> tuple[object, ...]:
         return *super().__reduce__(), {"centre": self.centre}

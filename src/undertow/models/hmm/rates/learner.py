@@ -9,19 +9,19 @@ import numpy as np
 from undertow.algorithms.discrete.e_step import Totals
 from undertow.algorithms.discrete.kernels.uneven_e_step import uneven_e_step
 from undertow.algorithms.discrete.observations import Observations
-from undertow.algorithms.discrete.structure import MAIN, Key
+from undertow.algorithms.discrete.structure import MAIN
 from undertow.arrays import Bools, Floats, Ints
 from undertow.core.model import STATE
 from undertow.data.covariates import parse_input
 from undertow.data.names import listing
-from undertow.distributions.base import Distribution
-from undertow.distributions.categorical import Categorical
+from undertow.distributions.base import BLOCK_ALIGNMENT, Distribution
 from undertow.distributions.estimators import Estimator, changed
 from undertow.errors import ImpossibleEvidence, UndertowError
 from undertow.learning.constraints import Constraints, Path
 from undertow.learning.parameters import Parameter
 from undertow.models.hmm import chain
 from undertow.models.hmm.base import ChainModel
+from undertow.models.hmm.emissions import Emissions
 from undertow.models.hmm.learning import HMMLearner
 from undertow.models.hmm.mixture_learning import LEARNERS, MixtureLearner
 from undertow.models.hmm.rates.law import Rates
@@ -131,54 +131,24 @@ class RatesEstimator(Estimator):
 class _Visits:
     """What every pass over one shard needs. It keeps the evidence for as long as the emissions stay the same."""
 
-    def __init__(self, data: Observations, emitted: Sequence[str], size: int) -> None:
-        self.spans, self.rows = Spans(np.nan_to_num(data.values[MOVES].T)), len(data.index)
+    def __init__(self, data: Observations) -> None:
+        self.spans = Spans(np.nan_to_num(data.values[MOVES].T))
         self.weights = np.ones(data.index.count) if data.index.weights is None else data.index.weights
-        self.row_weights = self.weights.repeat(data.index.lengths)
-        self.codes = {name: data.codes[name] for name in emitted if name in data.codes}
-        self.blocks: dict[str, tuple[Ints, Floats]] = {}
-        for name in (name for name in emitted if name in data.values):
-            rows = np.flatnonzero(~np.isnan(data.values[name]).all(axis=1))
-            self.blocks[name] = rows, np.ascontiguousarray(data.values[name][rows].T)
-        self._given = np.ones((size, self.rows))
-        if STATE in data.soft:
-            self._given *= data.soft[STATE].T
-        if STATE in data.codes:
-            self._given *= _by_code(np.eye(size), data.codes[STATE])
-        self._given_logs = np.log(self._given) if self.blocks else self._given
+        self._row_weights = self.weights.repeat(data.index.lengths)
+        self._ruled_out = np.flatnonzero(data.soft[STATE].T == 0) if STATE in data.soft else []
         self._last: tuple[list[Distribution], Floats, float] | None = None
 
-    def evidence(self, laws: Laws) -> tuple[Floats, float]:
+    def evidence(self, emissions: Emissions) -> tuple[Floats, float]:
         """The (K, rows) likelihoods of the states, and the log of the factor that was taken out of them all."""
-        current, last = [laws[name, MAIN] for name in (*self.codes, *self.blocks)], self._last
-        if last is None or any(new is not old for new, old in zip(current, last[0], strict=True)):
-            last = self._last = current, *self._evidence(laws)
+        laws, last = list(emissions.laws.values()), self._last
+        if last is None or any(new is not old for new, old in zip(laws, last[0], strict=True)):
+            rows = len(self._row_weights)
+            emissions.fill(slice(None), padded := np.empty((emissions.states, rows + -rows % BLOCK_ALIGNMENT)))
+            logs = padded[:, :rows].copy()
+            logs.ravel()[self._ruled_out] = -np.inf
+            logs -= (tops := logs.max(axis=0))
+            last = self._last = laws, np.exp(np.maximum(logs, _FLOOR)) * (logs > -np.inf), tops @ self._row_weights
         return last[1:]
-
-    def _evidence(self, laws: Laws) -> tuple[Floats, float]:
-        if not self.blocks and len(self.codes) == 1:
-            ((name, codes),) = self.codes.items()
-            return self._given * _by_code(laws[name, MAIN].rows, codes), 0.0
-        logs = self._given_logs.copy() if self.blocks else np.log(self._given)
-        for name, codes in self.codes.items():
-            logs += _by_code(np.log(laws[name, MAIN].rows), codes, 0.0)
-        for name, (rows, block) in self.blocks.items():
-            for state, densities in enumerate(laws[name, MAIN].log_density(block) if len(rows) else ()):
-                logs[state][rows] += densities
-        logs -= (tops := logs.max(axis=0))
-        return np.exp(np.maximum(logs, _FLOOR)) * (logs > -np.inf), float(tops @ self.row_weights)
-
-    def totals(self, name: str, law: Distribution, posteriors: Floats) -> Floats | None:
-        if name in self.codes:
-            assert isinstance(law, Categorical)
-            return np.array([np.bincount(self.codes[name] + 1, row, len(law.labels) + 1)[1:] for row in posteriors])
-        rows, block = self.blocks[name]
-        return law.statistics(block, posteriors.take(rows, axis=1)) if len(rows) else None
-
-
-def _by_code(table: Floats, codes: Ints, missing: float = 1.0) -> Floats:
-    """A column of the table for each row, where -1 is missing."""
-    return np.hstack([table, np.full((len(table), 1), missing)]).take(codes, axis=1)
 
 
 class RatesLearner(HMMLearner):
@@ -187,7 +157,7 @@ class RatesLearner(HMMLearner):
         network = template._network
         allowed = rates_of(network).allowed
         self.symmetric &= bool(allowed.sum() == allowed.size - len(allowed))
-        self.em_steps = 20 if any(key[0] != STATE for key in self._moving) else 1
+        self.em_steps = 5 if any(key[0] != STATE for key in self._moving) else 1
         for key, each in self._moving.items():  # nothing is measured in an exact state
             if key[0] not in network.labels and network.unmeasured:
                 self.free_parameters -= sum(
@@ -207,10 +177,10 @@ class RatesLearner(HMMLearner):
 
     def statistics(self, parameters: Laws, shard: Observations) -> tuple[float, Totals]:
         network = self.template._network
-        plain = network.structure.varying == {STATE} and not (network.structure.static or network.laws[_START].inputs)
+        plain = not (network.structure.static or network.laws[_START].inputs)
         if plain and math.isfinite((found := self._by_span(parameters, shard))[0]):
             return found
-        try:  # the network's own pass can work in logs, and takes covariates on any table
+        try:  # the network's own pass can work in logs, and takes groups and covariates on the start
             return super().statistics(parameters, shard)
         except ImpossibleEvidence as error:
             raise why_impossible(network, shard, error) from None
@@ -219,8 +189,9 @@ class RatesLearner(HMMLearner):
         """One exponential for each distinct span, and one derivative."""
         law, start = laws[_CHAIN], laws[_START].probs
         if (visits := shard.memo.get(_Visits)) is None:
-            visits = shard.memo[_Visits] = _Visits(shard, self.template._emitted, len(start))
-        spans, offsets, (evidence, log_factor) = visits.spans, shard.index.offsets, visits.evidence(laws)
+            visits = shard.memo[_Visits] = _Visits(shard)
+        spans, offsets, emissions = visits.spans, shard.index.offsets, Emissions(laws, shard)
+        evidence, log_factor = visits.evidence(emissions)
         matrices = spans.matrices(generators := law.generators(spans.inputs))
         posteriors, by_matrix = np.empty(evidence.shape), np.zeros(matrices.shape)
         log_likelihood = log_factor + uneven_e_step(
@@ -228,15 +199,10 @@ class RatesLearner(HMMLearner):
         )
         if not math.isfinite(log_likelihood):
             return log_likelihood, {}
-        totals: dict[Key, Floats | None] = {}
-        for key in self._moving:
-            if key == _CHAIN:
-                totals[key] = law.totals(spans, generators, by_matrix)
-            elif key == _START:
-                totals[key] = posteriors.take(offsets[:-1], axis=1).sum(axis=1)
-            else:
-                totals[key] = visits.totals(key[0], laws[key], posteriors)
-        return log_likelihood, {key: sums for key, sums in totals.items() if sums is not None}
+        totals = {_CHAIN: law.totals(spans, generators, by_matrix), _START: posteriors[:, offsets[:-1]].sum(axis=1)}
+        emissions.laws = {key: each for key, each in emissions.laws.items() if key in self._moving}
+        emissions.add_statistics(totals, slice(None), posteriors.T)
+        return log_likelihood, totals
 
     def remarks(self, parameters: Laws, statistics: Totals) -> list[str]:
         each, labels = self.estimators[_CHAIN], self.template._network.labels[STATE]
