@@ -260,6 +260,17 @@ def test_covariates_elsewhere_combine_with_those_on_rates(target):
     assert stream.log_likelihood == approx(fit.model.smooth(panel(first), at=[1, 9]).log_likelihood)
 
 
+def test_a_covariate_moves_the_chances_of_misclassification():
+    confusion = ut.Categorical([[0.9, 0.1, 0], [0.2, 0.8, 0], [0, 0, 1]], LABELS)
+    truth = SEEN.replace(transition=ut.Rates(np.triu(GENERATOR), "dead"))
+    noisy = simulated(truth.replace(emission={"grade": confusion}), 200)
+    data = panel(noisy.assign(x=noisy.id % 2))
+    mistakes = {"well": "ill", "ill": "well"}
+    moves = ut.Rates.of(allowed={"well": LABELS, "ill": "dead"}, observed="grade", misclassified=mistakes, exact="dead")
+    plain, fit = (ut.HMM.learn(data, transition=moves, covariates=x) for x in ((), {"grade": "x"}))
+    assert fit.free_parameters == plain.free_parameters + 2 and 0 < fit.log_likelihood - plain.log_likelihood < 5
+
+
 def test_a_mixture_of_rates_is_the_sum_over_its_groups():
     model, table = random_case(0)
     slower = model.replace(transition=model.transition.replace(generator=model.transition.generator / 3))

@@ -46,7 +46,8 @@ class Categorical(Distribution):
         return ("probs",)
 
     def with_inputs(self, inputs: Mapping[str, tuple[str, ...]]) -> Distribution:
-        odds = LOG.forward(self.probs / self.probs[..., :1])
+        first = np.take_along_axis(self.probs, (self.probs > 0).argmax(axis=-1, keepdims=True), -1)
+        odds = np.where(self.probs > 0, LOG.forward(self.probs / first), -np.inf)  # zeros stay zero
         return self.replace(probs=Linear(odds, np.zeros(len(inputs["probs"])), inputs["probs"]))
 
     @property

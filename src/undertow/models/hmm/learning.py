@@ -211,7 +211,7 @@ def learn(
         labels = stated.labels or _labels(data, count, known)
         laws = {key: first_law(recipe, data, columns, (len(labels),)) for key, (recipe, columns) in recipes.items()}
         laws = {key: targets.moved(law, names[key]) for key, law in laws.items()}
-        laws |= stated.records
+        laws |= {key: targets.moved(law, [key]) for key, law in stated.records.items()}
         even = flat_table((), labels).probs
         transition = flat_table(even.shape, labels).probs if moves is None else _first_transition(moves, data, labels)
         first = Linear(0 * even, np.zeros(len(x)), x) if (x := targets.take("start")) else even

@@ -104,7 +104,7 @@ class Rates(Transition):
             raise UndertowError("Only the generator can be Linear, and then it has the coefficients and inputs.")
         with np.errstate(over="ignore"):
             rates = np.exp(np.atleast_2d(logs.intercept))
-        exact, unit = cast(Labels, given.get("exact", ())), cast(str | None, given.get("unit"))
+        exact, unit = given.get("exact", ()), cast(str | None, given.get("unit"))
         return cls(np.triu(rates, 1) + np.tril(rates, -1), exact, unit, logs.coefficients, logs.inputs)
 
     def __reduce__(self) -> tuple[object, ...]:

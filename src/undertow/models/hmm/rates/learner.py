@@ -135,7 +135,7 @@ class _Visits:
         self.spans = Spans(np.nan_to_num(data.values[MOVES].T))
         self.weights = np.ones(data.index.count) if data.index.weights is None else data.index.weights
         self._row_weights = self.weights.repeat(data.index.lengths)
-        self._ruled_out = np.flatnonzero(data.soft[STATE].T == 0) if STATE in data.soft else []
+        self._ruled_out = np.flatnonzero(data.soft[STATE].T == 0 if STATE in data.soft else [])
         self._last: tuple[list[Distribution], Floats, float] | None = None
 
     def evidence(self, emissions: Emissions) -> tuple[Floats, float]:
