@@ -585,3 +585,26 @@ LINE = ut.Linear([0, 1], [1], "z")
 def test_refusals(call, message):
     with pytest.raises(ut.UndertowError, match=message):
         call()
+
+
+def test_elk_steps_against_a_plain_optimiser(shared):
+    """No fit with this covariate is published. SciPy's BFGS starts from moveHMM's fit, where it has no effect."""
+    table = ut.read_table(shared / "data" / "elk.csv")
+    step, angle, z = table["step_km"][:, None], table["angle"][:, None], table["dist_water"][:, None] / 1000
+    tracks = [np.flatnonzero(table["id"] == name) for name in np.unique(table["id"])]
+
+    def loss(numbers):
+        a, b, c, d, turn, concentration, zero, leave = numbers[:16].reshape(8, 2)
+        mean, sd, zero, first = np.exp(a + b * z), np.exp(c + d * z), np.sin(zero) ** 2, special.expit(numbers[16])
+        steps = np.where(step == 0, zero, (1 - zero) * stats.gamma.pdf(step, (mean / sd) ** 2, scale=sd**2 / mean))
+        rows = np.nan_to_num(steps, nan=1) * np.nan_to_num(stats.vonmises.pdf(angle, np.exp(concentration), turn), nan=1)
+        moves = np.abs(np.eye(2) - special.expit(leave)[:, None])
+        return -sum(forward(np.array([first, 1 - first]), moves, rows[own])[0] for own in tracks)
+
+    guess = np.array([-1, 1.2, 0, 0, -1, 1.5, 0, 0, -3, 0.1, -0.5, -1.5, 0.03, 0.03, -2, -1, -1])
+    best = optimize.minimize(loss, guess, options={"gtol": 1e-2})
+    kinds, targets = {"step_km": ut.Gamma, "angle": ut.VonMises}, dict.fromkeys(["step_km.mean", "step_km.sd"], "dist_water")
+    fit = ut.HMM.learn(ut.Sequences(table, by="id"), 2, emission=kinds, covariates=targets)
+    print(best.fun, best.x, fit.log_likelihood)
+    assert fit.converged and fit.log_likelihood == pytest.approx(-best.fun, abs=1e-3)
+    np.testing.assert_allclose(1000 * fit.model.emission["step_km"].mean.coefficients[:, 0], best.x[2:4], atol=2e-3)

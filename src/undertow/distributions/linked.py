@@ -18,6 +18,9 @@ from undertow.distributions.link import IDENTITY, LINKS, Linear, Link
 from undertow.distributions.support import Support
 from undertow.errors import UndertowError
 
+# Added to each row's information about a link. Where a parameter nears 0 that fades, and a step could go anywhere.
+_DAMPING = 0.02
+
 
 class Linked(Distribution):
     """What a distribution's constructor gives if an argument is a `Linear`. It keeps those arguments as attributes.
@@ -156,10 +159,13 @@ class Linked(Distribution):
                 design = np.vstack([np.ones(x.shape[1]), (inputs - self.centre)[self.reads.get(name, [])]])
                 stretch = self.link(name).stretch(value) if name in self.reads else 1.0
                 slope, information = slopes[name]
+                information = information * stretch * stretch
+                if name in self.reads and self.link(name) is not IDENTITY:
+                    information = information + _DAMPING * (information > 0)
                 share = weights.reshape(weights.shape + (1,) * (value.ndim - 2))
                 pull, curvature = (
                     np.moveaxis(np.where(share > 0, share * each, 0), 1, -1)
-                    for each in np.broadcast_arrays(slope * stretch, information * stretch * stretch)
+                    for each in np.broadcast_arrays(slope * stretch, information)
                 )
                 bordered = np.concatenate([gram(design, curvature), (pull @ design.T)[..., None]], axis=-1)
                 parts.append(bordered.reshape(self.states, -1))
