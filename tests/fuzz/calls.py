@@ -69,6 +69,8 @@ LAWS = [
     call(ut.NegativeBinomial, PAIR, PAIR),
     call(ut.Mixture, MOVES, call(ut.Gaussian, 3 * MOVES, MOVES + 1)),
     call(ut.Regression, PAIR, MOVES / 2, PAIR, ["u"], 1),
+    call(ut.Poisson, call(ut.Linear, HALF, HALF[:, None], ["u"])),
+    call(ut.Gaussian, PAIR, call(ut.Linear, HALF, HALF[:, None], ["u"])),
 ]
 NODES = {
     "x": call(ut.Node, SWITCH, ["x[t-1]"], COIN),
@@ -89,6 +91,9 @@ MODELS = {
         *(hmm({"n": law}, "n", "u") for law in LAWS),
         hmm({"y": NORMAL, "c": LETTER}, "y", "c"),
         hmm(SWITCH, "d"),
+        hmm({"d": call(ut.Categorical, call(ut.Linear, MOVES, MOVES[..., None], ["u"]))}, "d", "u"),
+        hmm({("y", "z"): call(ut.MultivariateStudentT, MOVES, A([np.eye(2) + 0.5] * 2), PAIR + 3)}, "y", "z"),
+        hmm({("y", "z"): call(ut.Regression, MOVES, CUBE / 2, lags=1, cov=A([np.eye(2) + 0.5] * 2))}, "y", "z"),
         hmm({"y": NORMAL}, "y", "u", transition=call(ut.Rates, RATES, (), "day", MOVES[..., None], ["u"])),
         (call(ut.MixtureHMM, HALF, [hmm({"y": law})[0] for law in (NORMAL, call(ut.Gaussian, HALF, PAIR))]), take("y")),
         hmm({"y": NORMAL}, "y", transition=call(ut.Durations, 1 - np.eye(2), call(ut.NegativeBinomial, PAIR, PAIR))),

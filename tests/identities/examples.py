@@ -44,6 +44,11 @@ def _hmm(transition, means):
     return ut.HMM([0.5, 0.5], transition, emission, labels=["calm", "busy"])
 
 
+def _heavy(apart):
+    law = ut.MultivariateStudentT([[0, 0], [apart, -apart]], [[[1, 0.5], [0.5, 1]]] * 2, 5)
+    return ut.HMM([0.5, 0.5], STICKY, {("u", "v"): law})
+
+
 def _dbn(stay, means):
     coupled = [[[stay, 1 - stay], [0.4, 0.6]], [[0.6, 0.4], [1 - stay, stay]]]
     return ut.DBN(
@@ -83,6 +88,7 @@ EXAMPLES = {
         ("y", "n"),
         _hmm(ut.Durations([[0, 1], [1, 0]], ut.NegativeBinomial([1, 9], 1), equilibrium=True), [1, 2]),
     ),
+    "multivariate t": Example(_heavy(3), ("u", "v"), _heavy(1)),
     "dbn": Example(_dbn(0.9, [0, 4]), ("alarm", "y"), _dbn(0.6, [1, 2])),
     "structural": Example(
         ut.local_trend(0.5, 0.01, 2, columns="y") + ut.seasonal(4, 0.1),

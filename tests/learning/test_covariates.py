@@ -544,6 +544,68 @@ def test_a_missing_covariate_names_the_ways_to_fill_it():
             ut.Sequences(labels, fill=fill).labels("h")
 
 
+def test_partitions_fill_and_fit_as_data_in_memory_do(tmp_path):
+    pandas, rng = pytest.importorskip("pandas"), np.random.default_rng(16)
+    model = ut.HMM(START, MOVES, {"y": random_law(ut.Poisson, ["rate"], rng)[0]})
+    table = pandas.DataFrame(simulated(model, 200, rng)[0] | {"id": np.arange(200) // 40, "t": np.arange(200)})
+    table.loc[[5, 99, 100], "z"] = np.nan
+    for name, part in {"a": table[:100], "b": table[100:]}.items():
+        part.to_parquet(tmp_path / f"{name}.parquet")
+    options = {"by": "id", "time": "t", "fill": {"z": "linear"}}
+    expected = model.fit(ut.Sequences(table, **options)).log_likelihood
+    assert model.fit(ut.Partitions(tmp_path, **options)).log_likelihood == pytest.approx(expected)
+
+
+def test_the_command_line_fits_forecasts_and_draws(tmp_path, capsys):
+    from undertow.cli import main
+
+    rng = np.random.default_rng(17)
+    data, _ = simulated(ut.HMM(START, MOVES, {"y": random_law(ut.Poisson, ["rate"], rng)[0]}), 100, rng)
+    rows = [
+        f"{'' if t == 5 else z},{habitat},{y}" for t, (z, habitat, y) in enumerate(zip(*data.values(), strict=True))
+    ]
+    table, future, model = (str(tmp_path / name) for name in ("data.csv", "future.csv", "model.json"))
+    (tmp_path / "data.csv").write_text("\n".join(["z,habitat,y", *rows]))
+    (tmp_path / "future.csv").write_text("z,habitat\n0,marsh\n")
+    fill = "--fill", "z=0"
+    main(["fit", table, "--states", "1", "--emission", "Poisson", "--covariates", "y=z,habitat", *fill, "-o", model])
+    assert "log rate: habitat[marsh vs field]" in capsys.readouterr().out
+    main(["forecast", model, table, "--steps", "1", "--inputs", future, *fill])
+    rate = ut.load(model).emission["y"].at({"z": 0, "habitat": "marsh"}).rate.item()
+    assert f"{rate:.10f}"[:8] in capsys.readouterr().out
+    main(["plot", model, table, "--show", "covariates", "--at", "habitat=marsh", "-o", str(tmp_path / "effects.svg")])
+    assert (tmp_path / "effects.svg").read_text().count("marsh") == 2  # on an axis, and as the label that is held
+
+
+@pytest.mark.parametrize("kind", ["rates", "durations", "sparse", "groups"])
+def test_every_kind_of_chain_takes_covariates_on_its_emissions(kind):
+    """Each of these is the plain chain in another form."""
+    from scipy import linalg, sparse
+
+    rng = np.random.default_rng(18)
+    emission = {"y": random_law(ut.Poisson, ["rate"], rng)[0], "c": choices(rng)[0]}
+    plain = ut.HMM(START, MOVES, emission)
+    inputs, future = covariates(60, rng)[0], covariates(2, rng)[0]
+    drawn = plain.sample(60, inputs=inputs, rng=rng)
+    data = ut.Sequences(inputs | {"y": drawn["y"], "c": drawn["c"], "t": np.arange(60)}, time="t", step=1)
+    leaving = 1 - MOVES.diagonal()
+    other = {
+        "rates": lambda: plain.replace(transition=ut.Rates(linalg.logm(MOVES))),
+        "durations": lambda: plain.replace(
+            transition=ut.Durations(1 - np.eye(2), ut.NegativeBinomial(1 / leaving - 1, 1))
+        ),
+        "sparse": lambda: plain.replace(transition=sparse.csr_array(MOVES)),
+        "groups": lambda: ut.MixtureHMM([0.3, 0.7], [plain, plain]),
+    }[kind]()
+    assert other.log_likelihood(data) == pytest.approx(plain.log_likelihood(data))
+    for verb in (lambda model: model.predict(data), lambda model: model.forecast(data, 2, inputs=future)):
+        np.testing.assert_allclose(verb(other)["c"].probs, verb(plain)["c"].probs, atol=1e-7)
+        np.testing.assert_allclose(verb(other)["y"].mean, verb(plain)["y"].mean, atol=1e-6)
+    if kind != "groups":
+        held = {"fixed": ["start", "transition", "c"]}
+        assert other.fit(data, **held).log_likelihood == pytest.approx(plain.fit(data, **held).log_likelihood, abs=1e-4)
+
+
 def test_fixed_and_tied_coefficients():
     rng = np.random.default_rng(14)
     model = ut.HMM(START, MOVES, {"y": ut.Poisson(ut.Linear([0, 2], [0.3, 0, 0], INPUTS))})
@@ -588,7 +650,10 @@ def test_refusals(call, message):
 
 
 def test_elk_steps_against_a_plain_optimiser(shared):
-    """No fit with this covariate is published. SciPy's BFGS starts from moveHMM's fit, where it has no effect."""
+    """No fit with this covariate is published. Each state that can take the one step of length 0 has an optimum.
+
+    SciPy's BFGS starts near moveHMM's fit, in the better of the two; the other has a log-likelihood of -1880.806.
+    """
     table = ut.read_table(shared / "data" / "elk.csv")
     step, angle, z = table["step_km"][:, None], table["angle"][:, None], table["dist_water"][:, None] / 1000
     tracks = [np.flatnonzero(table["id"] == name) for name in np.unique(table["id"])]
@@ -597,14 +662,18 @@ def test_elk_steps_against_a_plain_optimiser(shared):
         a, b, c, d, turn, concentration, zero, leave = numbers[:16].reshape(8, 2)
         mean, sd, zero, first = np.exp(a + b * z), np.exp(c + d * z), np.sin(zero) ** 2, special.expit(numbers[16])
         steps = np.where(step == 0, zero, (1 - zero) * stats.gamma.pdf(step, (mean / sd) ** 2, scale=sd**2 / mean))
-        rows = np.nan_to_num(steps, nan=1) * np.nan_to_num(stats.vonmises.pdf(angle, np.exp(concentration), turn), nan=1)
+        rows = np.nan_to_num(steps, nan=1) * np.nan_to_num(
+            stats.vonmises.pdf(angle, np.exp(concentration), turn), nan=1
+        )
         moves = np.abs(np.eye(2) - special.expit(leave)[:, None])
         return -sum(forward(np.array([first, 1 - first]), moves, rows[own])[0] for own in tracks)
 
-    guess = np.array([-1, 1.2, 0, 0, -1, 1.5, 0, 0, -3, 0.1, -0.5, -1.5, 0.03, 0.03, -2, -1, -1])
+    guess = np.array([-1, 1.2, 0, 0, -1, 1.5, 0, 0, -3, 0.1, -0.5, -1.5, 0, 0.06, -2, -1, -1])
     best = optimize.minimize(loss, guess, options={"gtol": 1e-2})
-    kinds, targets = {"step_km": ut.Gamma, "angle": ut.VonMises}, dict.fromkeys(["step_km.mean", "step_km.sd"], "dist_water")
+    kinds, targets = (
+        {"step_km": ut.Gamma, "angle": ut.VonMises},
+        dict.fromkeys(["step_km.mean", "step_km.sd"], "dist_water"),
+    )
     fit = ut.HMM.learn(ut.Sequences(table, by="id"), 2, emission=kinds, covariates=targets)
-    print(best.fun, best.x, fit.log_likelihood)
     assert fit.converged and fit.log_likelihood == pytest.approx(-best.fun, abs=1e-3)
     np.testing.assert_allclose(1000 * fit.model.emission["step_km"].mean.coefficients[:, 0], best.x[2:4], atol=2e-3)

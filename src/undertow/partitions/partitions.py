@@ -11,6 +11,7 @@ import numpy as np
 from undertow import checks
 from undertow.data import panels
 from undertow.data.columns import Array
+from undertow.data.filling import Fill
 from undertow.data.index import offsets_of
 from undertow.data.names import listing
 from undertow.data.sequences import Keys, Sequences
@@ -42,7 +43,7 @@ class Partitions:
     Parameters
     ----------
     source : path of a folder, or dask.dataframe.DataFrame
-    by, time, step, weight
+    by, time, step, weight, fill
         As for `Sequences`, with columns given by name. If each file is one sequence, `by` is "filename".
     client : dask.distributed.Client, optional
         Its workers keep the data for as long as this object lives. Without one, temporary files do.
@@ -62,6 +63,7 @@ class Partitions:
         time: str | None = None,
         step: StepLike | None = None,
         weight: str | None = None,
+        fill: Fill | None = None,
         *,
         client: "Client | None" = None,
     ) -> None:
@@ -77,6 +79,7 @@ class Partitions:
         if not isinstance(weight, str | None):
             raise UndertowError(f"weight must be the name of a column, not {weight!r:.60}.")
         self.by: Keys | None = by
+        self.fill = fill
         self.source, self.time, self.step, self.weight, self.client = source, time, step, weight, client
         self._pool = Local() if client is None else Cluster(client)
 
@@ -126,8 +129,10 @@ class Partitions:
             )
         if self.by is not None and (moved := self._regrouped(handles, outlines)):
             handles, outlines = self._outlined(moved)
-        if self.weight is not None:  # only now is each sequence whole
-            handles, outlines = self._outlined(self._kept(partial(Sequences, weight=self.weight), handles))
+        if self.weight is not None or self.fill is not None:  # only now is each sequence whole
+            handles, outlines = self._outlined(
+                self._kept(partial(Sequences, weight=self.weight, fill=self.fill), handles)
+            )
         usual = next((outline.usual for outline in outlines if outline.usual), None)
         return [self._pool.submit(partial(_expecting, usual), handle) for handle in handles], outlines
 
@@ -165,7 +170,7 @@ class Batches(Partitions):
     """Partitions that are `Sequences` already, and share no sequence."""
 
     def __init__(self, parts: Iterable[Sequences], client: Any = None) -> None:
-        self.by = self.time = self.weight = None
+        self.by = self.time = self.weight = self.fill = None
         self._parts, self.client, self._pool = parts, client, Local() if client is None else Cluster(client)
 
     def _read(self) -> list[Any]:

@@ -43,7 +43,7 @@ def subsampled(data: Any, client: Any, stepped: bool = True) -> Sequences:
     """
     if isinstance(data, Partitions):
         if client is not None and client is not data.client:
-            data = Partitions(data.source, data.by, data.time, data.step, data.weight, client=client)
+            data = Partitions(data.source, data.by, data.time, data.step, data.weight, data.fill, client=client)
         return Subsample(data._counted(), stepped)
     if client is None:
         return _counted(as_sequences(data))
