@@ -20,6 +20,8 @@ TARGETS = {
     "Latent forces, successive method": (5, 5),
     "A fit for each series": (30, 15),
     "Continuous time, against the recorded times of msm": (20, 20),
+    "Sparse HMM score": (5, 1),
+    "Sparse against dense HMM": (1, 1),
     "DBN smoothing, flattened by hand": (1, 1),
     "HMM learn, all starts, against one hmmlearn run": (1, 1),
     "HMM, a call on 100 rows": (3, 3),

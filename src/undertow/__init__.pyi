@@ -49,6 +49,7 @@ from .models.linear_gaussian.processes import RBF as RBF
 from .models.linear_gaussian.processes import Matern as Matern
 from .models.network.nodes import Node as Node
 from .partitions.partitions import Partitions as Partitions
+from .results import BestPaths as BestPaths
 from .results import Path as Path
 from .results import Posterior as Posterior
 from .results import Sample as Sample

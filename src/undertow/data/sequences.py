@@ -1,6 +1,6 @@
 """The data that every model reads."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
@@ -21,6 +21,7 @@ from undertow.errors import BadCell, UndertowError
 Key = str | int  # a column's name or position
 Keys = Key | Sequence[Key]
 Times = ArrayLike | Sequence[Any]  # a column's name, or the times themselves
+_VOCABULARY = 12  # past so many labels, a new one is likelier to be a new word than a slip
 
 
 class Sequences:
@@ -187,26 +188,33 @@ class Sequences:
             column = np.array(values, np.float64).take(column.codes)
         return column[:, None] if column.ndim == 1 else column
 
-    def codes(self, column: Key, labels: Sequence[Any]) -> Ints:
-        """The position of each row's value in `labels`, or -1 where missing. It may be the input itself."""
+    def codes(
+        self, column: Key, labels: Sequence[Any], find: Callable[[Sequence[Hashable]], list[int]] | None = None
+    ) -> Ints:
+        """The position of each row's value in `labels`, or -1 where missing. It may be the input itself.
+
+        `find` gives the positions of some distinct values, in place of a search among the labels.
+        """
         cells = self._scalars(column)
         if not isinstance(cells, Coded) and cells.dtype.kind in "iu" and _counts_up(labels):
             codes = np.ascontiguousarray(cells, np.int64)
             if np.maximum.reduce(codes.view(np.uint64)) < len(labels):  # a negative code reads as huge
                 return codes
         coded = factorise(cells)
-        positions = label_positions(coded.values, labels)
+        positions = find(coded.values) if find else label_positions(coded.values, labels)
         if _counts_up(positions):
             return np.ascontiguousarray(coded.codes, np.int64)
         codes = np.array([*positions, MISSING]).take(coded.codes)
         if UNKNOWN in positions and codes.min() == UNKNOWN:
             rule = f"must be one of the labels {listing(labels)}. Correct it, or write it as missing"
+            rule += '. To read new labels, learn with ut.Categorical.of(unseen="UNK")' * (len(labels) > _VOCABULARY)
             raise self._error(column, codes == UNKNOWN, rule)
         return codes
 
-    def labels(self, column: Key) -> tuple[Any, ...]:
+    def labels(self, column: Key, every_spelling: bool = False) -> tuple[Any, ...]:
         """The distinct values of a column, sorted. Whole numbers are integers, whatever their type was."""
-        values = without_slips(factorise(self._scalars(column)).counts())
+        counts = factorise(self._scalars(column)).counts()
+        values = list(counts) if every_spelling else without_slips(counts)
         whole = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
         return tuple(sorted(whole, key=panels.sort_key))
 

@@ -1,16 +1,18 @@
 """A discrete value with a table of probabilities."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Self, cast
 
 import numpy as np
 
 from undertow import checks
-from undertow.arrays import Floats, In1, In2, Ints, IntsIn1, IntsOut1
+from undertow.arrays import Bools, Floats, In1, In2, Ints, IntsIn1, IntsOut1
 from undertow.compiled.jit import inline, kernel
+from undertow.data.names import UNKNOWN, label_positions
 from undertow.distributions.base import Distribution, Varying, state_labels
 from undertow.distributions.link import LOG, Linear
+from undertow.distributions.unseen import position
 from undertow.errors import UndertowError
 
 
@@ -23,6 +25,10 @@ class Categorical(Distribution):
         `probs[..., k]` is the probability of `labels[k]`. Each row sums to 1. A `Linear` gives log-odds that
         covariates move, as in a logistic regression.
     labels : list of K strings or numbers, default 0, 1, ...
+    unseen : str
+        One of the labels, such as "UNK", that stands for any value which is not among them. Labels such as
+        "UNK:a:ing" stand for those with a certain spelling. Without it, such a value is an error.
+        `Categorical.of(unseen="UNK")` has `HMM.learn` add these labels.
 
     Examples
     --------
@@ -30,9 +36,32 @@ class Categorical(Distribution):
     (2,)
     """
 
-    def __init__(self, probs: Varying, labels: Iterable[Hashable] | None = None) -> None:
+    def __init__(self, probs: Varying, labels: Iterable[Hashable] | None = None, unseen: str | None = None) -> None:
         self.probs = checks.probabilities("probs", probs)
         self.labels = state_labels(labels, self.probs.shape[-1])
+        if unseen is not None and not (isinstance(unseen, str) and unseen in self.labels):
+            raise UndertowError(f"unseen must be the text of one of the labels, such as 'UNK', not {unseen!r:.60}.")
+        self.unseen = unseen
+
+    @cached_property
+    def _places(self) -> dict[Hashable, int]:
+        return {label: at for at, label in enumerate(self.labels)}
+
+    @property
+    def for_unseen(self) -> Bools | bool:
+        """Which labels stand for unseen values. A fit holds their chances, or its own data would drive them to 0."""
+        names = (f"{label}:" for label in self.labels)
+        return self.unseen is not None and np.array([name.startswith(f"{self.unseen}:") for name in names])
+
+    def positions(self, values: Sequence[Hashable]) -> list[int]:
+        """Where some values are among the labels, or UNKNOWN."""
+        found = [self._places.get(value, UNKNOWN) for value in values]
+        if UNKNOWN not in found:
+            return found
+        if self.unseen is None:
+            return label_positions(values, self.labels)
+        pairs = zip(values, found, strict=True)
+        return [position(value, self._places, self.unseen) if at == UNKNOWN else at for value, at in pairs]
 
     @classmethod
     def of_linear(cls, given: Mapping[str, object]) -> Distribution:
@@ -40,6 +69,8 @@ class Categorical(Distribution):
 
         if not isinstance(odds := given["probs"], Linear):
             raise UndertowError("Only the probs of a Categorical can be Linear.")
+        if given.get("unseen") is not None:
+            raise UndertowError("unseen= cannot be combined with covariates on the same Categorical. Leave one out.")
         return Softmax(odds.intercept, odds.coefficients, odds.inputs, cast(Iterable[Hashable], given.get("labels")))
 
     def movable(self) -> tuple[str, ...]:
@@ -77,7 +108,7 @@ class Categorical(Distribution):
         return codes
 
     @classmethod
-    def guess(cls, x: Floats, weights: Floats, labels: Collection[Hashable] = ()) -> Self:
+    def guess(cls, x: Floats, weights: Floats, labels: Collection[Hashable] = (), unseen: str | None = None) -> Self:
         """Even chances. `learn` counts the starting tables itself, because a block does not hold labels."""
         return cls(np.full((*weights.shape[:-1], len(labels)), 1 / len(labels)), labels)
 

@@ -30,7 +30,7 @@ def estimator(
     A spread does not shrink below `least` times that of the values.
     """
     if isinstance(law, Categorical):
-        return TableEstimator(law.probs, "probs", path, constraints, least_count)
+        return TableEstimator(law.probs, "probs", path, constraints, least_count, held=law.for_unseen)
     if isinstance(law, Mixture):
         return MixtureEstimator(law, path, values, constraints, least)
     if isinstance(law, Linked):
@@ -277,10 +277,11 @@ class TableEstimator(Estimator):
         constraints: Constraints,
         least_count: float,
         rows: Ints | None = None,
+        held: Bools | bool = False,
     ) -> None:
         # An HMM's two tables, and a mixture's shares, are arguments in their own right.
         self.paths = [path if name == "probs" and path in (("start",), ("transition",), ("shares",)) else (*path, name)]
-        free = constraints.free(self.paths[0], start.shape)
+        free = constraints.free(self.paths[0], start.shape) & np.logical_not(held)
         prior = constraints.pseudocounts(self.paths[0], start.shape)
         self._table, self._name = Simplex(start, free, prior, least_count, rows), name
         if ties := constraints.ties(self.paths[0], start, self._table.free, whole=False):

@@ -10,12 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 
 from undertow import checks
-from undertow.arrays import Bools, Floats
+from undertow.arrays import Bools, Floats, Ints
 from undertow.core.model import Graph
 from undertow.data import Sequences
 from undertow.data.covariates import columns_of, held_at
 from undertow.distributions.transition import Sojourns, Transition
 from undertow.errors import UndertowError
+from undertow.models.hmm.sparse_transition import SparseTransition
 from undertow.models.network.nodes import spell_parent
 from undertow.plot.canvas import INK, AxesLike, colours, footnote, grid, left_out, legend, title, wrapped
 from undertow.plot.covariates import Held, held_values, settings
@@ -23,6 +24,7 @@ from undertow.plot.graph import arc
 from undertow.results.report import chance, number
 
 _MOST_NODES = 10  # the arrows of more states could not be told apart
+_MOST_CELLS = 100  # along the side of a sparse matrix that is drawn whole
 _MOST_DIAGRAMS = 4  # side by side
 _LEAST_ARROW = 0.005  # as a share of all that leaves a state
 _NEVER = 1e-9  # a chance this small is one that a fit has driven to 0
@@ -89,6 +91,12 @@ def plot_transitions(
         rates = isinstance(law, Transition) and law.continuous
         moves = law.steady(held_at(chain.inputs, values)) if values else law.generator if rates else law.probs
         unknown = unreached.get(f"{chain.name}.probs", unreached.get("transition", np.zeros(moves.shape, bool)))
+        if isinstance(law, SparseTransition):
+            if len(chain.labels) > _MOST_CELLS:
+                title(each, f"{chain.name}: chances of moving, per row")
+                _dots(each, law.pattern.sources[~unknown], law.pattern.targets[~unknown], moves[~unknown], law.shape[0])
+                continue
+            moves, unknown = law.pattern.dense(moves), law.pattern.dense(unknown)
         moves = np.where(unknown.any(axis=-1, keepdims=True), np.nan, moves)
         draw = _diagram if len(chain.labels) <= _MOST_NODES else _matrix
         notes = draw(each, moves[chain.place], chain.labels, rates)
@@ -164,3 +172,14 @@ def _matrix(ax: Axes, moves: Floats, labels: Sequence[Hashable], rates: bool) ->
         ax.set_xticks(range(len(labels)), list(map(wrapped, labels)), rotation=90)
         ax.set_yticks(range(len(labels)), list(map(wrapped, labels)))
     return []
+
+
+def _dots(ax: Axes, sources: Ints, targets: Ints, chances: Floats, states: int) -> None:
+    """A sparse matrix, with a dot for each move and the likeliest on top."""
+    order, size = chances.argsort(), max((300 / states) ** 2, 1)
+    across, down = targets[order], sources[order]
+    dots = ax.scatter(
+        across, down, size, chances[order], marker="s", cmap="viridis_r", vmin=0, linewidths=0, rasterized=True
+    )
+    ax.figure.colorbar(dots, ax=ax, label="chance", shrink=0.8)
+    ax.set(xlabel="to", ylabel="from", xlim=(-0.5, states - 0.5), ylim=(states - 0.5, -0.5), aspect="equal")

@@ -23,6 +23,9 @@ def _times(words: list[str]) -> list[float] | list[str]:
         return words
 
 
+Best = Annotated[int | None, Parameter(help="Write this many of an HMM's likeliest paths, with their probabilities.")]
+
+
 def _results(model: Any, verb: str, parts: Iterator[Any], in_blocks: bool, **options: object) -> Iterator[Any]:
     for part in parts:
         if in_blocks and len(part.index) > PART_ROWS and part.index.count == 1 and separable(model):
@@ -40,6 +43,7 @@ def _command(verb: str, title: str, purpose: str, example: str) -> Callable[...,
         /,
         *,
         known: Known = None,
+        best: Best = None,
         at: At = None,
         inference: Inference = USUAL,
         output: OutputFile = None,
@@ -50,13 +54,17 @@ def _command(verb: str, title: str, purpose: str, example: str) -> Callable[...,
         loaded = ut.load(model)
         in_blocks = verb == "filter" and inference == USUAL and known is None and not choice.per_sequence
         parts = reading.keeping(known).parts(data, loaded)
-        results = _results(loaded, verb, parts, in_blocks, known=known, at=at and _times(at), **inference.options())
+        options = inference.options() | {"known": known, "best": best, "at": at and _times(at)}
+        results = _results(loaded, verb, parts, in_blocks, **options)
+        results = results if best is None else (paths._stacked() for paths in results)
         emit_results(results, output, title, choice)
 
     if verb != "smooth":
         command.__annotations__["at"] = _ONLY_IN_SMOOTH
     if verb == "decode":  # a path has no intervals
         command.__annotations__["choice"] = Choice
+    else:
+        command.__annotations__["best"] = Annotated[None, Parameter(parse=False)]
     command.__doc__ = f"""{purpose}
 
     ```

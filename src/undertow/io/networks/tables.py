@@ -147,6 +147,8 @@ def tabular(model: Any, form: str) -> Network:
                 if other[0].moved()
                 else f"the {type(other[0]).__name__} distribution of {name!r}",
             )
+        if getattr(node.distribution, "unseen", None) is not None:
+            raise cannot_hold(form, f"the treatment of unseen labels of {name!r}")
         if node.columns not in (None, (name,)):
             raise cannot_hold(form, f"the column name {node.columns} of {name!r}")
     return network

@@ -19,11 +19,13 @@ from undertow.data.covariates import columns_of
 from undertow.data.measurements import measurement_columns
 from undertow.data.names import listing
 from undertow.distributions.base import Kind, Recipe, recipe_for
+from undertow.distributions.categorical import Categorical
 from undertow.distributions.estimators import changed
 from undertow.distributions.gaussian import Gaussian, MultivariateGaussian
 from undertow.distributions.linear import Logit
 from undertow.distributions.link import Linear
 from undertow.distributions.transition import Stated, Transition
+from undertow.distributions.unseen import with_classes
 from undertow.errors import UndertowError
 from undertow.learning import Fit, Options
 from undertow.learning.constraints import Constraints, Path
@@ -209,7 +211,9 @@ def learn(
 
     def one(count: int, options: Options, group_count: int | None = None) -> Fit:
         labels = stated.labels or _labels(data, count, known)
-        laws = {key: first_law(recipe, data, columns, (len(labels),)) for key, (recipe, columns) in recipes.items()}
+        laws = {
+            key: first_law(recipe, data, columns, (len(labels),), True) for key, (recipe, columns) in recipes.items()
+        }
         laws = {key: targets.moved(law, names[key]) for key, law in laws.items()}
         laws |= {key: targets.moved(law, [key]) for key, law in stated.records.items()}
         even = flat_table((), labels).probs
@@ -220,9 +224,21 @@ def learn(
         by_node = dict(zip(template._emitted, (recipe for recipe, _ in recipes.values()), strict=False))
         model = template if group_count is None else _first_mixture(template, group_count, on_groups, data)
         learner, observations = _prepare(model, data, known, start, constraints)
+        unseen = {(name, MAIN): x for name, kind in by_node.items() if (x := kind.options.get("unseen")) is not None}
+        if not all(isinstance(model._network.laws[key], Categorical) for key in unseen):
+            raise UndertowError("unseen= cannot be combined with covariates on the same Categorical. Leave one out.")
         if stated.seen:
-            return from_starts(learner, observations, _about_template(learner, constraints, starts, rng), options)
-        return from_data(learner, observations, by_node | ({STATE: moves} if moves else {}), starts, rng, options)
+            found = from_starts(learner, observations, _about_template(learner, constraints, starts, rng), options)
+        else:
+            found = from_data(learner, observations, by_node | ({STATE: moves} if moves else {}), starts, rng, options)
+        if not unseen:
+            return found
+        # The classes take some chance from the other labels, which moves the optimum a little.
+        rest = cast(Options, {name: value for name, value in options.items() if name != "checkpoint"})
+        opened = fit(_with_unseen(learner, found, unseen), data, known, start, constraints, rest)
+        opened.starts, opened.agreeing_starts = found.starts, found.agreeing_starts
+        opened.stop_reason = found.stop_reason if found.interrupted else opened.stop_reason
+        return opened
 
     if groups is None:
         return verbs.learn_each(states, one, options)
@@ -230,6 +246,15 @@ def learn(
     if not np.iterable(states) and not np.iterable(groups):
         return one(sizes[0][0], options, sizes[0][1])
     return verbs.best_by_bic(sizes, lambda size, options: one(size[0], options, size[1]), options)
+
+
+def _with_unseen(learner: HMMLearner, found: Fit, unseen: Mapping[Key, str]) -> ChainModel:
+    """The fitted model, whose tables gain labels that stand for those not seen."""
+    assert found._surface is not None
+    laws, counts = found.model._network.laws.copy(), found._surface.at(found._parameters).statistics
+    for key, name in unseen.items():
+        laws[key] = Categorical(*with_classes(laws[key].probs, laws[key].labels, counts[key], name), name)
+    return learner.rebuilt(laws)
 
 
 def _first_mixture(hmm: HMM, groups: int, inputs: Sequence[str], data: Sequences) -> MixtureHMM:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 from numpy.typing import ArrayLike
 
@@ -29,7 +29,7 @@ from undertow.models.hmm.sparse_transition import SparseTransition, sparse_form
 from undertow.models.network.engine import NetworkEngine
 from undertow.models.network.nodes import Network, Node, add_emission
 from undertow.partitions.subsample import subsampled
-from undertow.results import Path, Posterior
+from undertow.results import BestPaths, Path, Posterior
 from undertow.results.report import Table
 
 if TYPE_CHECKING:
@@ -154,8 +154,18 @@ class HMM(ChainModel):
         """
         return self._smooth(data, joint, known, at)
 
-    def decode(self, data: Data, *, known: str | None = None) -> Path:
-        """The most probable path of the state."""
+    @overload
+    def decode(self, data: Data, *, best: None = None, known: str | None = None) -> Path: ...
+
+    @overload
+    def decode(self, data: Data, *, best: int, known: str | None = None) -> BestPaths: ...
+
+    def decode(self, data: Data, *, best: int | None = None, known: str | None = None) -> Path | BestPaths:
+        """The most probable path of the state; or with `best`, that many of the most probable, best first."""
+        if best is not None:
+            from undertow.models.hmm.best_paths import best_paths
+
+            return best_paths(self._knowing(known), data, best)
         return verbs.decode(self._knowing(known), data)
 
     def stationary(self, inputs: Covariates = None) -> Floats:
@@ -218,7 +228,8 @@ class HMM(ChainModel):
         emission : a kind of distribution such as `ut.Poisson`, or a dict of them by column
             By default each column gets the kind that fits it best.
         transition : a kind of transition, such as `ut.Rates`
-            By default a table of chances, or a `Logit` if covariates move it.
+            By default a table of chances, or a `Logit` if covariates move it. A (K, K) matrix, sparse or dense,
+            asks for a sparse chain that makes only the moves at which it is not zero.
         covariates : names, or a dict of them by target
             Columns that move the transitions; or those of "transition", "start", "group", a column such as "step", or
             its parameter, as in "step.sd". Text becomes contrasts with its first label.

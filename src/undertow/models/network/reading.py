@@ -14,6 +14,7 @@ from undertow.data import Index, Sequences
 from undertow.data.covariates import design
 from undertow.data.names import listing
 from undertow.data.sequences import Key as ColumnKey
+from undertow.distributions.categorical import Categorical
 from undertow.errors import BadCell, UndertowError
 from undertow.models.network.interventions import force, forcing_columns, spread
 from undertow.models.network.nodes import Network
@@ -34,7 +35,10 @@ def observe(network: Network, bound: Bound, last_only: bool = False) -> Observat
             found.soft[name] = data.numbers(keys)
             _check_soft(network, name, keys, found.soft[name], index)
         else:
-            codes = data.codes(keys[0], network.labels[name])
+            table = network.nodes[name].distribution
+            codes = data.codes(
+                keys[0], network.labels[name], table.positions if isinstance(table, Categorical) else None
+            )
             found.codes[name] = spread(name, codes, index) if name in network.structure.static else codes
     for key in network.structure.varying_keys:
         found.values[predictors_of(*key)] = _table_predictors(network, key, bound, found, last_only)

@@ -192,12 +192,21 @@ def labels_of(data: Sequences, column: Any) -> tuple[Any, ...]:
     return labels
 
 
-def first_law(recipe: Recipe, data: Sequences, columns: Sequence[Any], shape: tuple[int, ...]) -> Distribution:
-    """The same law in every state, fitted to the columns as a whole."""
+def first_law(
+    recipe: Recipe, data: Sequences, columns: Sequence[Any], shape: tuple[int, ...], opens: bool = False
+) -> Distribution:
+    """The same law in every state, fitted to the columns as a whole. A caller that `opens` tables honours `unseen`."""
     if recipe.kind is Categorical:
         if len(columns) > 1:
             raise UndertowError(f"A Categorical reads one column, not {tuple(columns)}. Give each its own.")
-        return flat_table(shape, recipe.options.get("labels") or labels_of(data, columns[0]))
+        labels, unseen = recipe.options.get("labels") or labels_of(data, columns[0]), recipe.options.get("unseen")
+        if unseen is not None:
+            if not opens:
+                raise UndertowError("Only HMM.learn takes Categorical.of(unseen=). Give a Categorical with that label.")
+            labels = recipe.options.get("labels") or data.labels(columns[0], every_spelling=True)
+            if not isinstance(unseen, str) or unseen in labels:
+                raise UndertowError(f"unseen must be text that is no label yet, such as 'UNK', not {unseen!r:.60}.")
+        return flat_table(shape, labels)
     # A transition has no value of its own, and no move leads into a first row.
     values = data.numbers(columns) if columns else np.where(data.index.ages() > 0, 0.0, np.nan)[:, None]
     for at in np.flatnonzero(np.isnan(np.fmax.reduce(values))).tolist() if columns else ():
