@@ -372,3 +372,30 @@ def test_what_does_not_combine_is_refused_by_name(tmp_path):
     ):
         with pytest.raises(ut.UndertowError, match=words):
             call()
+
+
+def test_pictures_of_many_states():
+    plt = pytest.importorskip("matplotlib.pyplot")
+    model = line(3000, 0.3, 0.3).replace(emission=ut.Gaussian(np.arange(3000.0), 2))
+    data = model.sample(30, rng=0)
+    for ax in (model.decode(data).plot(), model.smooth(data).plot(), model.plot("check", data)):
+        assert sum(len(each.get_children()) for each in ax.figure.axes) < 200
+    assert len(model.plot("transitions").collections[0].get_offsets()) == model.transition.nnz
+    assert len(ring()[0].plot("transitions").texts) >= 6
+    plt.close("all")
+
+
+def test_covariates_on_emissions_equal_the_dense_hmm():
+    model, dense, sample = ring()
+    rng = np.random.default_rng(0)
+    table = {"x": sample["observation"], "c": rng.integers(2, size=480), "z": rng.normal(size=480)}
+    laws = {
+        "x": ut.Gaussian(ut.Linear(3.0 * np.arange(6), rng.normal(size=(6, 1)), ["z"]), 3),
+        "c": ut.Categorical(ut.Linear(rng.normal(size=(6, 2)), rng.normal(size=(6, 2, 1)), ["z"])),
+    }
+    model, dense = model.replace(emission=laws), dense.replace(emission=laws)
+    same(model.smooth(table), dense.smooth(table))
+    same(*(each.forecast(table, 2, inputs={"z": [0, 1]}) for each in (model, dense)))
+    assert_allclose(*(each.fit(table, max_iter=1).history for each in (model, dense)))
+    with pytest.raises(ut.UndertowError, match="covariates on the start"):
+        model.replace(start=ut.Linear(np.zeros(6), np.ones((6, 1)), ["z"]))

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 import undertow as ut
 
@@ -85,6 +86,14 @@ LAGGED = {
 KALMAN = {"transition": MOVES / 2, "transition_cov": np.eye(2), "observation": MOVES, "columns": ["y", "z"]}
 KALMAN |= {"observation_cov": A([[1, 0.5], [0.5, 2]])}
 VECTORS = {"v": np.column_stack([TABLE["y"], TABLE["z"]])}
+
+
+def _sparse(table):
+    """Whatever SciPy would not take goes to Undertow as it is."""
+    is_matrix = type(table) is np.ndarray and table.ndim == 2 and table.dtype == np.float64
+    return csr_array(table) if is_matrix else table
+
+
 # Each family's models, each with data that it can explain.
 MODELS = {
     "HMM": [
@@ -94,6 +103,8 @@ MODELS = {
         hmm({"d": call(ut.Categorical, call(ut.Linear, MOVES, MOVES[..., None], ["u"]))}, "d", "u"),
         hmm({("y", "z"): call(ut.MultivariateStudentT, MOVES, A([np.eye(2) + 0.5] * 2), PAIR + 3)}, "y", "z"),
         hmm({("y", "z"): call(ut.Regression, MOVES, CUBE / 2, lags=1, cov=A([np.eye(2) + 0.5] * 2))}, "y", "z"),
+        hmm({"y": NORMAL}, "y", transition=call(_sparse, MOVES)),
+        hmm({"c": call(ut.Categorical, MOVES, ["a", "UNK"], "UNK")}, "c"),
         hmm({"y": NORMAL}, "y", "u", transition=call(ut.Rates, RATES, (), "day", MOVES[..., None], ["u"])),
         (call(ut.MixtureHMM, HALF, [hmm({"y": law})[0] for law in (NORMAL, call(ut.Gaussian, HALF, PAIR))]), take("y")),
         hmm({"y": NORMAL}, "y", transition=call(ut.Durations, 1 - np.eye(2), call(ut.NegativeBinomial, PAIR, PAIR))),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from scipy.sparse import csr_array
 
 import undertow as ut
 
@@ -82,6 +83,9 @@ EXAMPLES = {
     ),
     "mixture": Example(
         ut.MixtureHMM([0.3, 0.7], [_hmm(STICKY, [0, 3]), _hmm([[0.5, 0.5], [0.4, 0.6]], [1, 5])]), ("y", "n")
+    ),
+    "sparse": Example(
+        _hmm(csr_array(np.array(STICKY)), [0, 3]), ("y", "n"), _hmm(csr_array(np.full((2, 2), 0.5)), [1, 2])
     ),
     "durations": Example(
         _hmm(ut.Durations([[0, 1], [1, 0]], ut.NegativeBinomial([6, 3], 3), equilibrium=True), [0, 3]),

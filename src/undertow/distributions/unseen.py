@@ -1,9 +1,9 @@
 """Labels that training never saw.
 
 Each is read as a *class*, which is a label like any other. If the class of all of them is "UNK", then "UNK:a:ing" is
-that of lower-case words that end in "ing", "UNK:A:" that of words with a capital first, and "UNK:0:" that of any with
-a digit. The labels that were seen only once stand for those never seen (Good 1953), and tell how often each state
-gives each class. The estimate for an ending leans on that for its shorter ending, as in the TnT tagger (Brants 2000).
+that of lower-case words that end in "ing", "UNK:A:" that of words with a capital first, "UNK:-:" that of others with a
+hyphen, and "UNK:0:" that of any with a digit. The labels that were seen only once stand for those never seen, as in
+Good-Turing estimation, and tell how often each state gives each class. An ending leans on its shorter ending.
 """
 
 from collections import Counter
@@ -23,16 +23,16 @@ _LEANING = 3.0  # how many of them weigh as much as the shorter ending
 def classes_of(value: Hashable, unseen: str) -> Iterator[str]:
     """Those that a value could have, narrowest first."""
     text = str(value)
-    kind = "0" if any(map(str.isdigit, text)) else "A" if text[:1].isupper() else "a"
+    kind = "0" if any(map(str.isdigit, text)) else "A" if text[:1].isupper() else "-" if "-" in text else "a"
     for length in range(min(_LONGEST_ENDING, len(text) - 1) * (kind != "0"), -1, -1):
         yield f"{unseen}:{kind}:{text[len(text) - length :].lower()}"
     yield unseen
 
 
 def position(value: Hashable, places: Mapping[Hashable, int], unseen: str) -> int:
-    """Of the label that a value is read as: itself, itself as text or a number, in lower case, or its class."""
+    """Of the label that a value is read as: itself, itself as text or a number, or its class."""
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    tries = value, text, as_number(value), text.lower(), *classes_of(text, unseen)
+    tries = value, text, as_number(value), *classes_of(text, unseen)
     return next(places[label] for label in tries if label in places)
 
 

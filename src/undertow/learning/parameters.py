@@ -322,6 +322,12 @@ class TiedSimplex(Simplex):
         np.add.at(self._A, (self._row[shown], self._group[shown]), self._ratios[shown])
         self.count = int(self._A.shape[1] - np.linalg.matrix_rank(self._A))
 
+    def tied_to(self, entries: Bools) -> Bools:
+        """The free entries whose group holds any of these."""
+        found = np.zeros(entries.shape, bool)
+        found.flat[self._entries] = np.bincount(self._group, entries.take(self._entries))[self._group] > 0
+        return found
+
     def _shared(self, shares: Floats, like: Floats) -> Floats:
         A, shares = self._A, shares.take(self._entries) + 1e-12
         counts, multipliers = np.bincount(self._group, shares), np.bincount(self._row, shares) / self._sums

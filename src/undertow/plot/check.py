@@ -14,7 +14,7 @@ from undertow.data import Index, Sequences
 from undertow.distributions.base import Distribution
 from undertow.errors import UndertowError
 from undertow.plot.canvas import BLUE, GREY, INK, AxesLike, colours, footnote, grid, left_out, title, wrapped
-from undertow.plot.layers import Residuals
+from undertow.plot.layers import MOST_COLOURS, Residuals
 from undertow.plot.timeline import Timeline, label_time
 from undertow.results import Posterior
 from undertow.results.diagnostics import autocorrelations
@@ -123,7 +123,8 @@ def _draw_densities(ax: Axes, mixture: _Mixture) -> None:
     ax.stairs(heights, edges, fill=True, **_BARS)
     densities = mixture.shares[:, None] * np.exp(law.log_density(x[None])) * (x if logs else 1)
     marker = "." if whole and len(x) < 60 else ""
-    for density, colour in zip(densities, colours(len(densities)), strict=True):
+    own = densities if len(densities) <= MOST_COLOURS else densities[:0]
+    for density, colour in zip(own, colours(len(own)), strict=True):
         ax.plot(x, density, color=colour, marker=marker)
     ax.plot(x, densities.sum(axis=0), color=INK, linestyle="dashed", linewidth=1)
     ax.set(xscale="log" if logs else "linear", ylim=(0, min(1.2 * ax.get_ylim()[1], 2 * heights.max())))

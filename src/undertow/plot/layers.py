@@ -21,6 +21,7 @@ from undertow.plot.canvas import BLUE, GREY, INK, colours, wrapped
 from undertow.plot.timeline import Timeline, thinned
 from undertow.results import Continuous, Discrete
 
+MOST_COLOURS = 200  # states; any more are drawn by their positions
 _MOST_STEPS = 4000  # more than a page can show, so probabilities are averaged down to this
 _ALPHA = 0.22
 _PATHS = 10  # of the simulated ones; the bands stand for the rest
@@ -255,6 +256,11 @@ class Stack(States):
 
 def stack(ax: Axes, edges: Array, probs: Floats, labels: Sequence[Hashable]) -> Key:
     """A row of `probs` between each two `edges`."""
+    if len(labels) > MOST_COLOURS:  # a map of where the state lies, with neighbouring states pooled
+        firsts = np.arange(0, len(labels), -(-len(labels) // MOST_COLOURS))
+        pooled, bounds = np.add.reduceat(probs, firsts, axis=1).T, np.append(firsts, len(labels)) - 0.5
+        ax.pcolormesh(edges, bounds, pooled, cmap="Blues", vmin=0, rasterized=True)
+        return []
     heights = np.vstack([probs, probs[-1:]]).T
     areas = ax.stackplot(edges, heights, step="post", colors=colours(len(labels)), alpha=0.85, linewidth=0)
     ax.set(ylim=(0, 1), yticks=[0, 0.5, 1])

@@ -13,7 +13,7 @@ from undertow.arrays import Floats
 from undertow.data import Index, Sequences
 from undertow.data.sequences import Key
 from undertow.errors import UndertowError
-from undertow.plot.layers import Band, Futures, Layer, Line, Residuals, Shading, Stack, Ticks
+from undertow.plot.layers import MOST_COLOURS, Band, Futures, Layer, Line, Residuals, Shading, Stack, Ticks
 from undertow.plot.timeline import Timeline
 from undertow.results import Continuous, Discrete, Sample
 from undertow.results.marginals import headings
@@ -187,7 +187,7 @@ class Layout:
         lines, shadings = self._data(self.columns), []
         for name in self.names or result.shown:
             for layer in self.layers(name):
-                if isinstance(layer, Ticks) and name not in observed:
+                if isinstance(layer, Ticks) and name not in observed and len(layer.labels) <= MOST_COLOURS:
                     shadings.append(Shading(name, layer.timeline, layer.labels, layer.codes))
                 elif layer.name not in given or name not in observed:
                     lines.append(Panel(layer.name, [layer], Rank.ANSWER if self.names else Rank.HIDDEN))

@@ -14,6 +14,7 @@ from undertow.distributions.base import Distribution
 from undertow.distributions.estimators import Estimator, TableEstimator, changed
 from undertow.errors import UndertowError
 from undertow.learning.constraints import Constraints, Path
+from undertow.learning.parameters import TiedSimplex
 from undertow.models.hmm.balance import Balance
 from undertow.models.hmm.base import ChainModel
 from undertow.models.hmm.emissions import Emissions
@@ -108,6 +109,8 @@ class SparseLearner(HMMLearner):
     def unreached(self, parameters: Laws, statistics: Totals) -> dict[str, Bools]:
         found, free = super().unreached(parameters, statistics), self.estimators[_CHAIN].parameters[0].free
         empty = self.estimators[_CHAIN].unreached(parameters[_CHAIN], statistics[_CHAIN])[0] & free
+        if isinstance(table := self.estimators[_CHAIN].parameters[0], TiedSimplex):
+            empty &= ~table.tied_to(~empty)
         return self._shaped(found | ({"transition": empty} if empty.any() else {}))
 
     def _shaped(self, arrays: dict[str, NDArray[Cell]]) -> dict[str, NDArray[Cell]]:
