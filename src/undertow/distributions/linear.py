@@ -262,6 +262,8 @@ class Logit(LogOdds):
 class Softmax(LogOdds):
     """What `Categorical` gives if its `probs` are `Linear`. As for any transition, `shape` ends with its labels."""
 
+    unseen = None
+
     def __init__(
         self, intercept: ArrayLike, coefficients: ArrayLike, inputs: Names, labels: Iterable[Hashable] | None = None
     ) -> None:

@@ -26,14 +26,14 @@ class Subsample(Sequences):
     def __init__(self, whole: Partitions, stepped: bool) -> None:
         share = ROWS / sum(outline.rows for outline in whole._placed[1])
         super().__init__(read(whole.map(partial(_excerpt, share, stepped)).collect()))
-        self.whole, self._labels = whole, dict[Key, tuple[Any, ...]]()
+        self.whole, self._labels = whole, dict[tuple[Key, bool], tuple[Any, ...]]()
 
-    def labels(self, column: Key) -> tuple[Any, ...]:
+    def labels(self, column: Key, every_spelling: bool = False) -> tuple[Any, ...]:
         """Those of all the data: a sample would miss the rare ones."""
-        if column not in self._labels:
-            found = self.whole.map(partial(Sequences.labels, column=column)).collect()
-            self._labels[column] = tuple(sorted(set().union(*found), key=panels.sort_key))
-        return self._labels[column]
+        if (key := (column, every_spelling)) not in self._labels:
+            found = self.whole.map(partial(Sequences.labels, column=column, every_spelling=every_spelling)).collect()
+            self._labels[key] = tuple(sorted(set().union(*found), key=panels.sort_key))
+        return self._labels[key]
 
 
 def subsampled(data: Any, client: Any, stepped: bool = True) -> Sequences:

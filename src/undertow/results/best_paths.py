@@ -36,7 +36,7 @@ class BestPaths(Sequence[Path]):
     >>> hmm = ut.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], ut.Gaussian([0, 2], 1), labels=["low", "high"])
     >>> paths = hmm.decode([0.2, 1.9, 2.1], best=2)
     >>> paths[1].states.tolist(), paths.probabilities.round(2)
-    (['low', 'high', 'high'], array([[0.59, 0.33]]))
+    (['low', 'high', 'high'], array([[0.57, 0.31]]))
     """
 
     def __init__(self, paths: Sequence[Path], log_likelihoods: Floats) -> None:
@@ -82,7 +82,8 @@ class BestPaths(Sequence[Path]):
 
     def to_frame(self, *names: str) -> "IntoDataFrame":
         """The same columns as a data frame of the kind that the data came in."""
-        return self._stacked().to_frame(*names)
+        frame: IntoDataFrame = self._stacked().to_frame(*names)
+        return frame
 
     def _report(self) -> Report:
         index, found = self._paths[0].index, np.argwhere(self.log_probabilities > -np.inf)

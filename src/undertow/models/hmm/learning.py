@@ -224,7 +224,11 @@ def learn(
         by_node = dict(zip(template._emitted, (recipe for recipe, _ in recipes.values()), strict=False))
         model = template if group_count is None else _first_mixture(template, group_count, on_groups, data)
         learner, observations = _prepare(model, data, known, start, constraints)
-        unseen = {(name, MAIN): x for name, kind in by_node.items() if (x := kind.options.get("unseen")) is not None}
+        unseen = {
+            (name, MAIN): kind.options["unseen"]
+            for name, kind in by_node.items()
+            if kind.options.get("unseen") is not None
+        }
         if not all(isinstance(model._network.laws[key], Categorical) for key in unseen):
             raise UndertowError("unseen= cannot be combined with covariates on the same Categorical. Leave one out.")
         if stated.seen:
