@@ -23,7 +23,7 @@ from undertow.data import Index
 from undertow.data.covariates import design
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.linear import Softmax
-from undertow.errors import ImpossibleEvidence, UndertowError
+from undertow.errors import ImpossibleEvidence
 from undertow.models.network import forecast, simulation
 from undertow.models.network.engine import NetworkEngine
 from undertow.models.network.futures import Paths, overflow_of
@@ -34,12 +34,6 @@ from undertow.results import Discrete, Mixed, Sample
 
 class ChainEngine(NetworkEngine):
     """A belief, as `filter` gives it and `start` takes it, is whatever the subclass likes that pickles."""
-
-    def read(self, bound: Bound) -> Observations:
-        if self.model._network.laws[STATE, 0].inputs:
-            kind = type(self.model._network.laws[STATE, MAIN]).__name__
-            raise UndertowError(f"Covariates on the start cannot be combined with {kind}. Give it plain chances.")
-        return super().read(bound)
 
     @abstractmethod
     def score(self, data: Observations, per_sequence: bool) -> Floats: ...

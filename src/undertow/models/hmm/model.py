@@ -25,6 +25,7 @@ from undertow.learning.constraints import Constraints, Entries, Pseudocounts
 from undertow.models.hmm import chain, printing
 from undertow.models.hmm.base import ChainModel
 from undertow.models.hmm.chain import Covariates
+from undertow.models.hmm.chain_engine import ChainEngine
 from undertow.models.hmm.sparse_transition import SparseTransition, sparse_form
 from undertow.models.network.engine import NetworkEngine
 from undertow.models.network.nodes import Network, Node, add_emission
@@ -123,6 +124,9 @@ class HMM(ChainModel):
         if not named:
             roles[0] = roles[0]._replace(columns=(column,) if column else None, takes_rest=True)
         self._own_roles, self._sparse = roles, sparse_form(self._network)
+        if first.inputs and issubclass(self._engine_class, ChainEngine):
+            kind = type(self._transition).__name__
+            raise UndertowError(f"Covariates on the start cannot be combined with {kind}. Give it plain chances.")
 
     @property
     def _moves(self) -> Distribution:
