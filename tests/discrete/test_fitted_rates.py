@@ -418,3 +418,11 @@ def test_arthritis_with_covariates_as_in_msm():
     ratios = fit.model.transition.hazard_ratios.diagonal(1)
     assert np.log(ratios) == approx(np.array([expected["hieffusn"], expected["ollwsdrt"]]), abs=1e-4)
     assert "1.65 (1.15 to 2.36)" in fit.summary()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_all_the_best_paths_add_up_to_the_likelihood(seed):
+    model, table = random_case(seed)
+    for _, part in table.groupby("id"):
+        paths = model.decode(data := panel(part[:4]), best=625)
+        assert np.log(sum(np.exp(path.log_probability) for path in paths)) == approx(model.log_likelihood(data))

@@ -60,8 +60,9 @@ class Emissions:
             if number:
                 out += logs
         if STATE in self._data.soft:
-            with np.errstate(divide="ignore"):
-                out += np.log(np.nan_to_num(_padded(self._data.soft[STATE][rows].T, out.shape[1], 1.0), nan=1.0))
+            soft = _padded(self._data.soft[STATE][rows].T, out.shape[1], 1.0)
+            out += np.log(np.where(soft > 0, soft, 1))  # a missing row says nothing, and the log of 0 is slow
+            np.putmask(out, soft == 0, -np.inf)
         if self.known is not None:
             known = _padded(self.known[rows], out.shape[1], -1)
             out[(np.arange(self.states)[:, None] != known) & (known >= 0)] = -np.inf

@@ -135,7 +135,6 @@ class _Visits:
         self.spans = Spans(np.nan_to_num(data.values[MOVES].T))
         self.weights = np.ones(data.index.count) if data.index.weights is None else data.index.weights
         self._row_weights = self.weights.repeat(data.index.lengths)
-        self._ruled_out = np.flatnonzero(data.soft[STATE].T == 0 if STATE in data.soft else [])
         self._last: tuple[list[Distribution], Floats, float] | None = None
 
     def evidence(self, emissions: Emissions) -> tuple[Floats, float]:
@@ -144,9 +143,7 @@ class _Visits:
         if last is None or any(new is not old for new, old in zip(laws, last[0], strict=True)):
             rows = len(self._row_weights)
             emissions.fill(slice(None), padded := np.empty((emissions.states, rows + -rows % BLOCK_ALIGNMENT)))
-            logs = padded[:, :rows].copy()
-            logs.ravel()[self._ruled_out] = -np.inf
-            logs -= (tops := logs.max(axis=0))
+            logs = padded[:, :rows] - (tops := padded[:, :rows].max(axis=0))
             last = self._last = laws, np.exp(np.maximum(logs, _FLOOR)) * (logs > -np.inf), tops @ self._row_weights
         return last[1:]
 
