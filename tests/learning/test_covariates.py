@@ -211,6 +211,32 @@ def test_the_components_of_a_mixture():
     assert "mean[1]: z" in fit.summary()
 
 
+@pytest.mark.parametrize("experts", [False, True])
+def test_the_weights_of_a_mixture(experts, tmp_path):
+    rng = np.random.default_rng(19)
+    odds, levels, slopes = np.array([[[0], [1.5]], [[0], [-1]]]), np.array([[0, 4], [10, 16]]), 2.0 * experts
+    mean = ut.Linear(levels, [slopes], INPUTS[1]) if experts else levels
+    ut.HMM(START, MOVES, {"y": ut.Mixture(ut.Linear(np.zeros((2, 2)), odds, "z"), ut.Gaussian(mean, 1))}).save(
+        tmp_path / "model.json"
+    )
+    model = ut.load(tmp_path / "model.json")
+    data, x = covariates(300, rng)
+    data["habitat"] = np.where(x[:, 1], "forest", "field")
+    data["y"] = model.sample(300, inputs=data, rng=rng)["y"]
+    shares, means = special.softmax(odds[..., 0] * x[:, :1, None], axis=2), levels + slopes * x[:, 1, None, None]
+    total, before, _ = forward(START, MOVES, (shares * stats.norm(means).pdf(data["y"][:, None, None])).sum(axis=2))
+    assert model.log_likelihood(data) == pytest.approx(total)
+    np.testing.assert_allclose(model.predict(data)["y"].mean[:, 0], (before * (shares * means).sum(axis=2)).sum(axis=1))
+    held = {"z": data["z"][:3]} | ({"habitat": data["habitat"][:3]} if experts else {})
+    np.testing.assert_allclose(model.emission["y"].at(held).weights, shares[:3])
+    targets = {"y.weights": "z"} | ({"y.mean": "habitat"} if experts else {})
+    fit = ut.HMM.learn(data, 2, emission={"y": ut.Mixture}, covariates=targets, starts=4)
+    assert fit.log_likelihood == pytest.approx(model.fit(data).log_likelihood, abs=1e-3)
+    assert fit.log_likelihood == pytest.approx(fit.model.log_likelihood(data))
+    assert np.abs(slopes_at(fit.model, data, "y")).max() < 0.02 and "log-odds[1]" in fit.summary()
+    assert len(fit.plot("covariates").figure.axes) >= 2
+
+
 def choices(rng, inputs=INPUTS, labels=("left", "right", "none")):
     levels, slopes = rng.normal(size=(2, len(labels))), 1.5 * rng.normal(size=(2, len(labels), len(inputs)))
     law = ut.Categorical(ut.Linear(levels, slopes, inputs), labels)
@@ -406,7 +432,7 @@ def test_vectors_with_missing_cells(kind):
     targets = dict.fromkeys(law.moved(), "z")
     learned = ut.HMM.learn(data, 2, emission={("a", "b", "c"): recipe}, covariates=targets, starts=2)
     assert learned.log_likelihood == pytest.approx(fit.log_likelihood, abs=1e-2)
-    assert ("corr. a" in fit.summary(full=True)) == (kind != "variances")
+    assert ("corr. a" in fit.summary()) == (kind != "variances")
 
 
 def switching_var(rng, lags=2):

@@ -103,6 +103,12 @@ class Distribution(Frozen, ABC):
         copy.__dict__.update({name: value for name, value in vars(self).items() if name in kept}, **values)
         return copy
 
+    def varied(self, values: Values) -> Self:
+        """`with_values`, for other rows of the same column. It keeps what has been found out about their range."""
+        law = self.with_values(values)
+        vars(law).update({name: vars(self)[name] for name in ("value_range", "circular") if name in vars(self)})
+        return law
+
     def fitted_arguments(self) -> dict[str, object]:
         """The arguments, under the names that a fit gives their numbers."""
         return self.arguments()
@@ -299,7 +305,7 @@ class Distribution(Frozen, ABC):
         found = np.empty(len(points))
         for start in range(0, len(points), _PAIRED_AT_ONCE):
             some = slice(start, start + _PAIRED_AT_ONCE)
-            part = self.with_values({name: np.asarray(getattr(self, name))[some] for name in self.domains})
+            part = self.varied({name: np.asarray(getattr(self, name))[some] for name in self.domains})
             found[some] = function(part, points[some].T.copy()).diagonal()
         return found
 
@@ -345,7 +351,7 @@ class RowLaws:
 
     def flat(self) -> Distribution:
         """One law with a state for each."""
-        return self.like.with_values({name: x.reshape(-1, *x.shape[2:]) for name, x in self.values.items()})
+        return self.like.varied({name: x.reshape(-1, *x.shape[2:]) for name, x in self.values.items()})
 
     def sample(self, rng: np.random.Generator) -> Floats | Ints:
         """A draw from each row's mixture."""

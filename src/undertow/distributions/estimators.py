@@ -1,6 +1,7 @@
 """How each kind of law is fitted: its `Parameter`s, and their update and gradient from its statistics."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from undertow import checks
 from undertow.arrays import Bools, Floats, Ints
 from undertow.distributions.base import Distribution
 from undertow.distributions.categorical import Categorical
+from undertow.distributions.gated_mixture import GatedMixture
 from undertow.distributions.linear import LinearLaw, LogOdds
 from undertow.distributions.link import IDENTITY, LOG
 from undertow.distributions.linked import Linked
@@ -31,6 +33,8 @@ def estimator(
     """
     if isinstance(law, Categorical):
         return TableEstimator(law.probs, "probs", path, constraints, least_count, held=law.for_unseen)
+    if isinstance(law, GatedMixture):
+        return GatedEstimator(law, path, values, constraints, least)
     if isinstance(law, Mixture):
         return MixtureEstimator(law, path, values, constraints, least)
     if isinstance(law, Linked):
@@ -346,6 +350,59 @@ class MixtureEstimator(Estimator):
     def unreached(self, law: Any, totals: Floats) -> list[Bools]:
         counts, rest = _parted(law, totals)
         return self._shares.unreached(law, counts) + self._inner.unreached(law.components, rest)
+
+
+class GatedEstimator(Estimator):
+    """A mixture with linear weights: the estimator of its gate, and that of its components."""
+
+    def __init__(self, law: GatedMixture, path: Path, values: Floats, constraints: Constraints, least: float) -> None:
+        own, gated = law.for_components(values.T).T, law.for_gate(values.T).T
+        self._parts = {
+            "gate": estimator(law.gate, (*path, "weights"), np.c_[0 * gated[:, :1], gated[:, 1:]], constraints, 0.0),
+            "components": estimator(law.components, (*path, "components"), own, constraints, 0.0, least),
+        }
+        self.paths = [path for each in self._parts.values() for path in each.paths]
+        self.parameters = [parameter for each in self._parts.values() for parameter in each.parameters]
+        self.complete, self._gate_sums = False, (len(law.gate.inputs) + 2) ** 2
+
+    def _each(self, method: str, law: GatedMixture, totals: Floats | None = None) -> dict[str, Any]:
+        """What one method of the estimators gives for each part."""
+        sums = [] if totals is None else np.hsplit(totals.reshape(law.gate.states, -1), [self._gate_sums])
+        return {
+            name: getattr(each, method)(getattr(law, name), *sums[at : at + 1])
+            for at, (name, each) in enumerate(self._parts.items())
+        }
+
+    def values(self, law: GatedMixture) -> list[Floats]:
+        return list(chain(*self._each("values", law).values()))
+
+    def build(self, like: GatedMixture, values: Sequence[Floats]) -> GatedMixture:
+        parts = zip(self._parts.items(), (values[:2], values[2:]), strict=True)
+        return like.with_values({name: each.build(getattr(like, name), own) for (name, each), own in parts})
+
+    def enter(self, law: GatedMixture) -> GatedMixture:
+        return law.with_values(self._each("enter", law))
+
+    def leave(self, law: GatedMixture) -> GatedMixture:
+        return law.with_values(self._each("leave", law))
+
+    def canonical(self, law: GatedMixture) -> GatedMixture:
+        return law.with_values(self._each("canonical", law))
+
+    def update(self, law: GatedMixture, totals: Floats) -> GatedMixture:
+        return law.with_values(self._each("update", law, totals))
+
+    def collapsed(self, law: Any) -> list[bool]:
+        return list(chain(*self._each("collapsed", law).values()))
+
+    def slopes(self, law: GatedMixture, totals: Floats) -> list[Floats]:
+        return list(chain(*self._each("slopes", law, totals).values()))
+
+    def weights(self, law: GatedMixture, totals: Floats) -> list[Floats]:
+        return list(chain(*self._each("weights", law, totals).values()))
+
+    def unreached(self, law: GatedMixture, totals: Floats) -> list[Bools]:
+        return list(chain(*self._each("unreached", law, totals).values()))
 
 
 def _parted(law: Mixture, totals: Floats) -> tuple[Floats, Floats]:

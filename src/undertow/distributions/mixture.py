@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 
 from undertow import checks
 from undertow.arrays import Bools, Floats, Ints
-from undertow.distributions.base import Distribution, Kind, RowLaws, recipe_for
+from undertow.distributions.base import Distribution, Kind, RowLaws, Varying, recipe_for
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.gaussian import Gaussian, MultivariateGaussian
 from undertow.distributions.linear import LinearLaw
+from undertow.distributions.link import Linear
 from undertow.distributions.quadrature import circular_variance
 from undertow.distributions.support import Support
 from undertow.errors import UndertowError
@@ -34,36 +35,37 @@ class Mixture(Distribution):
 
     takes_vectors = True
 
-    def __init__(self, weights: ArrayLike, components: Distribution) -> None:
-        self.weights, self.components = checks.probabilities("weights", weights), components
-        if not isinstance(components, Distribution) or components.shape != self.weights.shape:
-            raise UndertowError(
-                f"components must be one distribution of shape {self.weights.shape}, as weights has, such as "
-                "ut.Gaussian(mean, sd) with a mean for each state and component."
-            )
-        if isinstance(components, Categorical | LinearLaw):
-            raise UndertowError(f"A Mixture cannot hold a {components.constructor().__name__}: add states instead.")
+    def __init__(self, weights: Varying, components: Distribution) -> None:
+        self.weights = checks.probabilities("weights", weights)
+        self.components = checked_components(components, self.weights.shape)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.weights.shape[:-1])
+        return self.components.shape[:-1]
 
     @classmethod
     def of_linear(cls, given: Mapping[str, object]) -> Distribution:
-        raise UndertowError(
-            "Covariates can move the components of a Mixture, but not its weights. For that, use a DBN in which the "
-            "component is a hidden node with a ut.Categorical(ut.Linear(...))."
-        )
+        from undertow.distributions.gated_mixture import GatedMixture
+
+        if not isinstance(given["weights"], Linear):
+            raise UndertowError("components must be a distribution, such as ut.Gaussian(ut.Linear(...), sd).")
+        return object.__new__(GatedMixture)  # it is a Mixture, so Python goes on to call its __init__
 
     @property
     def inputs(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.components.inputs
 
     def movable(self) -> tuple[str, ...]:
-        return self.components.movable()
+        return *self.components.movable(), "weights"
 
     def with_inputs(self, inputs: Mapping[str, tuple[str, ...]]) -> Distribution:
-        return self.replace(components=self.components.with_inputs(inputs))
+        own = {name: each for name, each in inputs.items() if name != "weights"}
+        components = self.components.with_inputs(own) if own else self.components
+        if "weights" not in inputs:
+            return self.replace(components=components)
+        return Mixture(
+            Categorical(self.weights).with_inputs({"probs": inputs["weights"]}).arguments()["probs"], components
+        )
 
     def moved(self) -> dict[str, tuple[str, ...]]:
         return self.components.moved()
@@ -76,11 +78,22 @@ class Mixture(Distribution):
         return Mixture(np.broadcast_to(self.weights, components.shape), components)
 
     def given(self, predictors: Floats, states: Ints) -> RowLaws:
-        count = self.weights.shape[-1]
-        inner = self.components.given(
-            predictors, (states[..., None] * count + np.arange(count)).reshape(len(states), -1)
-        )
-        return inner.weighted(self._rows[states].reshape(len(states), -1))
+        shares = self._weights_given(predictors, states).reshape(len(states), -1)
+        return self._components_given(predictors, states).weighted(shares)
+
+    def _weights_given(self, predictors: Floats, states: Ints) -> Floats:
+        return self._rows[states]
+
+    def _components_given(self, predictors: Floats, states: Ints) -> RowLaws:
+        return self.components.given(predictors[: self.components.predictors], self._components_of(states))
+
+    def _components_of(self, states: Ints) -> Ints:
+        count = self.components.shape[-1]
+        return (states[..., None] * count + np.arange(count)).reshape(len(states), -1)
+
+    def for_components(self, x: Floats) -> Floats:
+        """The components' block, from the mixture's."""
+        return x[: (self.dims or 1) + self.components.predictors]
 
     @property
     def dims(self) -> int | None:
@@ -101,10 +114,14 @@ class Mixture(Distribution):
     def invalid(self, values: Floats) -> tuple[Bools, str] | None:
         return self.components.invalid(values)
 
+    def _log_weights(self, x: Floats) -> Floats:
+        return np.log(self._rows)[..., None]
+
     def _joint(self, x: Floats) -> tuple[Floats, Floats]:
         """The (S, M, n) density of each value with each component, over the largest; and the log of that."""
         with np.errstate(divide="ignore"):
-            joint = self.components.log_density(x).reshape(*self._rows.shape, -1) + np.log(self._rows)[..., None]
+            logs = self.components.log_density(self.for_components(x))
+            joint = logs.reshape(self.states, self.components.shape[-1], -1) + self._log_weights(x)
         largest = np.maximum(joint.max(axis=1), -1e300)
         joint -= largest[:, None]
         return np.exp(joint, out=joint), largest
@@ -151,12 +168,27 @@ class Mixture(Distribution):
         shares = np.full((*weights.shape[:-1], count), 1 / count)
         return cls(shares, recipe.guess(x, weights[..., None, :] * (bands + 0.01)))
 
-    def statistics(self, x: Floats, weights: Floats) -> Floats:
-        """For each component: its weight, then its own statistics."""
+    def _shares(self, x: Floats, weights: Floats) -> Floats:
+        """The (S * M, n) weight of each component."""
         joint, _ = self._joint(x)
         joint *= (weights / np.maximum(joint.sum(axis=1), 1e-300))[:, None]
-        shares = joint.reshape(-1, x.shape[1])
+        return joint.reshape(-1, x.shape[1])
+
+    def statistics(self, x: Floats, weights: Floats) -> Floats:
+        """For each component: its weight, then its own statistics."""
+        shares = self._shares(x, weights)
         return np.column_stack([shares.sum(axis=1), self.components.statistics(x, shares)]).reshape(self.states, -1)
+
+
+def checked_components(components: Distribution, shape: tuple[int, ...]) -> Distribution:
+    if not isinstance(components, Distribution) or components.shape != shape:
+        raise UndertowError(
+            f"components must be one distribution of shape {shape}, as weights has, such as "
+            "ut.Gaussian(mean, sd) with a mean for each state and component."
+        )
+    if isinstance(components, Categorical | LinearLaw):
+        raise UndertowError(f"A Mixture cannot hold a {components.constructor().__name__}: add states instead.")
+    return components
 
 
 def mixed_moments(weights: Floats, law: Distribution) -> tuple[Floats, Floats]:

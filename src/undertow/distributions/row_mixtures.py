@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -24,6 +25,8 @@ class RowMixtures(RowLaws):
     def gathered(cls, parts: Sequence[tuple[Ints, RowLaws]], count: int) -> Self:
         """`count` rows, from the laws of some rows each. Places that a row does not need have no weight."""
         width, like = max(part.weights.shape[1] for _, part in parts), parts[-1][1]
+        if len(parts) == 1 and (np.diff(parts[0][0]) == 1).all():
+            return cls(like.weights, like.like, like.values)
         weights = np.zeros((count, width))
         values = {name: np.empty((count, width, *value.shape[2:])) for name, value in like.values.items()}
         for rows, part in parts:
@@ -38,14 +41,16 @@ class RowMixtures(RowLaws):
 
     def take(self, rows: Rows) -> "RowMixtures":
         at = rows if isinstance(rows, slice) else np.arange(len(self.weights))[rows].ravel()
-        return RowMixtures(self.weights[at], self.like, {name: value[at] for name, value in self.values.items()})
+        return RowMixtures(self.weights[at], self.like, {name: x[at] for name, x in self.values.items()})
 
     def _blocks(self) -> Iterator[tuple[Ints, Floats, Distribution]]:
         """Rows that have a prediction, their weights, and a law with a state for each of their components."""
-        known = np.flatnonzero(~np.isnan(self.weights).any(axis=1))
+        known = np.flatnonzero(~np.isnan(self.weights[:, 0]))
+        self.like.value_range  # noqa: B018 (a user's law finds this by integration, which one law can do for all)
         step = max((_BLOCK_OF_ANGLES if self.circular else _BLOCK) // self.weights.shape[1], 1)
         for start in range(0, len(known), step):
-            block = self.take(rows := known[start : start + step])
+            rows = known[start : start + step]
+            block = self.take(slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows)
             yield rows, block.weights, block.flat()
 
     def _blank(self, *shape: int) -> Floats:
@@ -66,7 +71,7 @@ class RowMixtures(RowLaws):
         for rows, weights, law in self._blocks():
             for at, x in enumerate(values[rows].T):
                 line = (_Circle if self.circular else _Line)(law.marginal(at), weights)
-                below[rows, at], above[rows, at] = line.halved_tails(np.where(np.isnan(x), line.centres, x))
+                below[rows, at], above[rows, at] = line.halved_tails(np.nan_to_num(x))
         return below, above
 
     @np.errstate(all="ignore")  # the search goes where tails vanish
@@ -84,8 +89,14 @@ class _Line:
 
     def __init__(self, law: Distribution, weights: Floats) -> None:
         self.law, self.weights, self.support = law, weights, law.value_range
-        means, covs = mixed_moments(weights, law)
-        self.centres, self.spreads = means[:, 0], np.sqrt(covs[:, 0, 0])
+
+    @cached_property
+    def _moments(self) -> tuple[Floats, Floats]:
+        return mixed_moments(self.weights, self.law)
+
+    @property
+    def centres(self) -> Floats:
+        return self._moments[0][:, 0]
 
     def averaged(self, function: Callable[[Distribution, Floats], Floats], points: Floats) -> Floats:
         each = self.law.paired(function, points.repeat(self.weights.shape[1]))
@@ -106,7 +117,8 @@ class _Line:
     def end(self, side: int, excess: Callable[[Floats], Floats]) -> Floats:
         """Points past the quantile on one side, or else on the edge of the support."""
         edge = np.clip(self.support[side > 0], -_LARGEST, _LARGEST)
-        step = side * np.where((self.spreads > 0) & np.isfinite(self.spreads), 2 * self.spreads, 1.0)
+        spreads = np.sqrt(self._moments[1][:, 0, 0])
+        step = side * np.where((spreads > 0) & np.isfinite(spreads), 2 * spreads, 1.0)
         while True:
             points = np.floor(self.centres + step) if self.support.whole else self.centres + step
             points = np.clip(points, max(self.support.low, -_LARGEST), min(self.support.high, _LARGEST))

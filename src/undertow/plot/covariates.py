@@ -154,7 +154,7 @@ def _parameter(law: Distribution, name: str, at: Mapping[str, ArrayLike]) -> Flo
         values = law.linear_predictors(np.pad(inputs, ((0, 0), (law.predictors - len(law.inputs), 0))).T).T
     else:
         plain = law.at(at)
-        values = getattr(getattr(plain, "components", plain), name)
+        values = getattr(plain if hasattr(plain, name) else plain.arguments()["components"], name)
     return np.reshape(values, (len(inputs), law.states, -1))
 
 

@@ -73,6 +73,10 @@ def law_columns(
     their arguments, and the number of their axes that are not states.
     """
     group, (prefix, inner) = ", ".join(names), mixture
+    if isinstance(law, Softmax) and prefix:  # the weights of a mixture
+        found = {name.removeprefix(prefix): each for name, each in fitted.items()}
+        yield from odds_columns(law, found, [f"log-odds[{at}]" for at in law.labels], "")
+        return
     if isinstance(law, Softmax):
         yield from odds_columns(law, fitted, law.labels, group)
         return

@@ -194,7 +194,8 @@ class NetworkLearner(Learner[Laws]):
         try:
             levels = law.moments()[0]
         except UndertowError:
-            levels = self.estimators[key].values(law)[0]
+            each = self.estimators[key]
+            levels = next(x for path, x in zip(each.paths, each.values(law), strict=True) if "weights" not in path[1:])
         return levels.reshape(law.states, -1)[:, 0].reshape(law.shape)
 
     def _reorder(self, laws: Laws, node: str, order: Any) -> None:
