@@ -257,3 +257,17 @@ def test_covariates_everywhere_at_once():
 def test_transitions_that_cannot_have_groups_say_so():
     with pytest.raises(ut.UndertowError, match="Groups cannot be combined with Durations"):
         ut.HMM.learn(ut.Sequences(people(5)[["id", "y"]], by="id"), 2, groups=2, transition=ut.Durations.of(ut.Poisson))
+
+
+@pytest.mark.parametrize(("rows", "inputs"), [(1, 1), (37, 3)])
+def test_the_compiled_logit_equals_its_formula(rows, inputs):
+    rng = np.random.default_rng(rows)
+    intercept = np.where(np.eye(2, 3), -np.inf, rng.normal(size=(2, 3)))
+    law = ut.Categorical(ut.Linear(intercept, rng.normal(size=(2, 3, inputs)), list("abc")[:inputs]))
+    design, weights = np.vstack([np.ones(rows), rng.normal(size=(inputs, rows))]), rng.random((2, 3, rows))
+    odds = np.exp(intercept[..., None] + law.coefficients @ design[1:])
+    chances = odds / odds.sum(axis=1, keepdims=True)
+    expected = chances * weights.sum(axis=1, keepdims=True)
+    found = law.statistics(design, weights.reshape(6, -1)).reshape(2, 3, inputs + 2, inputs + 2)
+    assert_allclose(found[..., :-1, -1], (weights - expected) @ design.T)
+    assert_allclose(found[..., :-1, :-1], np.einsum("skt,it,jt->skij", expected * (1 - chances), design, design))

@@ -27,6 +27,10 @@ MODELS = {
     "durations": ut.HMM(
         [0.5, 0.5], ut.Durations([[0, 1], [1, 0]], ut.Poisson([3, 2]), equilibrium=True), {"y": ut.Gaussian([0, 3], 1)}
     ),
+    "durations": ut.HMM(
+        [0.5, 0.5], ut.Durations([[0, 1], [1, 0]], ut.Poisson([2, 4])), {"y": ut.Gaussian([0, 3], [1, 1])}
+    ),
+    "rates": ut.HMM([0.5, 0.5], ut.Rates([[0, 0.2], [0.4, 0]]), {"y": ut.Gaussian([0, 3], [1, 1])}),
     "dbn": ut.DBN(NODES),
     "diffuse": ut.local_level().replace(columns=["y"]),
     "kalman": ut.LinearGaussian(

@@ -442,13 +442,13 @@ class CompiledDistribution(Distribution):
         """Those for its present parameters."""
 
     def log_density(self, x: Floats) -> Floats:
-        block, kernels = _padded(x, self.dims or 1), self.kernels()
+        block, kernels = _padded(x, (self.dims or 1) + self.predictors), self.kernels()
         out = np.empty((self.states, block.shape[1]))
         kernels.density(kernels.parameters, block, out)
         return out[:, : np.shape(x)[-1]]
 
     def statistics(self, x: Floats, weights: Floats) -> Floats:
-        block, kernels = _padded(x, self.dims or 1), self.kernels()
+        block, kernels = _padded(x, (self.dims or 1) + self.predictors), self.kernels()
         if np.shape(weights)[-1:] != np.shape(x)[-1:]:
             raise UndertowError(f"x has shape {np.shape(x)}, so weights cannot have shape {np.shape(weights)}.")
         totals = np.zeros((self.states, kernels.size))

@@ -14,8 +14,11 @@ from undertow import checks
 from undertow.arrays import Floats, Ints
 from undertow.checks import Names
 from undertow.data.covariates import held_at
+from undertow.distributions import log_odds_kernels
 from undertow.distributions.base import (
+    CompiledDistribution,
     Distribution,
+    Kernels,
     RowLaws,
     Settle,
     Values,
@@ -183,7 +186,7 @@ class Regression(LinearLaw):
         return {"intercept": pulls[..., 0], "coefficients": pulls[..., 1:-1], "sd": by_sd}
 
 
-class LogOdds(LinearLaw, Transition):
+class LogOdds(LinearLaw, Transition, CompiledDistribution):
     """Rows of chances on the last axis of `shape`, each proportional to the exponential of its linear predictor."""
 
     def __init__(self, intercept: ArrayLike, coefficients: ArrayLike, inputs: Names) -> None:
@@ -206,15 +209,9 @@ class LogOdds(LinearLaw, Transition):
         odds -= np.log(np.exp(odds).sum(axis=1, keepdims=True))
         return odds
 
-    def statistics(self, x: Floats, weights: Floats) -> Floats:
-        """For each move: the curvature over 1 and the inputs, bordered by the gradient."""
-        size, design = self.shape[-1], self._design(x)
-        probs = np.exp(self.log_density(x))
-        expected = probs * weights.reshape(-1, size, x.shape[1]).sum(axis=1).repeat(size, axis=0)
-        sums = np.zeros((self.states, len(x) + 1, len(x) + 1))
-        sums[:, :-1, :-1] = gram(design, expected * (1 - probs))
-        sums[:, :-1, -1] = (weights - expected) @ design.T
-        return sums.reshape(self.states, -1)
+    def kernels(self) -> Kernels:
+        parameters, size = log_odds_kernels.packed(self.intercept, self.coefficients, self.centre), self.predictors + 2
+        return Kernels(parameters, log_odds_kernels.log_density, log_odds_kernels.statistics, size**2)
 
     def update(self, totals: Floats, settle: Settle) -> Values:
         """A Newton step for each move, cut short if it would shift the log-odds by more than about 1."""
