@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
 from scipy.stats import norm
 
 import undertow as ut
@@ -255,6 +256,8 @@ def test_covariates_everywhere_at_once():
 
 
 def test_transitions_that_cannot_have_groups_say_so():
+    with pytest.raises(ut.UndertowError, match="Groups cannot be combined with Sparse"):
+        ut.MixtureHMM([1], [STEADY.replace(transition=csr_array(STEADY.transition))])
     with pytest.raises(ut.UndertowError, match="Groups cannot be combined with Durations"):
         ut.HMM.learn(ut.Sequences(people(5)[["id", "y"]], by="id"), 2, groups=2, transition=ut.Durations.of(ut.Poisson))
 

@@ -261,7 +261,8 @@ def test_a_forecast_and_a_simulation_follow_the_inputs_of_the_moves(driven):
     drawn = model.sample(30_000, inputs={"u": np.full(30_000, 0.5), "v": np.ones(30_000)}, rng=0).states
     counts = np.histogram2d(drawn[:-1], drawn[1:], bins=3)[0]
     steady = special.softmax(logit.intercept + logit.coefficients @ [0.5, 1], axis=1)
-    assert counts / counts.sum(axis=1, keepdims=True) == approx(steady, abs=0.03)
+    expected = steady * counts.sum(axis=1, keepdims=True)  # some states are rare, so each count gets its own margin
+    assert (np.abs(counts - expected) <= 4 * np.sqrt(expected * (1 - steady))).all()
 
 
 def test_covariates_with_three_states_are_recovered():

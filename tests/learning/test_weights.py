@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 
 import undertow as ut
 from undertow.cli import main
@@ -31,6 +32,7 @@ MODELS = {
         [0.5, 0.5], ut.Durations([[0, 1], [1, 0]], ut.Poisson([2, 4])), {"y": ut.Gaussian([0, 3], [1, 1])}
     ),
     "rates": ut.HMM([0.5, 0.5], ut.Rates([[0, 0.2], [0.4, 0]]), {"y": ut.Gaussian([0, 3], [1, 1])}),
+    "sparse": ut.HMM([0.5, 0.5], csr_array(MOVES), {"y": ut.Gaussian([0, 3], [1, 1])}),
     "dbn": ut.DBN(NODES),
     "diffuse": ut.local_level().replace(columns=["y"]),
     "kalman": ut.LinearGaussian(
