@@ -28,9 +28,6 @@ MODELS = {
     "durations": ut.HMM(
         [0.5, 0.5], ut.Durations([[0, 1], [1, 0]], ut.Poisson([3, 2]), equilibrium=True), {"y": ut.Gaussian([0, 3], 1)}
     ),
-    "durations": ut.HMM(
-        [0.5, 0.5], ut.Durations([[0, 1], [1, 0]], ut.Poisson([2, 4])), {"y": ut.Gaussian([0, 3], [1, 1])}
-    ),
     "rates": ut.HMM([0.5, 0.5], ut.Rates([[0, 0.2], [0.4, 0]]), {"y": ut.Gaussian([0, 3], [1, 1])}),
     "sparse": ut.HMM([0.5, 0.5], csr_array(MOVES), {"y": ut.Gaussian([0, 3], [1, 1])}),
     "dbn": ut.DBN(NODES),
