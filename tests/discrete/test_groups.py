@@ -274,3 +274,13 @@ def test_the_compiled_logit_equals_its_formula(rows, inputs):
     found = law.statistics(design, weights.reshape(6, -1)).reshape(2, 3, inputs + 2, inputs + 2)
     assert_allclose(found[..., :-1, -1], (weights - expected) @ design.T)
     assert_allclose(found[..., :-1, :-1], np.einsum("skt,it,jt->skij", expected * (1 - chances), design, design))
+
+
+def test_tables_that_are_mostly_zeros():
+    ring = np.roll(np.eye(300), 1, axis=1)
+    law = ut.Gaussian(np.arange(300.0), 2)
+    hmms = [ut.HMM(np.full(300, 1 / 300), (1 - move) * np.eye(300) + move * ring, law) for move in (0.1, 0.8)]
+    assert hmms[0]._transition is not None  # alone, each runs as a sparse chain
+    data = np.arange(6.0)
+    joint = np.exp([hmm.log_likelihood(data) for hmm in hmms])
+    assert_allclose(ut.MixtureHMM([0.5, 0.5], hmms).membership(data)["group"].probs, [joint / joint.sum()])

@@ -87,7 +87,7 @@ class MixtureHMM(ChainModel):
     @property
     def _engine_class(self) -> type[NetworkEngine]:
         first: HMM = self.hmms[0]
-        return first._engine_class
+        return first._engine_class if first.continuous else NetworkEngine  # not that of a mostly zero table
 
     def _learner_class(self, single: "type[HMMLearner]") -> "type[HMMLearner]":
         from undertow.models.hmm.mixture_learning import LEARNERS
