@@ -18,7 +18,7 @@ from undertow.algorithms.discrete.planning.junction_tree import plan
 from undertow.algorithms.discrete.run import Problem, run
 from undertow.algorithms.discrete.structure import MAIN, Family, Structure
 from undertow.algorithms.discrete.tables import Table, Tables
-from undertow.arrays import Floats, In2, Ints, Out2
+from undertow.arrays import Floats, In2, Ints, Out2, is_sparse
 from undertow.compiled.jit import kernel
 from undertow.data import Index
 from undertow.distributions.base import CompiledDistribution, Kernels
@@ -166,6 +166,8 @@ def _problem(
 
 def _matrices(given: ArrayLike) -> Floats:
     """`transition`, checked. A stack of matrices can be large, so one that is already exact is not copied."""
+    if is_sparse(given):
+        raise UndertowError("transition must be a dense array here. Call its toarray(), or give it to ut.HMM.")
     is_stack = type(given) is np.ndarray and given.dtype == np.float64 and given.ndim == 3 and given.size > 0
     if is_stack and np.min(given) >= 0 and np.abs(np.einsum("mij->mi", np.asarray(given)) - 1).max() <= 1e-14:
         return np.asarray(given)
