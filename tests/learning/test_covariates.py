@@ -662,6 +662,7 @@ LINE = ut.Linear([0, 1], [1], "z")
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda: ut.HMM.learn({"y": [1.0, 2, 4]}, 1, covariates={"y": "y"}), "its own covariate"),
         (lambda: ut.Linear([0, 1], [1, 2], "z"), r"shape \(2, 1\)"),
         (lambda: ut.MultivariateGaussian([0, 0], ut.Linear(np.eye(2), [1], "z")), "full matrix"),
         (lambda: ut.Regression([0, 1], [[1], [1]], LINE, lags=1), "takes no Linear"),

@@ -165,11 +165,11 @@ class LinearEstimator(Estimator):
     def _scales(self, law: Distribution, values: Floats) -> dict[str, Any]:
         unit, floor = np.array([_scale(column) for column in values.T]).T
         own = slice(law.dims) if law.dims else 0
-        # Residuals can be far finer than the values.
+        # Residuals can be far finer than the values. A matrix loses its digits sooner than an sd does.
         return {
             "location": unit[own],
             "coefficient": unit[own, None] / unit[law.dims or 1 :],
-            "floor": 1e-4 * floor[own],
+            "floor": (1e-2 if law.dims else 1e-4) * floor[own],
         }
 
     def enter(self, law: Any) -> Any:

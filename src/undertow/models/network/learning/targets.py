@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from undertow import checks
 from undertow.checks import Names
 from undertow.data import Sequences
-from undertow.data.covariates import columns_of, with_contrasts
+from undertow.data.covariates import columns_of, parse_input, with_contrasts
 from undertow.data.names import listing
 from undertow.distributions.base import Distribution, Recipe
 from undertow.distributions.linear import Regression
@@ -58,7 +58,10 @@ class Targets:
         """A node's name alone stands for its first parameter, and a rate is also a mean."""
         words = [parameter, *["mean"] * (parameter == "rate")]
         alone = [name for name in names if first and name not in self._parts]
-        return self.take(*(f"{name}.{word}" for name in names for word in words), *words, *alone)
+        inputs = self.take(*(f"{name}.{word}" for name in names for word in words), *words, *alone)
+        if own := [x.column for x in map(parse_input, inputs) if not x.lag and x.column in names[0].split(",")]:
+            raise UndertowError(f'{own[0]!r} cannot be its own covariate. For its last value, write "{own[0]}[t-1]".')
+        return inputs
 
     def check(self) -> None:
         for target in self._inputs:
