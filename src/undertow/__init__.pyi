@@ -37,7 +37,8 @@ from .models.hmm.mixture import MixtureHMM as MixtureHMM
 from .models.hmm.model import HMM as HMM
 from .models.hmm.rates.law import Rates as Rates
 from .models.latent_force.model import LatentForce as LatentForce
-from .models.latent_force.model import so as so
+from .models.latent_force.ode.rotations import quaternion as quaternion
+from .models.latent_force.ode.rotations import so as so
 from .models.linear_gaussian.components import autoregressive as autoregressive
 from .models.linear_gaussian.components import constant_velocity as constant_velocity
 from .models.linear_gaussian.components import forced_oscillator as forced_oscillator
@@ -47,6 +48,7 @@ from .models.linear_gaussian.components import seasonal as seasonal
 from .models.linear_gaussian.model import LinearGaussian as LinearGaussian
 from .models.linear_gaussian.processes import RBF as RBF
 from .models.linear_gaussian.processes import Matern as Matern
+from .models.linear_gaussian.processes import QuasiPeriodic as QuasiPeriodic
 from .models.network.nodes import Node as Node
 from .partitions.partitions import Partitions as Partitions
 from .results import BestPaths as BestPaths

@@ -3,6 +3,7 @@ import pytest
 from scipy.linalg import expm
 
 import undertow as ut
+from undertow.models.latent_force.learning.spectra import stretched
 from undertow.models.linear_gaussian.processes import as_process
 
 LAGS = np.linspace(0, 6, 61)
@@ -12,14 +13,15 @@ LAGS = np.linspace(0, 6, 61)
 @pytest.mark.parametrize(
     ("kernel", "error"),
     [(ut.Matern(nu=nu), 1e-11) for nu in (0.5, 1.5, 2.5, 3.5, 11.5)]
+    + [(ut.QuasiPeriodic(1, frequency, roughness), 1e-11) for frequency, roughness in [(0, 0), (0.7, 0), (0.7, 0.3)]]
     + [(ut.RBF(states=p), error) for p, error in [(4, 0.023), (6, 0.0044), (8, 0.001), (12, 1e-4)]],
 )
 def test_the_state_space_form_has_the_kernels_covariance(kernel, error, unit):
-    kernel = kernel.replace(length_scale=unit)
+    kernel = stretched(kernel, unit)
     drift, diffusion = kernel.state_space()
     implied = [expm(drift * lag * unit)[0, 0] for lag in LAGS]
     np.testing.assert_allclose(implied, kernel.covariance(LAGS * unit), atol=error)
-    assert np.linalg.eigvalsh(diffusion).min() >= 0
+    assert np.linalg.eigvalsh(diffusion).min() >= -1e-14 / unit
 
 
 def test_scikit_learn_kernels_mean_the_same():

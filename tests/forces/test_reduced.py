@@ -47,7 +47,7 @@ def test_a_crowd_equals_the_joint_state(case, monkeypatch):
     def answers():
         return model.smooth(data), model.forecast(data, 2), model.log_likelihood(data, per_sequence=True)
 
-    monkeypatch.setattr("undertow.models.latent_force.engine.fits_jointly", lambda *_: False)
+    monkeypatch.setattr("undertow.models.latent_force.laplace.solve.fits_jointly", lambda *_: False)
     *crowd, terms = answers()
     monkeypatch.setattr(layout, "_MANY", 1000)
     *joint, expected = answers()

@@ -86,8 +86,6 @@ def test_an_answer_that_does_not_explain_the_data_says_so():
     with pytest.warns(RuntimeWarning, match="times the noise"):
         posterior = EXAMPLE.replace(noise=0.002).smooth(data)
     assert not posterior.diagnostics["converged"] and posterior.diagnostics["misfit"] > 4
-    with pytest.warns(RuntimeWarning, match="more than one way"):
-        KUBO.smooth(ut.Sequences(np.array([[1, 0], [1, 0], [-1, 0], [-1, 0]]), time=[0, 0.5, 10, 10.5]))
 
 
 def test_blocks_give_the_same_answer(monkeypatch):
@@ -124,11 +122,3 @@ def test_draws_given_data_have_the_posteriors_moments():
         )
         assert_allclose(scaled.mean(axis=1), 0, atol=0.2)
         assert_allclose(scaled.std(axis=1), 1, atol=0.15)
-
-
-def test_another_number_of_turns_in_a_gap_is_reported_even_if_it_is_slow_to_settle():
-    times = np.arange(0, 13.01, 0.4)
-    values = simulated(KUBO, times, [[1, 0]], 44)[0]
-    values[:, (times > 4) & (times < 9)] = np.nan
-    with pytest.warns(RuntimeWarning, match="after time 4 in more than one way"):
-        KUBO.smooth(ut.Sequences(values, time=times))

@@ -23,7 +23,8 @@ class Example:
     fit: Mapping = field(default_factory=dict)
     rows: int = 400  # enough for a fit
     step: float = 1.0  # between the rows of a continuous-time model
-    tolerance: float = 1e-8
+    tolerance: float = 1e-8  # larger if its verbs approximate in different ways
+    long: int = 4000  # rows, on which to test residuals
 
     def table(self, rows, seed=0, gaps=0.1):
         """Columns with some cells missing, and the times "t" if the model reads them."""
@@ -105,6 +106,12 @@ EXAMPLES = {
         ut.constant_velocity(2, 9, 0.01, columns=["u", "v"]),
     ),
     "latent force": Example(
-        _circle([[0.5], [1.0]], 0.05), ("u", "v"), _circle([[0.1], [0.5]], 0.3), rows=120, step=0.125, tolerance=0.05
+        _circle([[0.5], [1.0]], 0.05),
+        ("u", "v"),
+        _circle([[0.1], [0.5]], 0.3),
+        rows=120,
+        step=0.125,
+        tolerance=0.05,
+        long=1000,
     ),
 }

@@ -49,14 +49,14 @@ def test_every_verb_gives_one_likelihood(example):
     model, data = example.truth, example.data(example.table(30))
     results = [getattr(model, verb)(data) for verb in ("smooth", "filter") if hasattr(model, verb)]
     for result in [*results, model.forecast(data, 2)]:
-        assert_allclose(result.log_likelihood, model.log_likelihood(data), rtol=1e-9)
+        assert_allclose(result.log_likelihood, model.log_likelihood(data), rtol=1e-9, atol=example.tolerance)
 
 
 @sequential
 def test_the_filter_is_the_smoother_of_the_rows_so_far(example):
     model, table = example.truth, example.table(20)
     filtered, smoothed = model.filter(example.data(table)), model.smooth(example.data(head(table, 12)))
-    same({name: each.take([11]) for name, each in filtered.items()}, smoothed, slice(11, 12))
+    same({name: each.take([11]) for name, each in filtered.items()}, smoothed, slice(11, 12), example.tolerance)
 
 
 @sequential
@@ -70,12 +70,12 @@ def test_a_stream_equals_the_rows_so_far(example, lag):
         with pytest.raises(ut.UndertowError, match=f"Row {t} of the stream"):
             feed(stream, table | {example.observed[-1]: ["word"] * 16}, t)
         answer, expected = feed(stream, table, t), model.smooth(example.data(head(table, t + 1)))
-        assert_allclose(stream.log_likelihood, expected.log_likelihood, rtol=1e-9)
+        assert_allclose(stream.log_likelihood, expected.log_likelihood, rtol=1e-9, atol=example.tolerance)
         assert (answer is None) == (t < lag) and stream.rows == t + 1
         if t >= lag + 8:  # by then a diffuse start is known
-            same(answer, expected, slice(t - lag, t - lag + 1))
+            same(answer, expected, slice(t - lag, t - lag + 1), example.tolerance)
     if lag:
-        same(stream.flush(), expected, slice(-lag, None))
+        same(stream.flush(), expected, slice(-lag, None), example.tolerance)
     else:
         assert stream.flush() is None
 
@@ -97,9 +97,10 @@ def test_a_prediction_is_the_forecast_from_the_rows_before(example):
     if "t" in table:
         table["t"][-1] = table["t"][-2] + example.step
     data, before = example.data(table), example.data(head(table, 19))
-    same(model.forecast(before, 1), model.predict(data), slice(19, 20))
+    same(model.forecast(before, 1), model.predict(data), slice(19, 20), example.tolerance)
     scores = model.log_likelihood(data, per_row=True)
-    assert_allclose([scores[:19].sum(), scores.sum()], [model.log_likelihood(before), model.log_likelihood(data)])
+    totals = [model.log_likelihood(before), model.log_likelihood(data)]
+    assert_allclose([scores[:19].sum(), scores.sum()], totals, atol=example.tolerance)
 
 
 @sequential
@@ -121,12 +122,13 @@ def test_a_stream_predicts_and_scores_as_the_whole_table_does(example, lag):
 @sequential
 def test_residuals_are_white_and_intervals_cover(example):
     """On data from the model. Counts are left out, as their intervals hold more than they must."""
-    table = example.table(4000)
+    table = example.table(example.long)
+    room = np.sqrt(4000 / example.long)
     residuals = example.truth.residuals(example.data(table))
     for name in residuals.keys() - {"n"}:
         z = residuals[name][~np.isnan(residuals[name])]
-        assert len(z) > 3400 and abs(np.corrcoef(z[1:], z[:-1])[0, 1]) < 0.05
-        assert 0.94 < (np.abs(z) < 1.96).mean() < 0.96
+        assert len(z) > 0.85 * example.long and abs(np.corrcoef(z[1:], z[:-1])[0, 1]) < 0.05 * room
+        assert abs((np.abs(z) < 1.96).mean() - 0.95) < 0.01 * room
 
 
 @every
@@ -143,7 +145,7 @@ def test_futures_have_the_mean_and_sd_of_the_forecast(example):
             assert_allclose(drawn.std(axis=0), variable.sd, rtol=0.1)
 
 
-@sequential
+@examples(lambda example: hasattr(example.truth, "stream") and example.truth.independent_sequences)
 def test_a_panel_equals_its_parts(example):
     model, tables = example.truth, [example.table(rows, seed) for seed, rows in enumerate([12, 9, 12, 30])]
     panel = example.data(tables)

@@ -152,6 +152,15 @@ def by_target(words: Sequence[str]) -> dict[str, list[str]]:
     return found
 
 
+def named_basis(text: str) -> object:
+    """The matrices that `--basis` names."""
+    bases: dict[str, Callable[..., object]] = {"quaternion": ut.quaternion, "so": ut.so}
+    term, *more = _terms("--basis", text, "so(3)")
+    if more or term.name not in bases:
+        raise UndertowError(f"--basis takes quaternion, or rotations such as 'so(3)'; not {text[:200]!r}.")
+    return _apply("--basis", bases[term.name], term)
+
+
 def emissions(words: Sequence[str]) -> "dict[str, Kind]":
     """The distribution that `--emission` gives each column. One for all columns is under the empty name."""
     found: dict[str, Kind] = {}

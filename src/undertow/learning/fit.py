@@ -258,8 +258,10 @@ class Fit:
             notes.append(f"There are no standard errors, because {lack}.")
         if not self._has_all_rows and hasattr(self.model, "residuals"):
             notes.append("The residuals are not tested, because this fit does not hold all its rows.")
+        elif not self._learner.quick_residuals:
+            notes.append("The residuals are not tested, because that would be slow. The model's residuals() has them.")
         parts = [repr(self), *body]
-        if (residuals := self._on_data("residuals")) is not None:
+        if (residuals := self._on_data("residuals") if self._learner.quick_residuals else None) is not None:
             parts += residual_table(residuals, self._learner.column)
             notes += ["The tests of residuals count each sequence once, whatever its weight."] * self._weighted
         if self.candidates:

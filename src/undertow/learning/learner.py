@@ -28,6 +28,7 @@ class Learner(ABC, Generic[Parameters]):
     observations: float  # for BIC: the rows that hold any data, each counted by its sequence's weight
     em_steps: float = 20  # with both methods, the passes of EM before quasi-Newton takes over: 0 to inf
     complete_update = True  # False if `update` leaves some of the climb to quasi-Newton steps
+    quick_residuals = True  # False if working them out would keep the reader of a summary waiting
     approximate = False  # True if `statistics` are, so that an EM step need not raise the log-likelihood
 
     @abstractmethod

@@ -13,7 +13,7 @@ from undertow.cli.arcs import NO_ARCS, Arcs
 from undertow.cli.each import ALL_TOGETHER, Each
 from undertow.cli.inputs import PLAIN, DataFile, Inference, Method, Names, Reading, call, checked_options, separable
 from undertow.cli.output import check_output, emit_result, save
-from undertow.cli.terms import by_target, emissions, named, regressors, sum_of_builders, transition_kind
+from undertow.cli.terms import by_target, emissions, named, named_basis, regressors, sum_of_builders, transition_kind
 from undertow.errors import UndertowError
 from undertow.files import destination
 
@@ -32,6 +32,7 @@ def fit(
     components: Names = None,
     model: Path | None = None,
     family: str | None = None,
+    basis: str | None = None,
     forces: int | None = None,
     emission: Names = None,
     transition: str | None = None,
@@ -63,6 +64,7 @@ def fit(
     undertow fit weather.csv --parents 'sky=sky[t-1]' rain=sky wind=sky --hidden sky=3
     undertow fit sales.csv --by shop --time month --components level --each --forecast next.csv --steps 12
     undertow fit sensors.csv --family linear-gaussian --states 2 -o model.json
+    undertow fit body.csv --time t --basis quaternion -o model.json
     undertow fit panel.csv --by id --arcs --max-lag 2 -o network.json
     undertow fit weather.csv --time date --model guess.json --fixed transition -o model.json
     ```
@@ -79,6 +81,8 @@ def fit(
         A model file to start from.
     family
         The kind of model to learn: hmm (the default), linear-gaussian, or latent-force, which rotates the columns.
+    basis
+        Learn latent forces with this basis: quaternion (also for the nine cells of rotation matrices) or 'so(3)'.
     forces
         The number of latent forces.
     emission
@@ -133,7 +137,8 @@ def fit(
 
     # What is asked to `fit` is a model, and what is asked to `learn` is a family.
     subject: Any = ut.load(model) if model else sum_of_builders(components) if components else None
-    subject = subject or named("--family", "dbn" if network.arcs or network.parents else family or "hmm", Model)
+    usual = "latent-force" if basis else "hmm"
+    subject = subject or named("--family", "dbn" if network.arcs or network.parents else family or usual, Model)
     takes = None if model or components else inspect.signature(subject.learn).parameters
     if takes and "states" in takes and states is known is transition is None:
         raise UndertowError(
@@ -157,6 +162,7 @@ def fit(
         "groups": groups and _counts("--groups", groups),
         "emission": kinds.get("", kinds) or None,
         "transition": moves,
+        "basis": None if basis is None else named_basis(basis),
         "forces": forces,
         "starts": starts,
         **Inference(method=method, clusters=clusters, seed=seed).options(),

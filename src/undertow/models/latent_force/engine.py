@@ -1,97 +1,42 @@
 """The verbs of a `LatentForce`: from the caller's rows to a method's grid of times, and back."""
 
-import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from undertow import checks
-from undertow.arrays import Floats, Ints
+from undertow.arrays import Bools, Floats
 from undertow.compiled.threads import one_blas_thread
-from undertow.core import engine as core
 from undertow.core.columns import OBSERVATION, Bound
-from undertow.core.engine import Pass
-from undertow.data import Index, Sequences
+from undertow.core.engine import Pass, SequentialEngine, Stepper, Variables
+from undertow.data import Index
 from undertow.errors import UndertowError
+from undertow.models.latent_force.laplace import marginals
+from undertow.models.latent_force.laplace.horizon import Horizon
 from undertow.models.latent_force.laplace.iteration import Found, LaplaceSmoother
-from undertow.models.latent_force.laplace.joint import JointSmoother
-from undertow.models.latent_force.laplace.layout import engine_for, fits_jointly, grid
-from undertow.models.latent_force.laplace.search import search
-from undertow.models.latent_force.ode import simulation
-from undertow.models.latent_force.ode.problem import MOST_STRAIN, Moments, Problem, System
-from undertow.results import Continuous, Sample
+from undertow.models.latent_force.laplace.layout import engine_for, grid
+from undertow.models.latent_force.laplace.marginals import Marginals, Tabulated
+from undertow.models.latent_force.laplace.posterior import Mixture
+from undertow.models.latent_force.laplace.solve import solve
+from undertow.models.latent_force.ode import rotations, simulation
+from undertow.models.latent_force.ode.problem import MOST_STRAIN, Problem, System
+from undertow.models.latent_force.rows import Columns, Rows, numbered, places, timed
+from undertow.results import Path, Sample
 from undertow.results.marginals import headings
 
 if TYPE_CHECKING:
     from undertow.models.latent_force.model import LatentForce
 
-Columns = tuple[str | None, ...] | None
-_BY_ROW = {"layers": 1, "weights": 0, "window": 0}  # diagnostics, and the first of their axes (N, S)
-
-
-class Rows(NamedTuple):
-    """The data as numbers."""
-
-    data: Sequences
-    times: Floats
-    values: Floats
-    names: Columns
-
-    def problem(self, extra: Floats | None = None) -> Problem:
-        """All sequences on the union of their times. `extra` holds more times, at which all states are wanted."""
-        times, index = self.times, self.data.index
-        spans = np.stack([times[index.offsets[:-1]], times[index.offsets[1:] - 1]], axis=1)
-        if extra is not None:
-            spans = np.stack([spans[:, 0].clip(max=extra.min()), spans[:, 1].clip(min=extra.max())], axis=1)
-        nodes = np.unique(times if extra is None else np.concatenate([times, extra]))
-        shape = len(nodes), index.count, self.values.shape[1]
-        checks.fits_in_memory("Merging the sequences' times", math.prod(shape), "Use fewer sequences at once.")
-        merged = np.full(shape, np.nan)
-        merged[_places(nodes, times, index)] = self.values
-        return Problem(nodes, merged, spans)
-
-    def at(self, times: Any) -> Index:
-        """The index of every sequence at `times`."""
-        index, asked = self.data.index, _timed("at", times, 1)
-        assert asked.times is not None
-        kinds = [each.dtype.kind.replace("i", "f") for each in (asked.times, self.clock(index))]
-        if kinds[0] != kinds[1] or (asked.zone is None) != (index.zone is None):
-            raise UndertowError("at must be like the data's times: numbers, or dates with or without a zone.")
-        offsets = np.arange(index.count + 1) * len(asked)
-        return replace(index, offsets=offsets, times=np.tile(asked.times, index.count), row_labels=None)
-
-    def clock(self, index: Index) -> Any:
-        """An index's times; without any, its row numbers."""
-        return index.elapsed().astype(np.int64) if index.times is None else index.times
-
-    def elapsed(self, index: Index) -> Floats:
-        """The times of another index, on the scale of `self.times`."""
-        if index is self.data.index:
-            return self.times
-        times = self.clock(index)
-        return self.data.index.seconds(times) if times.dtype.kind in "Mm" else np.asarray(times, np.float64)
-
-
-def _places(nodes: Floats, times: Floats, index: Index) -> tuple[Ints, Ints]:
-    """The node and the sequence of each row."""
-    return nodes.searchsorted(times), np.repeat(np.arange(index.count), index.lengths)
-
-
-def _timed(name: str, times: Any, count: int) -> Index:
-    """The index of `count` sequences that share some times."""
-    shape = checks.as_array(name, times).shape
-    times = times if shape else np.atleast_1d(times)
-    if len(shape) > 1 or not len(times):
-        raise UndertowError(f"{name} must be a list of one or more times.")
-    return Sequences(np.zeros((count, len(times), 1)), time=times).index
+_BY_ROW = {"layers": 1, "weights": 0, "window": 0, "outliers": 0}  # diagnostics, and the first of their axes (N, S)
+Solved = tuple[Floats, Marginals, float, dict[str, Any]]  # nodes, the marginals on them, the evidence, diagnostics
 
 
 @dataclass
-class ForceEngine(core.Engine[Rows]):
+class ForceEngine(SequentialEngine[Rows, Horizon]):
     """The options after `method` belong to `smooth`, and the last three to a simulation."""
 
     model: "LatentForce"
@@ -106,38 +51,63 @@ class ForceEngine(core.Engine[Rows]):
 
     def read(self, bound: Bound) -> Rows:
         data, size, columns = bound.data, self.model.basis.shape[1], self.model.columns
-        values, keys = bound.numbers(self.model._roles(data)[0]), bound.columns[OBSERVATION]
+        values, keys = bound.numbers(self.model._roles(data)[0]), bound.columns.get(OBSERVATION, ())
+        width = max(size, values.shape[1])
         if values.shape[1] < size:
             values, given = np.full((len(values), size), np.nan), values
             values[:, [name is not None for name in columns or ()]] = given
-        if columns is None and data.names and len(keys) == size and list(keys) != list(headings(OBSERVATION, size)):
+        if columns is None and data.names and len(keys) == width and list(keys) != list(headings(OBSERVATION, width)):
             columns = tuple(map(str, keys))
         largest = np.fmax.reduce(np.abs(values), axis=None)
         if largest > 1e100 or 0 < largest < 1e-100:
             raise UndertowError(f"The largest value is {largest:g}. Use units that put it within 1e±100.")
-        return Rows(data, data.index.elapsed(), values, columns)
+        if self.model.manifold:
+            values = rotations.on_sphere(values, self.model.manifold, data.index)
+        assert bound.intervals is not None
+        return Rows(data, data.index.elapsed(), values, columns, bound.intervals)
+
+    def block(self, data: Rows, index: Index, rows: slice) -> Rows:
+        part = data.data._with_rows(index, np.arange(rows.start, rows.stop))
+        return Rows(part, data.times[rows], data.values[rows], data.names, data.intervals[rows])
 
     @np.errstate(all="ignore")
     def score(self, data: Rows, per_sequence: bool) -> Floats:
         smoother, found, _ = _search(data.problem(), self.model._system)
         return np.asarray(smoother.evidence_by_sequence(found.path) if per_sequence else smoother.evidence(found.path))
 
-    def smooth(self, data: Rows) -> Pass:
-        return self._posterior(data, data.data.index if self.at is None else data.at(self.at))
+    def smooth(self, data: Rows, start: Horizon | None = None) -> Pass:
+        if start is None:
+            return self._posterior(data, data.data.index if self.at is None else data.at(self.at))
+        count = len(data.times)
+        *_, (_, _, last) = self._follow(data, replace(start, lag=count))
+        return Pass(self._named(last.answer(count, count), data), last.log_likelihood - start.log_likelihood)
 
     def forecast(self, past: Bound, future: Bound) -> Pass:
-        return self._posterior(self.read(past), _numbered(future), observe=True)
+        return self._posterior(self.read(past), numbered(future), observe=True)
+
+    @np.errstate(all="ignore")
+    def decode(self, data: Rows) -> Path:
+        """The best optimum. Its evidence is the probability of the data together with the paths around it."""
+        smoother, found, _ = _search(data.problem(), self.model._system)
+        mixture, place = (
+            Mixture(smoother, found._replace(rivals=())),
+            places(smoother.problem.times, data.times, data.data.index),
+        )
+        hidden = self._hidden(mixture.moments.forces[place[0]], mixture.moments.states[place])
+        return Path(hidden, {}, data.data.index, mixture.evidence)
+
+    def _hidden(self, forces: Floats, states: Floats) -> dict[str, Floats]:
+        return {"force": forces, "coefficients": self.model._system.coefficients(forces), "state": states}
 
     @np.errstate(all="ignore")
     def draw(self, data: Rows, draws: int, rng: np.random.Generator) -> Sample:
-        """From the Laplace posterior."""
         index, forces = data.data.index, len(self.model.kernels)
         checks.fits_in_memory("These draws", 4 * draws * data.values.size, "Ask for fewer draws.")
         smoother, found, _ = _search(data.problem(), self.model._system)
-        place, paths = _places(smoother.problem.times, data.times, index), smoother.draws(found.path, draws, rng)
+        place, paths = places(smoother.problem.times, data.times, index), Mixture(smoother, found).draws(draws, rng)
         drawn = np.array([np.hstack([path.forces[place[0]], path.states[place]]) for path in paths])
         table = np.vstack([part.reshape(-1, drawn.shape[2]) for part in np.split(drawn, index.offsets[1:-1], axis=1)])
-        return Sample({"force": table[:, :forces], "state": table[:, forces:]}, index.repeat(draws), observed=())
+        return Sample(self._hidden(table[:, :forces], table[:, forces:]), index.repeat(draws), observed=())
 
     @np.errstate(all="ignore")
     def futures(self, past: Bound, future: Bound, draws: int, rng: np.random.Generator) -> Sample:
@@ -147,10 +117,10 @@ class ForceEngine(core.Engine[Rows]):
                 "The sequences share their forces, so their futures must begin together. End them all at one time, "
                 "with blank rows if need be."
             )
-        smoother, found, _ = _search(problem := data.problem(), system)
-        lags = data.elapsed(index := _numbered(future))[: index.offsets[1]] - ends[0]
-        end, tolerance = smoother.posterior(found.path)[2][-1], problem.tolerance(system)
-        return simulation.futures(system, end, lags, tolerance, index.repeat(draws), rng, data.names)
+        smoother, found, _ = _search(data.problem(), system)
+        lags = data.elapsed(index := numbered(future))[: index.offsets[1]] - ends[0]
+        last, tolerance = Mixture(smoother, found).ends[-1], smoother.problem.tolerance(system)
+        return simulation.futures(system, last, lags, tolerance, index.repeat(draws), rng, data.names)
 
     def simulate(self, rows: Bound, draws: int, rng: np.random.Generator) -> Sample:
         starts, size = self.start, self.model.basis.shape[1]
@@ -159,59 +129,89 @@ class ForceEngine(core.Engine[Rows]):
         if starts is None:
             starts = rng.standard_normal((draws, size))
             starts /= np.linalg.norm(starts, axis=1, keepdims=True)
-        index = _timed("times", rows.ages() if self.times is None else self.times, count)
+        index = timed("times", rows.ages() if self.times is None else self.times, count)
         return simulation.sample(self.model._system, index, starts, self.forces, rng, self.model.columns)
+
+    def _follow(self, data: Rows, start: Horizon | None) -> Iterator[tuple[int, Horizon, Horizon]]:
+        """Each row's number, and the filter before and after it. Rows come in order of time, and then of sequence."""
+        horizon = start or Horizon.opening(self.model._system, data.data.index.count)
+        times, sequences = _clock(data, horizon), data.sequences()
+        for row in np.argsort(times, kind="stable").tolist():
+            before, horizon = horizon, horizon.after(times.item(row), sequences.item(row), data.values[row])
+            yield row, before, horizon
+
+    def _row_by_row(self, data: Rows, start: Horizon | None, predicts: bool) -> Pass:
+        sequences, scores = data.sequences(), np.empty(len(data.times))
+        answers, outlying = dict[int, dict[str, Tabulated]](), np.zeros(len(scores), bool)
+        for row, before, after in self._follow(data, start):
+            known = before.after(after.times[-1], sequences[row], np.nan * data.values[row]) if predicts else after
+            outlying[row] = after.rejects(sequences[row])
+            answers[row] = known.answer(1, 1, sequences[row], observe=predicts)
+            scores[row] = after.log_likelihood - before.log_likelihood
+        variables = {name: marginals.joined([answers[row][name] for row in sorted(answers)]) for name in answers[0]}
+        diagnostics = {"outliers": outlying} if self.model.outliers and not predicts else {}
+        return Pass(
+            self._named(variables, data), np.bincount(sequences, scores).astype(float), after, diagnostics=diagnostics
+        )
+
+    def filter(self, data: Rows, start: Horizon | None = None, last: bool = False) -> Pass:
+        return self._row_by_row(data, start, predicts=False)
+
+    def predict(self, rows: Bound, start: Horizon | None = None) -> Pass:
+        return self._row_by_row(self.read(rows), start, predicts=True)
+
+    def score_rows(self, data: Rows) -> Floats:
+        scores = np.empty(len(data.times))
+        for row, before, after in self._follow(data, None):
+            scores[row] = after.log_likelihood - before.log_likelihood
+        return scores
+
+    def stepper(self, lag: int) -> Stepper:
+        return HorizonStepper(self, lag)
+
+    def _named(self, variables: dict[str, Tabulated], data: Rows) -> Variables:
+        return marginals.named(self.model._system, variables, data.names)
 
     @np.errstate(all="ignore")
     def _posterior(self, rows: Rows, index: Index, observe: bool = False) -> Pass:
         """The posterior on the rows of `index`; with `observe`, that of their observations too."""
-        wanted, system = rows.elapsed(index), self.model._system
-        solve = self._by_smoother if self.method == "smoother" else self._by_classical
-        nodes, moments, log_likelihood, diagnostics = solve(rows, wanted)
-        place = _places(nodes, wanted, index)
+        by_method = self._by_smoother if self.method == "smoother" else self._by_classical
+        nodes, found, log_likelihood, diagnostics = by_method(rows, index, observe)
+        place = places(nodes, rows.elapsed(index), index)
         distinct, first = np.unique(place[0], return_index=True)
-        mean, cov, names = (moments.states[place], moments.state_cov[place], headings("state", system.basis.shape[1]))
-        variables = {
-            "force": Continuous(moments.forces[distinct], moments.force_cov[distinct]),
-            "state": Continuous(mean, cov, names=[a or b for a, b in zip(rows.names or names, names, strict=True)]),
-        }
-        if observe:
-            variables["observation"] = Continuous(mean, cov + system.noise**2 * np.eye(len(names)))
         for name in _BY_ROW.keys() & diagnostics.keys():
             diagnostics[name] = diagnostics[name][(*[slice(None)] * _BY_ROW[name], *place)]
         indexes = {}
         if index.count > 1:  # a frame lines the shared forces up with each sequence by time
             index = index if index.times is not None else replace(index, times=rows.clock(index))
-            offsets = np.array([0, len(first)])
-            indexes["force"] = replace(
-                index, offsets=offsets, times=rows.clock(index)[first], ids=None, by=None, row_labels=None
-            )
+            offsets, times = np.array([0, len(first)]), rows.clock(index)[first]
+            shared = replace(index, offsets=offsets, times=times, ids=None, by=None, row_labels=None)
+            indexes = dict.fromkeys(marginals.SHARED, shared)
+        variables = self._named(found.take(*place, distinct), rows)
         return Pass(variables, log_likelihood, diagnostics=diagnostics, index=index, indexes=indexes)
 
-    def _by_smoother(self, rows: Rows, wanted: Floats) -> tuple[Floats, Moments, float, dict[str, Any]]:
-        """The nodes, the moments on them, the evidence and the diagnostics."""
-        system, first, last = self.model._system, rows.times.min(), rows.times.max()
+    def _by_smoother(self, rows: Rows, index: Index, observe: bool) -> Solved:
+        wanted, first, last = rows.elapsed(index), rows.times.min(), rows.times.max()
         problem = rows.problem(None if wanted is rows.times else wanted.clip(first, last))
-        engine, found, diagnostics = _search(problem, system)
-        log_likelihood, within, ends = engine.posterior(found.path)
-        parts: list[tuple[Floats, ...]] = [(engine.problem.times, *within)]
-        for end, away, outside in [(0, -1, wanted < first), (-1, 1, wanted > last)]:
-            if outside.any():
-                times = np.unique(wanted[outside])[::away]
-                lags, tolerance = times - problem.times[end], problem.tolerance(system)
-                beyond = simulation.extrapolate(system, ends[end], lags, tolerance)
-                parts.insert(len(parts) * (away > 0), tuple(part[::away] for part in (times, *beyond)))
-        nodes, *moments = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-        return nodes, Moments(*moments), log_likelihood, diagnostics
+        smoother, found, diagnostics = _search(problem, self.model._system)
+        before, after = np.unique(wanted[wanted < first]), np.unique(wanted[wanted > last])
+        mixture, nodes = Mixture(smoother, found), np.concatenate([before, smoother.problem.times, after])
+        if self.model.outliers:
+            diagnostics["outliers"] = np.pad(smoother.problem.outlying, [(len(before), len(after)), (0, 0)])
+        needed = _needed(nodes, wanted, index)[len(before) : len(nodes) - len(after)]
+        return nodes, mixture.marginals(needed, observe, before, after), mixture.evidence, diagnostics
 
     @one_blas_thread()
-    def _by_classical(self, rows: Rows, wanted: Floats) -> tuple[Floats, Moments, float, dict[str, Any]]:
+    def _by_classical(self, rows: Rows, index: Index, observe: bool) -> Solved:
         from undertow.models.latent_force.classical import matching, successive
 
-        system, method = self.model._system, self.method
+        system, method, wanted = self.model._system, self.method, rows.elapsed(index)
         if wanted.min() < rows.times.min() or wanted.max() > rows.times.max():
             raise UndertowError(f'method="{method}" answers only within the times of the data. Leave method= out.')
         problem = rows.problem(None if wanted is rows.times else wanted)
+        if system.outliers:
+            screened = solve(problem, system)[0].problem
+            problem = problem.rejecting(screened.outlying[screened.times.searchsorted(problem.times)])
         grid(problem, system)  # its limits hold here too
         try:
             if method == "gradient_matching":
@@ -226,50 +226,87 @@ class ForceEngine(core.Engine[Rows]):
             raise UndertowError(
                 f'method="{method}" lost all precision on these data. Leave out order= and windows=, or method=.'
             ) from None
-        return problem.times, moments, log_likelihood, _verdict(problem, system, moments.states, diagnostics)
+        diagnostics |= {"outliers": problem.outlying} if system.outliers else {}
+        found = Marginals(system, moments, observe)
+        return problem.times, found, log_likelihood, _verdict(problem, system, moments.states, diagnostics)
 
 
-def _numbered(rows: Bound) -> Index:
-    """Rows without times lie at their row numbers."""
-    return rows.index if rows.index.times is not None else replace(rows.index, times=rows.ages())
+class HorizonStepper(Stepper):
+    """The filter's window already holds the last rows, smoothed."""
+
+    def __init__(self, engine: ForceEngine, lag: int) -> None:
+        self._engine, self._horizon = engine, Horizon.opening(engine.model._system, 1, lag)
+        self._names: Columns = engine.model.columns
+
+    def put(self, rows: Bound) -> None:
+        self._held = self._engine.read(rows)
+
+    def advance(self, number: int) -> float:
+        row = self._held
+        horizon = self._horizon.after(_clock(row, self._horizon).item(), 0, row.values[0])
+        total = horizon.log_likelihood
+        self._horizon, self._names = horizon, row.names or self._names
+        return total
+
+    def answer(self, waiting: int, count: int) -> Variables:
+        return marginals.named(self._horizon.system, self._horizon.answer(waiting, count), self._names)
+
+    def predict(self, rows: Bound) -> Variables:
+        row = self._engine.read(rows)
+        blank = self._horizon.after(_clock(row, self._horizon).item(), 0, np.nan * row.values[0])
+        return marginals.named(blank.system, blank.answer(1, 1, observe=True), self._names)
+
+    def state(self) -> tuple[Any, ...]:
+        return self._horizon, self._names
+
+    def restore(self, state: tuple[Any, ...]) -> None:
+        self._horizon, self._names = state
+
+
+def _clock(data: Rows, horizon: Horizon) -> Floats:
+    """The times of rows that follow those which the filter has taken."""
+    return np.asarray(horizon.times[-1] + data.intervals.cumsum() if horizon.times else data.times - data.times.min())
+
+
+def _needed(nodes: Floats, times: Floats, index: Index) -> Bools:
+    needed = np.zeros((len(nodes), index.count), bool)
+    needed[places(nodes, times, index)] = True
+    return needed
 
 
 def _verdict(problem: Problem, system: System, states: Floats, found: dict[str, Any]) -> dict[str, Any]:
     """The diagnostics, after a warning if the answer is not to be trusted."""
     ratio, poor = problem.misfit(states, system.noise)
     advice = None if found["converged"] else "The search for the forces did not settle."
-    if found.get("truncation", 0) > system.noise:
+    remedy = "" if system.outliers else " If a few rows are wrong, give the model outliers=0.01."
+    if found.get("truncation", 0) > system.least_noise:
         advice = f"The expansion may be off by {found['truncation']:.2g}. Raise order= or windows=."
     elif poor:
         advice = (
             f"No start explains all of the data (the residuals' RMS is {ratio:.3g} times the noise). Check the "
-            "noise, beta and the units of time, look for outliers, or sample more often."
+            f"noise, beta and the units of time, or sample more often.{remedy}"
         )
     elif found.get("strain", 0) > MOST_STRAIN:
         advice = (
             f"The forces are {found['strain']:.0f} standard deviations larger or rougher than their kernels "
-            "allow. Raise beta, shorten the length scales, or sample more often."
+            f"allow. Raise beta, shorten the length scales, or sample more often.{remedy}"
         )
-    sound = advice is None
-    if sound and (times := found.get("ambiguous")):
-        advice = (
-            f"The state may have crossed the gap after time {times[0]:g} in more than one way. The bands "
-            "there describe only the likeliest."
-        )
+    elif problem.outlying.sum() > 3 + 0.25 * problem.tally[0].sum():
+        advice = f"{problem.outlying.sum():,} rows are taken for outliers. Check the noise, beta and the units of time."
     if advice:
         warnings.warn(advice, RuntimeWarning, stacklevel=2)
-    return found | {"misfit": ratio, "converged": sound}
+    return found | {"misfit": ratio, "converged": advice is None}
 
 
 def _search(problem: Problem, system: System) -> tuple[LaplaceSmoother, Found, dict[str, Any]]:
-    problem = grid(problem, system)
-    found = search(engine := engine_for(problem, system))
-    if not found.settled and not isinstance(engine, JointSmoother) and fits_jointly(problem, system):
-        found = search(engine := JointSmoother(problem, system))  # slower, but it has more ways out of trouble
-    if found.evidence == -np.inf:
-        raise UndertowError(
-            "The state overflows between rows, or rounding swamps the noise. Check that beta is in the units of the "
-            "times (seconds, for dates)."
-        )
-    diagnostics = {"converged": found.settled, "strain": float(found.strain.max()), "ambiguous": found.ambiguous}
-    return engine, found, _verdict(problem, system, found.path.states, diagnostics)
+    smoother, found = solve(problem, system)
+    problem, ambiguous = smoother.problem, set()
+    for rival in (rival for rival in found.rivals if rival.odds > 1e-3):
+        apart = np.abs(rival.within(found.path).integrals - found.path.integrals) @ system.rates[1:]
+        ambiguous.add(problem.times.item(problem.rows[np.add.reduceat(np.append(apart, 0), problem.rows).argmax()]))
+    diagnostics = {
+        "converged": found.settled,
+        "strain": float(found.strain.max()),
+        "ambiguous": tuple(sorted(ambiguous)),
+    }
+    return smoother, found, _verdict(problem, system, found.path.states, diagnostics)

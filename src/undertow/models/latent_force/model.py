@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Unpack
+from typing import Any, ClassVar, Literal, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,47 +12,36 @@ from undertow.arrays import Floats
 from undertow.checks import Seed
 from undertow.core import verbs
 from undertow.core.columns import OBSERVATION, Role
-from undertow.core.model import STATE, Graph, Model
+from undertow.core.model import STATE, Graph, SequentialModel
 from undertow.data import Data, Sequences, as_sequences
 from undertow.errors import UndertowError
 from undertow.frozen import refusing_overflow
 from undertow.learning import Fit, Options, checked
 from undertow.learning.constraints import Constraints, Entries
 from undertow.learning.driver import checked_starts
-from undertow.models.latent_force.engine import Columns, ForceEngine
+from undertow.models.latent_force.engine import ForceEngine
+from undertow.models.latent_force.laplace.outliers import screened
+from undertow.models.latent_force.learning.choices import KERNELS, Choices
 from undertow.models.latent_force.learning.evidence import Freedom
-from undertow.models.latent_force.learning.schedule import STARTS, FitSchedule
+from undertow.models.latent_force.learning.schedule import FitSchedule
+from undertow.models.latent_force.ode import rotations
 from undertow.models.latent_force.ode.problem import MOST_ORDER, System
-from undertow.models.linear_gaussian.processes import RBF, Process, as_processes
+from undertow.models.latent_force.ode.rotations import MANIFOLDS, MATRIX_CELLS, MOST_COORDINATES, QuaternionBasis
+from undertow.models.latent_force.rows import Columns
+from undertow.models.linear_gaussian.processes import Process, as_processes
 from undertow.results import Posterior, Sample
 
 Kernels = Process | Sequence[Process]
 Force = Callable[[Floats], ArrayLike]
 METHODS = ("smoother", "successive", "mixture", "gradient_matching")
-_MOST_COORDINATES = 100
-
-
-def so(n: int) -> Floats:
-    """A basis of the rotations of n coordinates. For n = 3 it is ordered x, y, z, so that `L[d] @ v = e_d × v`.
-
-    Examples
-    --------
-    >>> ut.so(3).shape
-    (3, 3, 3)
-    """
-    if checks.count("n", n, 2) > _MOST_COORDINATES:
-        raise UndertowError(f"n must be at most {_MOST_COORDINATES}, not {n}.")
-    first, second = ([1, 2, 0], [2, 0, 1]) if n == 3 else np.triu_indices(n, 1)
-    basis, at = np.zeros((len(first), n, n)), np.arange(len(first))
-    basis[at, second, first], basis[at, first, second] = 1, -1
-    return basis
+Manifold = Literal["sphere", "quaternion"]
 
 
 def _basis(value: Any) -> Floats:
-    basis = checks.numbers("basis", value)
-    if basis.ndim != 3 or basis.shape[1] != basis.shape[2] or not 0 < basis.shape[1] <= _MOST_COORDINATES:
+    basis = checks.numbers("basis", np.asarray(value) if isinstance(value, QuaternionBasis) else value)
+    if basis.ndim != 3 or basis.shape[1] != basis.shape[2] or not 0 < basis.shape[1] <= MOST_COORDINATES:
         raise UndertowError(
-            f"basis must be a list of square matrices with up to {_MOST_COORDINATES} rows, such as ut.so(3), "
+            f"basis must be a list of square matrices with up to {MOST_COORDINATES} rows, such as ut.so(3), "
             f"but its shape is {basis.shape}."
         )
     if not len(basis) or not basis.any(axis=(1, 2)).all():
@@ -72,7 +61,21 @@ def _columns(value: Any, size: int) -> Columns:
     return tuple(value)
 
 
-class LatentForce(Model):
+def _noise(value: ArrayLike, size: int) -> float | Floats:
+    sd = checks.numbers("noise", value)
+    if sd.shape not in ((), (size,)):
+        raise UndertowError(f"noise must be one standard deviation, or one for each of the {size} coordinates.")
+    checks.require("noise", sd, (sd > 1e-120) & (sd < 1e120), "a positive standard deviation within 1e±120")
+    return sd if sd.ndim else float(sd)
+
+
+def _outliers(value: float) -> float:
+    if (chance := checks.numbers("outliers", value)).ndim or not 0 <= chance < 0.5:
+        raise UndertowError(f"outliers must be the chance that a row is wrong, from 0 to below 0.5, not {value!r:.60}.")
+    return float(chance)
+
+
+class LatentForce(SequentialModel):
     """`dx/dt = Σ_d (beta[0, d] + Σ_r g_r(t) beta[r + 1, d]) basis[d] x`, seen with noise of sd `noise`.
 
     All sequences of the data share the forces, and each has its own starting state. They are therefore scored
@@ -86,9 +89,16 @@ class LatentForce(Model):
         The drift, and then the coefficients of each of R forces.
     kernels : R kernels, such as `ut.RBF(2.0)`
         Each force g_r is a Gaussian process.
-    noise : float
+    noise : float, or array of shape (K,)
+        One standard deviation for all coordinates, or one for each.
     columns : K names
-        Those of the coordinates in a table, with None for one that is never observed.
+        Those of the coordinates in a table, with None for one that is never observed. For quaternions, these may
+        be the nine cells of a rotation matrix.
+    manifold : "sphere" or "quaternion", optional
+        Says that the rows are unit vectors, whose noise moves them only along their sphere; and, for "quaternion",
+        that a row and its negative are the same. `ut.quaternion()` implies the latter.
+    outliers : float
+        The chance that a row is wrong, and may lie anywhere. A row that is likelier wrong than right is left out.
 
     Examples
     --------
@@ -106,8 +116,10 @@ class LatentForce(Model):
         basis: ArrayLike,
         beta: ArrayLike,
         kernels: Kernels,
-        noise: float,
+        noise: ArrayLike,
         columns: Sequence[str | None] | None = None,
+        manifold: Manifold | None = None,
+        outliers: float = 0.0,
     ) -> None:
         self.basis = _basis(basis)
         self.beta = checks.numbers("beta", beta)
@@ -117,22 +129,33 @@ class LatentForce(Model):
                 f"beta must have a row for the drift, a row for each of one or more kernels ({len(self.kernels)} "
                 f"given), and a column for each basis matrix ({len(self.basis)}), but its shape is {self.beta.shape}."
             )
-        sd = checks.numbers("noise", noise)
-        if sd.ndim:
-            raise UndertowError("noise must be one standard deviation. Rescale coordinates whose noise differs.")
-        checks.require("noise", sd, (sd > 1e-120) & (sd < 1e120), "a positive standard deviation within 1e±120")
-        self.noise = float(sd)
-        self.columns = _columns(columns, self.basis.shape[1])
+        size = self.basis.shape[1]
+        self.noise, self.outliers = _noise(noise, size), _outliers(outliers)
+        self.manifold = manifold or ("quaternion" if isinstance(basis, QuaternionBasis) else None)
+        as_matrix = self.manifold == "quaternion" and isinstance(columns, list | tuple) and len(columns) == MATRIX_CELLS
+        self.columns = _columns(columns, MATRIX_CELLS if as_matrix else size)
+        if self.manifold is not None:
+            self._check_manifold()
         with np.errstate(all="ignore"):
             if not np.abs(self._system.generators).max() < 1e60:
                 raise UndertowError("beta times the basis is too large to work with. Use a shorter unit of time.")
 
+    def _check_manifold(self) -> None:
+        checks.choice("manifold", self.manifold, MANIFOLDS)
+        if not self._system.rotates or (self.manifold == "quaternion" and self.basis.shape[1] != 4):
+            example = "ut.so(3)" if self.manifold == "sphere" else "ut.quaternion()"
+            raise UndertowError(f'manifold="{self.manifold}" needs a basis of rotations, such as {example}.')
+        if np.ndim(self.noise) or None in (self.columns or ()):
+            raise UndertowError("Unit vectors have one noise for all coordinates, and all of those must be observed.")
+
     @cached_property
     def _system(self) -> System:
-        return System(self.basis, self.beta, self.kernels, self.noise)
+        return System(self.basis, self.beta, self.kernels, self.noise, self.manifold, self.outliers)
 
     def _roles(self, data: Sequences | None) -> Sequence[Role]:
         size, shown = self.basis.shape[1], tuple(name for name in self.columns or () if name is not None)
+        if self.manifold == "quaternion" and data is not None and data.width == MATRIX_CELLS:
+            size = MATRIX_CELLS
         is_whole = not shown or (data is not None and data.names is None and data.width == size)
         return [Role(OBSERVATION, size if is_whole else len(shown), shown or None, takes_rest=True)]
 
@@ -152,7 +175,7 @@ class LatentForce(Model):
         order: int | None = None,
         windows: int | None = None,
     ) -> Posterior:
-        """The "force" and the "state" given all rows, at the data's times or `at` any others.
+        """The "force", "coefficients" and "state" given all rows, at the data's times or `at` any others.
 
         `method` is "smoother", "successive", "mixture" or "gradient_matching". The second and third choose
         their `order` and number of `windows` unless told, and leave their layers in `.diagnostics`.
@@ -210,7 +233,7 @@ class LatentForce(Model):
     ) -> Fit:
         """Maximise the evidence from this model's numbers; a false optimum is retried from the data's own.
 
-        `fixed` and `tied` name any of "beta", "length_scale" and "noise". With
+        `fixed` and `tied` name any of "beta", "length_scale", "frequency" and "noise". With
         `method="successive"`, EM on the layers moves beta and the noise before the evidence is climbed.
         """
         checks.choice("method", method, METHODS[:2])
@@ -218,8 +241,10 @@ class LatentForce(Model):
             raise UndertowError('order= belongs to method="successive".')
         freedom = Freedom.of(self._system, Constraints(fixed, tied))
         rows = verbs.shards(self._engine, data)
-        schedule = FitSchedule(rows.problem(), freedom, self._like, checked(options))
-        return schedule.fit(self._system, method == "successive", _order(order)).to(rows.data)
+        with np.errstate(all="ignore"):
+            problem = screened(rows.problem(), self._system)
+            schedule = FitSchedule(problem, self._system, freedom, self._like, checked(options))
+            return schedule.fit(method == "successive", _order(order)).to(rows.data)
 
     @classmethod
     @refusing_overflow
@@ -231,31 +256,61 @@ class LatentForce(Model):
         *,
         kernels: Kernels | None = None,
         columns: Sequence[str | None] | None = None,
+        noise: ArrayLike | Literal["shared", "separate"] | None = None,
+        outliers: float | None = None,
         starts: int | None = None,
         **options: Unpack[Options],
     ) -> Fit:
-        """Beta, length scales and noise from data alone, for one force or for `forces` of them.
+        """Beta, the kernels and the noise from data alone.
 
-        The `basis` is by default that of rotations. `kernels` gives the kind of each force, or one kind for all (RBF
-        by default). The search begins with this many `starts`, if the data suggest as many. Each force has variance
-        1, its largest coefficient is positive, and the strongest is first.
+        Each force has variance 1, its largest coefficient is positive, and the strongest is first. If every row is
+        a unit vector and the basis rotates, the model has a `manifold`.
+
+        Parameters
+        ----------
+        basis : array of shape (D, K, K), default the rotations of the data's columns
+        forces : int, default 1, and 3 for quaternions
+        kernels : one kernel, or one for each force
+            Their kinds. By default the data choose among `QuasiPeriodic`, `Matern` with nu = 0.5, and `RBF`.
+        columns : K names
+        noise : float, array of shape (K,), "shared" or "separate"
+            The noise if it is known, or else whether the coordinates have one noise or one each. By default they
+            have one each if their residuals differ.
+        outliers : float
+            The chance that a row is wrong. By default 0.01 if the data show any such rows, and otherwise 0.
+        starts : int
+            How many starting points are raced, if the data suggest as many.
+        **options
+            `max_iter`, `tol`, `checkpoint` and `progress`.
         """
         if basis is None:
-            basis = so(len(columns) if columns else as_sequences(data).in_time().width)
-        basis, kinds = _basis(basis), as_processes(RBF() if kernels is None else kernels)
-        count = len(kinds) if forces is None else checks.count("forces", forces, 1)
-        if len(kinds) not in (1, count) or count > len(basis):
+            basis = rotations.so(len(columns) if columns else as_sequences(data).in_time().width)
+        basis = _basis(basis)
+        manifold: Manifold | None = "quaternion" if np.array_equal(basis, rotations.quaternion()) else None
+        kinds = [(kind,) for kind in KERNELS] if kernels is None else [as_processes(kernels)]
+        usual = 3 if manifold and len(kinds[0]) == 1 else len(kinds[0])
+        count = usual if forces is None else checks.count("forces", forces, 1)
+        if len(kinds[0]) not in (1, count) or count > len(basis):
             raise UndertowError(
-                f"Learning {count} force(s) takes one kernel or one for each ({len(kinds)} given), and a basis "
+                f"Learning {count} force(s) takes one kernel or one for each ({len(kinds[0])} given), and a basis "
                 f"with at least as many matrices ({len(basis)} given)."
             )
-        blank = cls(basis, np.zeros((count + 1, len(basis))), kinds * (count // len(kinds)), 1.0, columns)
-        rows, freedom = verbs.shards(blank._engine, data), Freedom.of(blank._system, Constraints())
-        schedule = FitSchedule(rows.problem(), freedom, blank.replace(columns=rows.names)._like, checked(options))
-        return schedule.learn(blank._system, checked_starts(starts, STARTS)).to(rows.data)
+        sd, fixed = (1.0, ()) if noise is None or isinstance(noise, str) else (noise, ("noise",))
+        if isinstance(noise, str) and checks.choice("noise", noise, ("shared", "separate")) == "separate":
+            sd = np.ones(basis.shape[1])
+        kinds, beta = [kind * (count // len(kind)) for kind in kinds], np.zeros((count + 1, len(basis)))
+        blank = cls(basis, beta, kinds[0], sd, columns, manifold, 0.0 if outliers is None else outliers)
+        rows = verbs.shards(blank._engine, data)
+        if not manifold and not np.ndim(sd) and blank._system.rotates and rotations.is_unit(rows.values):
+            rows = verbs.shards((blank := blank.replace(manifold="sphere"))._engine, data)
+        build, starts = blank.replace(columns=rows.names)._like, None if starts is None else checked_starts(starts, 1)
+        chooses = noise is None, outliers is None
+        choices = Choices(rows.problem(), blank._system, kinds, build, checked(options), starts, *chooses, fixed)
+        with np.errstate(all="ignore"):
+            return choices.learn().to(rows.data)
 
     def _like(self, system: System) -> "LatentForce":
-        return self.replace(beta=system.beta, kernels=system.kernels, noise=system.noise)
+        return self.replace(beta=system.beta, kernels=system.kernels, noise=system.noise, outliers=system.outliers)
 
 
 def _order(order: Any) -> int | None:

@@ -28,8 +28,8 @@ _MOST_WORK = 1.5e10  # multiply-adds in one matrix product, which Ctrl-C has to 
 def resolution(problem: Problem, system: System, step: float) -> float:
     """`step`, or less: what a force does between the nodes must be lost in the noise."""
     for kernel, rate in zip(system.kernels, system.rates[1:], strict=True):
-        turn, power = rate * kernel.length_scale + 1e-9, 1 + min(kernel.states - 0.5, 3)
-        step = min(step, kernel.length_scale * (15 * problem.tolerance(system) / turn) ** (1 / power))
+        turn, power = rate * kernel.time_scale + 1e-9, 1 + min(kernel.smoothness, 3)
+        step = min(step, kernel.time_scale * (15 * problem.tolerance(system) / turn) ** (1 / power))
     return step
 
 

@@ -72,10 +72,10 @@ def annealed_em(
     ]
     windows = [Window.over(problem.times, a, b, _middle(turned, a, b)) for a, b, _ in spans]
     anchors = problem.interpolated()[[window.nodes.start + window.anchor for window in windows]]
-    guess = Guess(np.zeros(factor.shape[2]), system.beta, anchors, 0.0, system.noise)
+    guess = Guess(np.zeros(factor.shape[2]), system.beta, anchors, 0.0, float(np.mean(system.noise)))
     if not windows:
         return guess
-    theta, noise = max(span[2] for span in spans), system.noise / problem.size
+    theta, noise = max(span[2] for span in spans), guess.noise / problem.size
     order = order or _order_for(theta, noise)
     chain = Chain(problem, system, factor, windows, order, free, floor)
     # The layers' jolts must cover the truncation, and below the noise EM crawls.
@@ -94,7 +94,7 @@ def em_start(problem: Problem, system: System, order: int | None, free: Bools, f
     """Beta and the noise by their closed-form M-steps."""
     problem = dense.grid(problem, system, 0.3 / system.frequency, "successive")
     guess = annealed_em(problem, system, dense.force_factor(system, problem.times), order, free, floor)
-    return replace(system, beta=guess.beta, noise=guess.noise)
+    return replace(system, beta=guess.beta, noise=system.noise * guess.noise / np.mean(system.noise))
 
 
 class Expansions(LeastSquares):
@@ -168,7 +168,7 @@ class Expansions(LeastSquares):
     def share(self, point: Point) -> None:
         """The mixture's E-step: weights ∝ π_j N(y_n; window j at t_n, σ² I), with π their average."""
         means = point.v @ self.linearise(self.factor @ point.u).design[: len(self.node)].mT
-        squares = np.nansum((self.problem.values[self.node] - means) ** 2, axis=2) / self.system.noise**2
+        squares = np.nansum((self.problem.values[self.node] - means) ** 2 / self.system.variances, axis=2)
         used = self.problem.seen[self.node].any(axis=2)
         totals = np.bincount(self.window, (self.weights * used).sum(axis=1))
         logs = np.full((len(self.owner), len(self.windows), len(point.v)), -np.inf)

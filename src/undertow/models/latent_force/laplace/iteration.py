@@ -8,12 +8,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from undertow.arrays import Floats
-from undertow.models.latent_force.ode.problem import End, Moments, Path, Problem, System
+from undertow.models.latent_force.ode.problem import End, Moments, Path, Problem, System, log_density_offset
 
 _SETTLED = 0.01  # the distance from the optimum, in posterior standard deviations
 _PASSES = 60
@@ -35,7 +36,25 @@ class Found(NamedTuple):
     settled: bool
     strain: Floats
     ratio: float = 0.1  # of a step to the one before, near the optimum
-    ambiguous: tuple[float, ...] = ()  # the starts of gaps that the state may have crossed in another way
+    sd: Path | None = None
+    rivals: tuple["Rival", ...] = ()
+
+
+class Rival(NamedTuple):
+    """Another optimum, which is known on some `nodes` and differs from the best on a `stretch` of them."""
+
+    nodes: slice
+    path: Path
+    stretch: slice  # counted from the first of `nodes`
+    odds: float  # its evidence over the best's
+
+    @property
+    def place(self) -> slice:
+        """The stretch, counted from the first node of all."""
+        return slice(self.nodes.start + self.stretch.start, self.nodes.start + self.stretch.stop)
+
+    def within(self, best: Path) -> Path:
+        return best.spliced(self.place, self.path.part(self.stretch))
 
 
 class LaplaceSmoother(ABC):
@@ -44,6 +63,13 @@ class LaplaceSmoother(ABC):
     def __init__(self, problem: Problem, system: System, sizes: Floats | None = None) -> None:
         self.problem, self.system = problem, system
         self.sizes = problem.sizes(system) if sizes is None else sizes
+
+    @cached_property
+    def offset(self) -> float:
+        """The part of the evidence that no path changes."""
+        if not (self.system.manifold or self.system.outliers):
+            return 0.0
+        return log_density_offset(self.system, self.problem.tally, self.problem.size)
 
     @abstractmethod
     def step(self, path: Path, slack: float) -> Step:
@@ -68,12 +94,17 @@ class LaplaceSmoother(ABC):
         """The optimum near the one that the `pilot` found."""
         return found
 
+    def on(self, problem: Problem) -> Self:
+        """The same smoother for other data."""
+        return type(self)(problem, self.system, self.sizes)
+
     def evidence_by_sequence(self, path: Path) -> Floats:
         """Each sequence's log-likelihood given those before it."""
-        totals, values = [self.evidence(path)], self.problem.values.copy()
+        totals, values = [self.evidence(path)], self.problem.given.copy()
         for last in range(values.shape[1] - 1, 0, -1):
             values[:, last] = np.nan
-            totals.append(type(self)(replace(self.problem, values=values), self.system, self.sizes).evidence(path))
+            fewer = replace(self.problem, values=values, rejected=None).rejecting(self.problem.outlying)
+            totals.append(self.on(fewer).evidence(path))
         return np.diff([0, *totals[::-1]])
 
     def settle(self, path: Path, until: float = _SETTLED, slack: float = 0.0, passes: int = _PASSES) -> Found:
@@ -104,7 +135,7 @@ class LaplaceSmoother(ABC):
                 length = min(1.0, 1.5 * length) if step < 0.9 * before else max(0.1, 0.6 * length)
                 path = new if length == 1 else _blend([new, path], [length, 1 - length])
             before = step
-        return Found(path, evidence, settled, strain, slowest)
+        return Found(path, evidence, settled, strain, slowest, sd)
 
 
 def _blend(paths: Sequence[Path], weights: Sequence[float]) -> Path:

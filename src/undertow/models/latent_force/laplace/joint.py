@@ -3,15 +3,15 @@
 Time is in proportion to the length, and to the cube of the number of sequences.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from undertow.algorithms.kalman import system as linear
-from undertow.algorithms.kalman.kernels.layout import NEVER, SCORE, SMOOTH
+from undertow.algorithms.kalman.kernels.layout import FILTER, NEVER, SCORE, SMOOTH
 from undertow.algorithms.kalman.run import Run
 from undertow.arrays import Floats, Ints
 from undertow.data import Index
@@ -19,7 +19,7 @@ from undertow.errors import TooLarge, UndertowError
 from undertow.models.latent_force.laplace.iteration import LaplaceSmoother, Step
 from undertow.models.latent_force.ode.forcing import Forcing
 from undertow.models.latent_force.ode.magnus import chunks, exponentials
-from undertow.models.latent_force.ode.problem import START_SPREAD, End, Moments, Path, Problem, System
+from undertow.models.latent_force.ode.problem import START_SPREAD, End, Moments, Normal, Path, Problem, System
 from undertow.models.latent_force.ode.simulation import recur
 
 MOST_STATES = 500  # a row costs their cube, and Ctrl-C waits for a row
@@ -36,14 +36,25 @@ def smooth(system: linear.System, rows: linear.Rows, width: int, goal: int = SMO
         raise FloatingPointError from None
 
 
+class Steps(NamedTuple):
+    """Some steps of the linearised model, and what they were made from."""
+
+    packed: Floats  # the start, and then each step's transition
+    matrices: Floats  # (steps, 1 + 2 R, K, K): the Magnus step, and its derivatives in the integrals and changes
+    states: Floats  # (steps, S, K): those that it is linearised about, and 0 where a sequence stands still
+    inputs: Floats  # (steps, 2 R): the integrals and changes that it is linearised about
+    pushes: Floats  # (steps, 2 R, S K): the derivatives of x in those
+
+
 @dataclass
-class _LazySystem(linear.System):
+class LazySystem(linear.System):
     """Makes the transitions of each block of rows when the filter asks, so that they never exist all at once."""
 
-    make: Any = None
+    make: Callable[[int, int], Steps] | None = None
 
     def on(self, clock: Ints) -> tuple[Floats, Ints]:
-        return self.make(int(clock[0]), int(clock[-1]) + 1)[0], clock - max(clock[0] - 1, 0)
+        assert self.make is not None
+        return self.make(int(clock[0]), int(clock[-1]) + 1).packed, clock - max(clock[0] - 1, 0)
 
 
 class JointSmoother(LaplaceSmoother):
@@ -54,30 +65,26 @@ class JointSmoother(LaplaceSmoother):
         self.scales = np.tile(self.sizes, sequences)
         self.split = split = len(self.scales)
         self.size = size = split + forcing.size
-        self.template = template = _LazySystem.zeros(size, split)
-        template.prior, template.square_root = np.ones(size), NEVER
-        np.fill_diagonal(template.view("initial")[0, :split], START_SPREAD * self.scales)
-        np.fill_diagonal(template.view("initial_cov")[0, split:, split:], forcing.stationary)
+        self.template = template = LazySystem.zeros(size, split)
+        template.square_root = NEVER
+        if problem.start is None:
+            template.prior = np.ones(size)
+            np.fill_diagonal(template.view("initial")[0, :split], START_SPREAD * self.scales)
+            np.fill_diagonal(template.view("initial_cov")[0, split:, split:], forcing.stationary)
+        else:
+            template.view("initial_mean")[0], template.view("initial_cov")[0] = problem.start
         np.fill_diagonal(template.view("observation")[0], 1)
-        np.fill_diagonal(template.view("observation_cov")[0], system.noise**2)
+        np.fill_diagonal(template.view("observation_cov")[0], np.tile(system.variances, sequences))
         if nodes * size**2 > 2**19:  # blocks are filtered twice, which pays once the series is too large for the cache
             template.block = max(8, 2**16 // size**2)
         values = problem.values.reshape(nodes, split)
         self.rows = linear.Rows(Index(np.array([0, nodes])), values, np.empty((nodes, 0)), np.arange(nodes))
         # Outside its span a sequence stands still, so that its prior is that of its own first row.
         self.moving = problem.alive[1:] & problem.alive[:-1]
-        # What a step reads from w: the integrals and the new values, and their covariances with all of w.
-        read = np.concatenate([forcing.integrals, forcing.values])
-        scale = np.concatenate([forcing.length_scales, np.ones(len(forcing.values))])[:, None]
-        self.means_read, self.noises_read = (forcing.transitions[:, read] * scale, forcing.noises[:, read] * scale)
-        self.noise_read = self.noises_read[:, :, read] * scale.T
-        self.means_read[:, np.arange(len(forcing.values), len(read)), forcing.values] -= 1  # value to change
+        self.means_read, self.noises_read, self.noise_read = forcing.inputs()
 
-    def transitions(self, path: Path, slack: float, first: int, last: int) -> tuple[Floats, Floats]:
-        """The start, and then the transitions into rows `first` to `last`, linearised about `path`.
-
-        Second comes the derivative of each step's x in its integrals and in its changes.
-        """
+    def transitions(self, path: Path, slack: float, first: int, last: int) -> Steps:
+        """The start, and then the transitions into rows `first` to `last`, linearised about `path`."""
         steps, split = slice(max(first - 1, 0), last - 1), self.split
         gaps, which, states = self.problem.gaps[steps], self.forcing.which[steps], path.states[steps]
         inputs = path.integrals[steps], path.forces[1:][steps] - path.forces[steps]
@@ -87,6 +94,8 @@ class JointSmoother(LaplaceSmoother):
         packed[0] = self.template.transitions[0]
         transition, noise, offset = linear.transition_parts(packed[1 : 1 + count])
         blocks, moving = matrices[:, :1], self.moving[steps]
+        if (signs := self.signs(path, steps, matrices)) is not None:
+            blocks, states = blocks * signs[..., None], states * signs
         if not moving.all():
             blocks, states = (np.where(moving[..., None, None], blocks, np.eye(size)), states * moving[..., None])
         square = transition[:, :split, :split].reshape(count, sequences, size, sequences, size)
@@ -99,15 +108,26 @@ class JointSmoother(LaplaceSmoother):
         np.matmul(effects, self.noises_read[which], out=noise[:, :split, split:])
         noise[:, split:, :split] = noise[:, :split, split:].swapaxes(1, 2)
         noise[:, split:, split:] = self.forcing.noises[which]
-        np.matmul(-np.concatenate(inputs, axis=1)[:, None], pushes, out=offset[:, :, :split])
+        np.matmul(-(read := np.concatenate(inputs, axis=1))[:, None], pushes, out=offset[:, :, :split])
         if slack:
             variances = self.system.force_rate * gaps[:, None] * (slack * self.scales) ** 2
             np.einsum("nii->ni", noise)[:, :split] += variances
-        return packed, pushes
+        return Steps(packed, matrices, states, read, pushes)
+
+    def signs(self, path: Path, steps: slice, matrices: Floats) -> Floats | None:
+        """A quaternion and its negative are one rotation, so a step changes the sign wherever the path does.
+
+        Returns -1 for those steps and sequences, and 1 for the rest; or None if there are no such steps.
+        """
+        if self.system.manifold != "quaternion":
+            return None
+        flipped = np.vecdot(path.states[steps] @ matrices[:, 0].mT, path.states[1:][steps]) < 0
+        return np.where(flipped, -1.0, 1.0)[..., None] if flipped.any() else None
 
     def _run(self, path: Path, slack: float, width: int, rows: linear.Rows) -> tuple[float, Floats, Floats]:
         system = replace(self.template, make=partial(self.transitions, path, slack))
-        return smooth(system, rows, width, SMOOTH if width else SCORE)
+        evidence, means, covariances = smooth(system, rows, width, SMOOTH if width else SCORE)
+        return evidence + self.offset, means, covariances
 
     def path(self, means: Floats) -> Path:
         states = means[:, : self.split].reshape(self.problem.values.shape)
@@ -130,6 +150,12 @@ class JointSmoother(LaplaceSmoother):
         crossed = covs[[0, -1], : self.split, self.split :].reshape(2, *shape[1:], -1)
         return evidence, *self.moments(self.path(means).states, state_cov, crossed, means, covs)
 
+    def filtered(self, path: Path) -> tuple[float, Normal]:
+        """The evidence without its `offset`, and the joint state on the last node."""
+        system = replace(self.template, make=partial(self.transitions, path, 0.0))
+        evidence, means, covs = smooth(system, self.rows, self.size**2, FILTER)
+        return evidence, Normal(means[-1], covs[-1].reshape(self.size, self.size))
+
     def moments(
         self, states: Floats, state_cov: Floats, crossed: Floats, means: Floats, covs: Floats
     ) -> tuple[Moments, list[End]]:
@@ -144,7 +170,7 @@ class JointSmoother(LaplaceSmoother):
         joint[0, :split], joint[:, split:] = start, self.forcing.shocks(rng)
         for part in chunks(len(joint) - 1, 64 * self.size**2):
             block = joint[part.start : part.stop + 1]
-            packed, pushes = self.transitions(path, 0.0, part.start + 1, part.start + len(block))
+            packed, *_, pushes = self.transitions(path, 0.0, part.start + 1, part.start + len(block))
             values, integrals = self.forcing.read(block[:, split:])
             block[1:, :split] = np.einsum("nr,nrk->nk", np.hstack([integrals, values[1:]]), pushes)
             recur(np.ascontiguousarray(linear.transition_parts(packed[1:])[0]), block[:, None])
@@ -153,6 +179,7 @@ class JointSmoother(LaplaceSmoother):
     def draws(self, path: Path, count: int, rng: np.random.Generator) -> Iterator[Path]:
         for _ in range(count):
             joint = self.simulate(path, START_SPREAD * self.scales * rng.standard_normal(self.split), rng)
-            seen = joint[:, : self.split] + self.system.noise * rng.standard_normal(self.rows.values.shape)
+            noise = self.system.noise * rng.standard_normal(self.problem.values.shape)
+            seen = joint[:, : self.split] + noise.reshape(len(joint), -1)
             rows = replace(self.rows, values=self.rows.values - seen)
             yield self.path(joint + self._run(path, 0.0, self.size, rows)[1])

@@ -17,12 +17,12 @@ def _states(sequences: int, system: System) -> int:
     return sequences * len(system.basis[0]) + sum(kernel.states + 1 for kernel in system.kernels)
 
 
-def fits_jointly(problem: Problem, system: System) -> bool:
-    return _states(len(problem.spans), system) <= MOST_STATES
+def fits_jointly(sequences: int, system: System) -> bool:
+    return _states(sequences, system) <= MOST_STATES
 
 
 def _reduces(problem: Problem, system: System) -> bool:
-    if len(problem.spans) <= _MANY * system.basis.shape[1]:
+    if len(problem.spans) <= _MANY * system.basis.shape[1] or system.manifold == "quaternion":
         return False
     # The reduced smoother describes every sequence by where it would have been on the first node.
     rates = np.linalg.eigvalsh(system.balanced + system.balanced.mT) / 2
@@ -42,13 +42,14 @@ def grid(problem: Problem, system: System) -> Problem:
             f"{sequences:,} sequences that share forces make a state of {states:,} numbers, and the limit is "
             f"{MOST_STATES:,}. If they do not share the same forces, pass them one at a time."
         )
-    if system.noise < 0.01 * LEAST_NOISE * problem.size:
+    if system.least_noise < 0.01 * LEAST_NOISE * problem.size:
         raise UndertowError(
-            f"noise is {system.noise:g}, which rounding would swamp beside values of {problem.size:g}. Make it "
+            f"noise is {system.least_noise:g}, which rounding would swamp beside values of {problem.size:g}. Make it "
             f"at least {0.02 * LEAST_NOISE * problem.size:.1g}."
         )
     longest = float(problem.gaps.max(initial=0))
-    step = system.longest_step(longest, problem.tolerance(system)) if longest else 1.0
+    blur = system.blur(problem.spacing) if len(problem.rows) > 1 else 0.0
+    step = system.longest_step(longest, max(problem.tolerance(system), min(0.01, 0.1 * blur))) if longest else 1.0
     nodes = problem.pieces(step).sum() + 1
     if nodes > 1e4 + 200 * len(problem.times):
         raise TooLarge(

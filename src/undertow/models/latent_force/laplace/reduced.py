@@ -25,7 +25,7 @@ from undertow.arrays import Floats, Ints
 from undertow.compiled.threads import one_blas_thread
 from undertow.data import Index
 from undertow.errors import TooLarge
-from undertow.models.latent_force.laplace.iteration import Found, LaplaceSmoother, Step
+from undertow.models.latent_force.laplace.iteration import Found, LaplaceSmoother, Rival, Step
 from undertow.models.latent_force.laplace.joint import MOST_STATES, JointSmoother, smooth
 from undertow.models.latent_force.ode.magnus import exponentials
 from undertow.models.latent_force.ode.problem import START_SPREAD, End, Moments, Path, Problem, System
@@ -44,7 +44,7 @@ class ReducedSmoother(LaplaceSmoother):
         self.carriers = JointSmoother(Problem(problem.times, np.zeros((nodes, size, size)), spans), system, self.sizes)
         # The prior of a sequence's start counts as one more observation, of 0, on its first node.
         self.starts, self.priors = (problem.firsts, np.arange(sequences)), (START_SPREAD * self.sizes) ** -2.0
-        self.weights = problem.seen / system.noise**2
+        self.weights = problem.seen / system.variances
         self.weights[self.starts] += self.priors
         self.rows = np.union1d(problem.rows, problem.firsts)
 
@@ -76,17 +76,24 @@ class ReducedSmoother(LaplaceSmoother):
         except FloatingPointError:
             return Found(path, -math.inf, False, found.strain)
         path = path._replace(states=flow.carry(flow.pulls(self.misses(path.states)[0])))
-        return self.settle(path)._replace(ambiguous=found.ambiguous)
+        return self.settle(path)._replace(rivals=tuple(self._follow_rival(found, rival) for rival in found.rivals))
+
+    def _follow_rival(self, found: Found, rival: Rival) -> Rival:
+        piece, paths = self.on(self.problem.part(rival.nodes)), (found.path.part(rival.nodes), rival.path)
+        best, other = (piece.follow(Found(path, 0.0, True, found.strain)) for path in paths)
+        odds = math.exp(min(other.evidence - best.evidence, 30)) if best.settled and other.settled else 0.0
+        return rival._replace(path=other.path, odds=odds)
 
     def misses(self, states: Floats) -> tuple[Floats, float]:
         """The residuals times their weights, and the log density of data and starts but for 2π on each start."""
         problem, noise = self.problem, self.system.noise
         residuals, starts = np.where(problem.seen, problem.values - states, 0.0) / noise, states[self.starts]
         squares = np.vdot(residuals, residuals) + np.vdot(starts, starts * self.priors)
-        logs = problem.seen.sum() * math.log(math.tau * noise**2) - len(starts) * np.log(self.priors).sum()
+        logs = problem.seen.sum(axis=(0, 1)) @ np.log(math.tau * self.system.variances)
+        logs -= len(starts) * np.log(self.priors).sum()
         residuals /= noise
         residuals[self.starts] -= starts * self.priors
-        return residuals, -float(squares + logs) / 2
+        return residuals, self.offset - float(squares + logs) / 2
 
     @one_blas_thread()
     def step(self, path: Path, slack: float) -> Step:
@@ -172,7 +179,7 @@ class _Linearisation:
         self.project = axes.mT / np.where(roots > 0, roots, np.inf)[:, :, None]
         self.picks = np.einsum("nkji,kl->nkjil", loadings, np.eye(size)).reshape(len(rows), size**2, -1)
         self.system = linear.System.zeros(carriers.size, size**2, observations=nodes)
-        self.system.transitions = carriers.transitions(self.reference, slack, 0, nodes)[0]
+        self.system.transitions = carriers.transitions(self.reference, slack, 0, nodes).packed
         self.system.square_root = NEVER
         self.system.view("observation")[rows, :, : size**2] = self.picks
         self.system.view("observation_cov")[:] = np.eye(size**2)

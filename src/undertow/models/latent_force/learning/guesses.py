@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
 
 from undertow.arrays import Floats, Ints
+from undertow.models.latent_force.learning import spectra
+from undertow.models.latent_force.learning.prior import Prior
 from undertow.models.latent_force.ode.magnus import exponentials
-from undertow.models.latent_force.ode.problem import Problem, System
-from undertow.models.linear_gaussian.processes import Process
+from undertow.models.latent_force.ode.problem import LEAST_NOISE, Problem, System
+from undertow.models.latent_force.ode.rotations import facing
 
 _TURNS = 4  # the most whole turns between rows that are looked for
 _SCANNED = 2000  # pairs of rows
@@ -18,10 +22,12 @@ _SCANNED = 2000  # pairs of rows
 class _Pairs:
     """The data on some nodes and on the next ones, in units of their size."""
 
-    def __init__(self, problem: Problem, filled: Floats, nodes: Ints) -> None:
+    def __init__(self, problem: Problem, filled: Floats, nodes: Ints, signless: bool) -> None:
         alive = (problem.alive[nodes[1:]] & problem.alive[nodes[:-1]])[..., None] / problem.size
         self.gaps = np.diff(problem.times[nodes])
         self.before, self.after = filled[nodes[:-1]] * alive, filled[nodes[1:]] * alive
+        if signless:
+            self.after = facing(self.after, self.before)
 
     def turns(self, basis: Floats, drift: Floats) -> Floats:
         """For each pair, the coefficients of the step that joins it, beyond a known drift."""
@@ -30,7 +36,8 @@ class _Pairs:
         before, after = self.before @ on, self.after @ back
         design = np.einsum("dkl,nsl->nskd", basis, (before + after) / 2).reshape(len(before), -1, len(basis))
         gram = design.mT @ design
-        ridge = (1e-2 * np.einsum("ndd->n", gram) / len(basis) + 1e-12)[:, None, None] * np.eye(len(basis))
+        sizes = np.linalg.eigvalsh(gram)  # a ridge makes up what the weakest direction lacks
+        ridge = ((1e-2 * sizes.mean(axis=1) - sizes[:, 0]).clip(min=0) + 1e-12)[:, None, None] * np.eye(len(basis))
         turns = np.linalg.solve(gram + ridge, design.mT @ (after - before).reshape(len(before), -1, 1))[..., 0]
         # A chord overstates the angle of a large turn: it is 2 tan(angle / 2).
         chords = np.abs(np.linalg.eigvals(np.tensordot(turns, basis, 1)).imag).max(axis=1) + 1e-9
@@ -54,26 +61,122 @@ class _Pairs:
         return axis * speeds[losses.argmin()] / speed if losses.min() < 0.8 * losses[slow].min() else None
 
 
-def from_data(problem: Problem, basis: Floats, kernels: tuple[Process, ...]) -> Iterator[list[System]]:
-    """Regress differences of the data on the basis: the mean is the drift, the principal axes the forces.
+def radial_noise(problem: Problem, system: System) -> float:
+    """The spread of the lengths of the rows, which rotations leave alone; or NaN if that tells nothing."""
+    if not system.rotates or system.manifold:
+        return math.nan
+    changes = np.concatenate([np.diff(own[~np.isnan(own)]) for own in np.linalg.norm(problem.values, axis=2).T])
+    return math.sqrt(np.mean(changes**2) / 2) if len(changes) >= 8 else math.nan
 
-    Close rows differ mostly by noise, so this is done over longer and longer strides.
-    """
-    filled, norms, rows = problem.interpolated(), np.linalg.norm(basis, axis=(1, 2)), problem.rows
-    units = basis / norms[:, None, None]
-    strides = [3**k for k in range(7) if k == 0 or len(rows) > 8 * 3**k]
-    trials = [(_Pairs(problem, filled, rows[::stride]), np.zeros(len(basis))) for stride in strides]
-    if (fast := trials[0][0].fast_drift(units)) is not None:
-        trials.append((trials[0][0], fast))
-    for pairs, known in trials:
-        turns, gaps = pairs.turns(units, known), pairs.gaps
-        gap, drift = float(np.median(gaps)), turns.sum(axis=0) / gaps.sum()
-        spread = (turns - gaps[:, None] * drift).T / np.maximum(gaps, gap)
-        variances, axes = np.linalg.eigh(spread @ spread.T / len(gaps))
-        strengths = np.sqrt(variances.clip(min=max(0.01 * variances[-1], (0.1 / gaps.sum()) ** 2)))
-        beta = np.vstack([known + drift, (axes * strengths).T[::-1][: len(kernels)]]) / norms
+
+class Differences:
+    """Differences of the data, regressed on the basis: their mean is the drift, their principal axes the forces."""
+
+    def __init__(self, problem: Problem, like: System, pairs: _Pairs, known: Floats) -> None:
+        self.problem, self.like, gaps = problem, like, pairs.gaps
+        norms = np.linalg.norm(like.basis, axis=(1, 2))
+        units, self.gap = like.basis / norms[:, None, None], float(np.median(gaps))
+        turns = pairs.turns(units, known)
+        short = gaps < 3 * self.gap  # across a long gap, whole turns may be lost
+        drift = turns[short].sum(axis=0) / gaps[short].sum()
+        spread = ((turns - gaps[:, None] * drift) / np.maximum(gaps, self.gap)[:, None])[short]
+        variances, axes = np.linalg.eigh(spread.T @ spread / len(spread))
+        variances, axes = variances[::-1], axes.T[::-1][: len(like.kernels)]
+        self.least = math.sqrt(max(1e-4 * variances[0], (0.1 / gaps.sum()) ** 2))
+        self.strengths = np.sqrt(variances[: len(axes)].clip(min=max(0.01 * variances[0], self.least**2)))
+        self.drift, self.axes, self.rates = (known + drift) / norms, axes / norms, axes @ spread.T
+        # How far a rate of 1 along each axis moves the states from one row to the next.
+        fields = np.einsum("rkl,nsl->rnsk", np.tensordot(axes, units, 1), pairs.before[:_SCANNED])
+        self.reach = problem.size * self.gap * np.sqrt((fields**2).sum(axis=(2, 3)).mean(axis=1)).clip(min=1e-3)
+        self.move = max(float(np.sqrt(np.mean((self.rates.T * self.reach) ** 2))), 100 * LEAST_NOISE * problem.size)
+
+    @property
+    def is_isotropic(self) -> bool:
+        """Whether the quickest changes are as large along every axis as chance allows, which those of noise are."""
+        quick = np.diff(self.rates, 3)
+        sizes = np.linalg.eigvalsh(quick @ quick.T)
+        return bool(sizes[-1] <= sizes[0] * min(math.exp(11 / math.sqrt(quick.shape[1] + 1)), 4))
+
+    def _system(self, like: System, strengths: Floats, noise: float) -> System:
+        beta = np.vstack([self.drift, self.axes * strengths[:, None]])
+        return replace(like, beta=beta, noise=max(noise, 2 * LEAST_NOISE * self.problem.size) + 0 * like.noise)
+
+    def fitted(self, like: System, prior: Prior | None, known: bool) -> list[System]:
+        """Systems with kernels of the kinds in `like`, whose numbers suit the differences. Its noise may be `known`."""
+        radial = float(np.mean(like.noise)) if known else radial_noise(self.problem, like)
+        noises = np.array([radial]) if radial > 0 else self.move * np.geomspace(0.003, 1, 9)
+        levels = noises[:, None] / self.reach
+        fits = [spectra.best(*each) for each in zip(self.rates, like.kernels, levels.T, strict=True)]
+        scores = sum(fit.scores for fit in fits) + (0 if prior is None else prior.of_noise(noises))
+        at = int(np.argmax(scores))
+        kernels = tuple(spectra.in_time(fit.kernels[at], self.gap) for fit in fits)
+        strengths = np.array([fit.strengths[at] for fit in fits]).clip(min=self.least)
+        strengths /= np.sqrt(
+            [1 - getattr(kernel, "roughness", 0) ** 2 for kernel in kernels]
+        )  # the rows miss that part
+        system = self._system(replace(like, kernels=kernels), strengths, noises[at])
+        # Fewer forces than the basis has matrices must point just so, and a larger noise forgives them until they do.
+        louder = 0.03 * self.problem.size
+        exact = like.manifold and len(kernels) == len(like.basis)
+        return (
+            [system] if exact or noises[at] > louder / 2 else [system, replace(system, noise=louder + 0 * like.noise)]
+        )
+
+    def plain(self, like: System) -> list[System]:
+        """Systems that take no more than beta from the differences."""
         # Unequal length scales let the forces find their own directions.
         scaled = [
-            tuple(k.replace(length_scale=span * gap * 1.2**-r) for r, k in enumerate(kernels)) for span in (1.5, 4.0)
+            tuple(k.replace(length_scale=span * self.gap * 1.2**-r) for r, k in enumerate(like.kernels))
+            for span in (1.5, 4.0)
         ]
-        yield [System(basis, beta, each, noise * problem.size) for each, noise in product(scaled, (0.03, 0.2))]
+        pairs = product(scaled, self.problem.size * np.array([0.03, 0.2]))
+        return [self._system(replace(like, kernels=kernels), self.strengths, noise) for kernels, noise in pairs]
+
+
+class Guesses:
+    """Close rows differ mostly by noise, so differences are taken over longer and longer strides."""
+
+    def __init__(self, problem: Problem, like: System) -> None:
+        self.problem, self.like, self._filled = problem, like, problem.interpolated()
+        self.first = self._over(1)
+
+    def _pairs(self, stride: int) -> _Pairs:
+        return _Pairs(self.problem, self._filled, self.problem.rows[::stride], self.like.manifold == "quaternion")
+
+    def _over(self, stride: int) -> Differences:
+        return Differences(self.problem, self.like, self._pairs(stride), np.zeros(len(self.like.basis)))
+
+    @cached_property
+    def prior(self) -> Prior | None:
+        if not self.like.manifold:
+            return None
+        cells = (len(self.problem.rows) - 1) * min(len(self.like.kernels), self.like.basis.shape[1] - 1)
+        price = 8 if self.first.is_isotropic else 8 + 0.2 * cells
+        reach = float(np.linalg.norm(self.like.basis, 2, axis=(1, 2)).mean()) * self.problem.spacing
+        return Prior(self.first.move, price, reach, self.problem.spacing * self.problem.is_even)
+
+    @cached_property
+    def _fast(self) -> list[Differences]:
+        """Evenly spaced rows cannot tell a fast drift from a slow one."""
+        pairs, basis = self._pairs(1), self.like.basis
+        fast = (
+            None
+            if self.problem.is_even
+            else pairs.fast_drift(basis / np.linalg.norm(basis, axis=(1, 2))[:, None, None])
+        )
+        return [] if fast is None else [Differences(self.problem, self.like, pairs, fast)]
+
+    def _strides(self) -> Iterator[Differences]:
+        yield self.first
+        yield from (self._over(3**k) for k in range(1, 7) if len(self.problem.rows) > 8 * 3**k)
+
+    def fitted(self, like: System, known_noise: bool) -> Iterator[list[System]]:
+        """Groups of starts, up to the first stride whose differences stand well above their noise."""
+        yield from (each.fitted(like, self.prior, known_noise) for each in self._fast)
+        for each in self._strides():
+            yield (systems := each.fitted(like, self.prior, known_noise))
+            if systems[0].least_noise < 0.15 * each.move:
+                break
+
+    def plain(self, like: System) -> Iterator[list[System]]:
+        return (each.plain(like) for each in [*self._strides(), *self._fast])

@@ -1,7 +1,7 @@
 """The forces as one linear-Gaussian state w, discretised exactly.
 
 Each force has a block of w: its state-space form, and then its integral over the last step. The integral is
-held over the length scale, so that w has no units.
+held over the force's time scale, so that w has no units.
 """
 
 from collections.abc import Sequence
@@ -18,21 +18,32 @@ from undertow.models.linear_gaussian.processes import Process
 class Forcing:
     """Step n is `w' = transitions[which[n]] w + N(0, noises[which[n]])`, forwards in time or `backward`."""
 
-    def __init__(self, kernels: Sequence[Process], gaps: Floats, backward: bool = False) -> None:
+    def __init__(
+        self, kernels: Sequence[Process], gaps: Floats, backward: bool = False, time_scales: Floats | None = None
+    ) -> None:
         ends = np.cumsum([0] + [kernel.states + 1 for kernel in kernels])
         self.size, self.values, self.integrals = int(ends[-1]), ends[:-1], ends[1:] - 1  # places in w
-        self.length_scales = np.array([kernel.length_scale for kernel in kernels])
+        self.time_scales = np.array([kernel.time_scale for kernel in kernels]) if time_scales is None else time_scales
         drift, diffusion = np.zeros((2, self.size, self.size))
         for kernel, first, last in zip(kernels, self.values, self.integrals, strict=True):
             own, diffusion[first:last, first:last] = kernel.state_space()
             drift[first:last, first:last] = own.T if backward else own
-            drift[last, first] = 1 / kernel.length_scale
+        drift[self.integrals, self.values] = 1 / self.time_scales
         self.stationary = np.ones(self.size)  # the variances at the first node
         self.stationary[self.integrals] = 0
-        distinct = np.unique(gaps)
-        self.which = distinct.searchsorted(gaps)
-        self.transitions, self.noises = discretise(drift, diffusion, distinct)
+        self.gaps = np.unique(gaps)
+        self.which = self.gaps.searchsorted(gaps)
+        self.transitions, self.noises = discretise(drift, diffusion, self.gaps)
         self.transitions[:, :, self.integrals] = 0
+
+    def inputs(self) -> tuple[Floats, Floats, Floats]:
+        """What a step reads from w: the forces' integrals, and then their changes. For each kind of step, this gives
+        their means as a matrix times the w before, their covariances with the w after, and their own covariance."""
+        read, count = np.concatenate([self.integrals, self.values]), len(self.values)
+        scale = np.concatenate([self.time_scales, np.ones(count)])[:, None]
+        means, crossed = self.transitions[:, read] * scale, self.noises[:, read] * scale
+        means[:, count + np.arange(count), self.values] -= 1
+        return means, crossed, crossed[:, :, read] * scale.T
 
     def shocks(self, rng: np.random.Generator) -> Floats:
         """A draw of the first w, and then of each step's noise."""
@@ -45,4 +56,4 @@ class Forcing:
 
     def read(self, hidden: Floats) -> tuple[Floats, Floats]:
         """The forces at each node and their integrals over each step, from w."""
-        return hidden[:, self.values], hidden[1:, self.integrals] * self.length_scales
+        return hidden[:, self.values], hidden[1:, self.integrals] * self.time_scales

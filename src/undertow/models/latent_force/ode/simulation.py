@@ -1,6 +1,7 @@
 """Trajectories from drawn or given forces, and predictions past the ends of the data."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from undertow.data.index import unused_name
 from undertow.errors import TooLarge, UndertowError
 from undertow.models.latent_force.ode.forcing import Forcing
 from undertow.models.latent_force.ode.magnus import chunks, exponentials
-from undertow.models.latent_force.ode.problem import End, Moments, Problem, System
+from undertow.models.latent_force.ode.problem import End, Problem, System
+from undertow.models.latent_force.ode.rotations import to_matrices
 from undertow.models.linear_gaussian.processes import MOST_STATES, RBF
 from undertow.results import Sample
 
@@ -24,7 +26,7 @@ _HALVINGS = 16
 
 
 class Simulation(Sample):
-    """A `Sample` of "force", "state" and "observation", whose forces can be read between the rows too."""
+    """A `Sample` whose forces can be read between the rows too."""
 
     def __init__(
         self, values: dict[str, Floats], index: Index, observed: Sequence[str], fine: tuple[Floats, Floats]
@@ -86,10 +88,18 @@ def _observed(
 ) -> tuple[dict[str, Floats], tuple[str, ...]]:
     """The variables of a sample, and the names of those that are seen."""
     noisy = states + system.noise * rng.standard_normal(states.shape)
+    if system.outliers:
+        wild = rng.random(len(noisy)) < system.outliers
+        noisy[wild] = np.abs(states).max() * rng.uniform(-1, 1, noisy[wild].shape)
+    if system.manifold:
+        noisy /= np.linalg.norm(noisy, axis=1, keepdims=True)
+    if columns is not None and len(columns) > noisy.shape[1]:
+        noisy = to_matrices(noisy)
     seen = {"observation": noisy}
     if columns is not None:
         seen = {name: column for name, column in zip(columns, noisy.T, strict=True) if name is not None}
-    return {unused_name("force", seen): forces, unused_name("state", seen): states} | seen, tuple(seen)
+    hidden = {"force": forces, "coefficients": system.coefficients(forces), "state": states}
+    return {unused_name(name, seen): values for name, values in hidden.items()} | seen, tuple(seen)
 
 
 def _simulate(
@@ -99,8 +109,8 @@ def _simulate(
     # Drawing is cheap, so an RBF force gets enough states to be as good as exact.
     kernels = [each.replace(states=MOST_STATES) if isinstance(each, RBF) else each for each in system.kernels]
     longest = float(np.diff(times).max(initial=0)) or 1.0
-    tolerance = max(min(1e-6, 1e-2 * system.noise / (np.abs(starts).max() or 1.0)), 1e-11)
-    step = min(system.longest_step(longest, tolerance), *(each.length_scale / 16 for each in system.kernels))
+    tolerance = max(min(1e-6, 1e-2 * system.least_noise / (np.abs(starts).max() or 1.0)), 1e-11)
+    step = min(system.longest_step(longest, tolerance), *(each.time_scale / 16 for each in system.kernels))
     floats = 2 * (starts.size + starts.shape[1] ** 2 + sum(each.states + 1 for each in kernels) ** 2)
 
     def follow(nodes: Floats, values: Floats, integrals: Floats) -> tuple[Floats, Floats, Floats]:
@@ -123,7 +133,7 @@ def _simulate(
         ends, middles = (_evaluate(forces, at) for at in (nodes, (nodes[1:] + nodes[:-1]) / 2))
         found = follow(nodes, ends, np.diff(nodes)[:, None] * (ends[1:] + 4 * middles + ends[:-1]) / 6)
         if before is not None:
-            allowed = max(1e-2 * system.noise, tolerance * np.abs(before).max())
+            allowed = max(1e-2 * system.least_noise, tolerance * np.abs(before).max())
             if np.abs(found[2] - before).max() <= allowed:
                 return found
         step, before = step / 2, found[2]
@@ -144,25 +154,20 @@ def _evaluate(forces: Sequence[Callable[..., Any]], times: Floats) -> Floats:
     return values
 
 
-def extrapolate(system: System, end: End, lags: Floats, tolerance: float) -> Moments:
-    """The means and covariances of states and forces at `lags` from one end of the data.
+def extrapolate(
+    system: System, end: End, lags: Floats, tolerance: float
+) -> Iterator[tuple[Floats, Floats, Floats, Floats]]:
+    """`paths_from` one end of the data, with a fixed seed. Lags run away from 0, either way.
 
-    Far from the data, a linearised band would outgrow the set of possible states, so the states' moments are
-    those of simulated paths, from a fixed seed. The forces' are exact. Lags run away from 0, either way.
+    Far from the data, a linearised band would outgrow the set of possible states.
     """
-    rng, found = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
 
     def normal(*shape: int) -> Floats:
         half = rng.standard_normal((_DRAWS // 2, *shape))
         return np.vstack([half, -half])
 
-    for states, _, mean, cov in paths_from(system, end, lags, tolerance, _DRAWS, normal):
-        centred = (states - (centre := states.mean(axis=0))).swapaxes(0, 1)
-        found.append((centre, centred.swapaxes(1, 2) @ centred / _DRAWS, mean, cov))
-    moments = Moments(*map(np.array, zip(*found, strict=True)))
-    if not np.isfinite(moments.state_cov).all():
-        raise UndertowError("The predicted state grows past the largest number. Ask for nearer times.")
-    return moments
+    return paths_from(system, end, lags, tolerance, _DRAWS, normal)
 
 
 def paths_from(
@@ -191,20 +196,38 @@ def paths_from(
         move, noise, at = forcing.transitions[which], forcing.noises[which], forcing.values
         before, hidden = hidden, hidden @ move.T + normal(forcing.size) @ root(noise).T
         mean, cov = move @ mean, move @ cov @ move.T + noise
-        integrals = hidden[:, forcing.integrals] * forcing.length_scales
+        integrals = hidden[:, forcing.integrals] * forcing.time_scales
         steps = exponentials(generators, np.full(draws, gap), integrals, (hidden - before)[:, at])
         states = states @ steps[:, 0].swapaxes(1, 2)
         if wanted:
             yield states, hidden[:, at], mean[at], cov[at][:, at]
 
 
+def _normal(rng: np.random.Generator, *shape: int) -> Floats:
+    return rng.standard_normal(shape)
+
+
 def futures(
-    system: System, end: End, lags: Floats, tolerance: float, index: Index, rng: np.random.Generator, columns: Any
+    system: System,
+    ends: Sequence[tuple[float, End]],
+    lags: Floats,
+    tolerance: float,
+    index: Index,
+    rng: np.random.Generator,
+    columns: Any,
 ) -> Sample:
-    """The rows of `index`: for each sequence, some draws at `lags`. The sequences of one draw share its forces."""
-    (count, size), draws = end.states.shape, index.count // len(end.states)
-    found = paths_from(system, end, lags, tolerance, draws, lambda *shape: rng.standard_normal((draws, *shape)))
-    states, forces = map(np.array, list(zip(*found, strict=True))[:2])
+    """The rows of `index`: for each sequence, some draws at `lags`. The sequences of one draw share its forces.
+
+    Each draw goes on from one of the `ends`, which come with their odds.
+    """
+    odds, (count, size) = np.array([each for each, _ in ends]), ends[0][1].states.shape
+    draws = index.count // count
+    chosen = rng.choice(len(ends), draws, p=odds / odds.sum()) if len(ends) > 1 else np.zeros(draws, np.int64)
+    states, forces = np.empty((len(lags), draws, count, size)), np.empty((len(lags), draws, len(system.kernels)))
+    for which in np.unique(chosen).tolist():
+        own = np.flatnonzero(chosen == which)
+        found = paths_from(system, ends[which][1], lags, tolerance, len(own), partial(_normal, rng, len(own)))
+        states[:, own], forces[:, own] = list(zip(*found, strict=True))[:2]
     if not np.isfinite(states).all():
         raise UndertowError("The state grows past the largest number. Simulate a shorter span.")
     forces = np.tile(forces.swapaxes(0, 1).reshape(-1, forces.shape[2]), (count, 1))
