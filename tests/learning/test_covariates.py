@@ -704,3 +704,57 @@ def test_elk_steps_against_a_plain_optimiser(shared):
     fit = ut.HMM.learn(ut.Sequences(table, by="id"), 2, emission=kinds, covariates=targets)
     assert fit.converged and fit.log_likelihood == pytest.approx(-best.fun, abs=1e-3)
     np.testing.assert_allclose(1000 * fit.model.emission["step_km"].mean.coefficients[:, 0], best.x[2:4], atol=2e-3)
+
+
+def _site_column(kind, codes):
+    pd, pl, pa = map(pytest.importorskip, ("pandas", "polars", "pyarrow"))
+    text = np.array(["01", "02", "17"])[codes].tolist()
+    return {
+        "digits": lambda: pd.Categorical(text),
+        "numbers": lambda: pd.Categorical(codes + 1, [9, 3, 1, 2]),
+        "fractions": lambda: pd.Categorical(codes / 2),
+        "bins": lambda: pd.cut(codes, [-1, 0, 1, 2]),
+        "polars": lambda: pl.Series(text, dtype=pl.Categorical),
+        "enum": lambda: pl.Series(text, dtype=pl.Enum(["17", "02", "01"])),
+        "arrow": lambda: pa.DictionaryArray.from_arrays(2 - codes, [3, 2, 1], ordered=True),
+        "text": lambda: (codes + 1).astype(str),
+    }[kind]()
+
+
+@pytest.mark.parametrize(
+    ("kind", "reference"),
+    [
+        ("digits", 0),
+        ("numbers", 2),
+        ("fractions", 0),
+        ("bins", 0),
+        ("polars", 0),
+        ("enum", 2),
+        ("arrow", 2),
+        ("text", 0),
+    ],
+)
+def test_categories_become_contrasts_even_if_they_are_numbers(kind, reference):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(3, size=90)
+    y = np.array([0, 5, 1])[codes] + rng.normal(size=90)
+    table = {"id": np.arange(90) % 2, "y": y, "site": _site_column(kind, codes)}
+    for data in (ut.Sequences(table, by="id"), pickle.loads(pickle.dumps(ut.Sequences([table, table])))):
+        mean = ut.HMM.learn(data, 1, emission={"y": ut.Gaussian}, covariates={"y": "site"}).model.emission["y"].mean
+        means = np.array([y[codes == k].mean() for k in range(3)])
+        np.testing.assert_allclose(mean.intercept, means[reference], atol=1e-4)
+        effects = np.delete(means, reference) - means[reference]
+        np.testing.assert_allclose(np.sort(mean.coefficients[0]), np.sort(effects), atol=1e-4)
+
+
+def test_filled_categories_stay_labels_and_many_numbers_in_text_are_a_slope():
+    pd = pytest.importorskip("pandas")
+    y = np.random.default_rng(0).normal(size=40)
+
+    def inputs(cells, **fill):
+        data = ut.Sequences({"y": y, "x": cells}, fill=fill)
+        return ut.HMM.learn(data, 1, emission={"y": ut.Gaussian}, covariates={"y": "x"}).model.emission["y"].inputs
+
+    assert inputs(pd.Categorical([1, 2, None, 3] * 10, [2, 1, 3]), x=1) == ("x[1 vs 2]", "x[3 vs 2]")
+    assert inputs(["1", "2", None, "3"] * 10, x=1) == ("x[2 vs 1]", "x[3 vs 1]")
+    assert inputs([str(k / 2) for k in range(40)]) == inputs([True, None, False, True] * 10, x=0) == ("x",)

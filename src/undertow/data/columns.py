@@ -23,16 +23,17 @@ class Coded:
 
     codes: Ints
     values: Sequence[Any]
+    categories: Sequence[Any] | None = None  # if the column's type is categorical: their order, or () if it has none
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.codes.shape
 
     def __getitem__(self, at: Any) -> "Coded":
-        return Coded(self.codes[at], self.values)
+        return Coded(self.codes[at], self.values, self.categories)
 
     def reshape(self, shape: tuple[int, ...]) -> "Coded":
-        return Coded(self.codes.reshape(shape), self.values)
+        return Coded(self.codes.reshape(shape), self.values, self.categories)
 
     def counts(self) -> dict[Any, int]:
         """How often each value that occurs does so."""
@@ -155,7 +156,7 @@ def blank(column: Column, where: Any) -> Column:
     if not isinstance(column, Coded) and column.dtype.kind in "iuf":
         return np.where(where, np.nan, column)
     coded = factorise(column)
-    return Coded(np.where(where, MISSING, coded.codes), coded.values)
+    return Coded(np.where(where, MISSING, coded.codes), coded.values, coded.categories)
 
 
 def take(column: Column, rows: Ints) -> Column:
@@ -164,7 +165,8 @@ def take(column: Column, rows: Ints) -> Column:
     if isinstance(taken, Coded) and len(taken.values) > max(taken.codes.size, _FEW):
         # A few rows of a large panel would otherwise each carry, and convert, the values of them all.
         used, codes = np.unique(np.append(taken.codes, MISSING), return_inverse=True)
-        taken = Coded(codes[:-1].reshape(taken.shape) - 1, [taken.values[at] for at in used[1:].tolist()])
+        values = [taken.values[at] for at in used[1:].tolist()]
+        taken = Coded(codes[:-1].reshape(taken.shape) - 1, values, taken.categories)
     if rows.min(initial=0) >= 0:
         return taken
     return blank(taken, (rows < 0).reshape(-1, *[1] * (len(column.shape) - 1)))
@@ -181,4 +183,5 @@ def concatenate(parts: Sequence[Column]) -> Column:
     for part in map(factorise, parts):
         renumbered = [positions.setdefault(value, len(positions)) for value in part.values]
         codes.append(np.array([*renumbered, MISSING]).take(part.codes))
-    return Coded(np.concatenate(codes), list(positions))
+    declared = [part.categories for part in parts if isinstance(part, Coded) and part.categories is not None]
+    return Coded(np.concatenate(codes), list(positions), max(declared, key=len, default=None))

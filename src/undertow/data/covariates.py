@@ -8,6 +8,7 @@ says field or a label of another such contrast.
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from numpy.typing import ArrayLike
 from undertow import checks
 from undertow.arrays import Bools, Floats
 from undertow.data.measurements import holds_numbers, is_free_text
-from undertow.data.names import as_number, listing
+from undertow.data.names import listing
 from undertow.data.sequences import Sequences
 from undertow.errors import UndertowError
 
@@ -84,17 +85,22 @@ def with_contrasts(data: Sequences, names: Sequence[str]) -> tuple[str, ...]:
 
 
 def _is_numeric(data: Sequences, column: str) -> bool:
-    """True and False count as 1 and 0."""
-    return holds_numbers(data, column) or all(as_number(label) is not None for label in data.labels(column))
+    """True and False count as 1 and 0, and a categorical type always holds labels."""
+    if data.categories(column) is not None:
+        return False
+    return holds_numbers(data, column) or all(isinstance(label, Real) for label in data.labels(column))
 
 
 def _labels(data: Sequences, column: str) -> list[str]:
-    labels = data.labels(column)
+    """Those that occur, in the order of the column's categories, or else sorted."""
+    categories = data.categories(column)
+    places = {label: at for at, label in enumerate(categories or ())}
+    labels = sorted(data.labels(column), key=lambda label: places.get(label, len(places)))
     if len(labels) < 2:
-        raise UndertowError(
-            f"The covariate {column!r} is always {labels[0]!r}, so it can have no effect. Leave it out."
-        )
-    if len(labels) > _MOST_LABELS or is_free_text(data, column) or not all(isinstance(x, str | int) for x in labels):
+        always = repr(labels[0]) if labels else "missing"
+        raise UndertowError(f"The covariate {column!r} is always {always}, so it can have no effect. Leave it out.")
+    plain = categories is not None or all(isinstance(label, str | int) for label in labels)
+    if len(labels) > _MOST_LABELS or is_free_text(data, column) or not plain:
         raise UndertowError(
             f"The covariate {column!r} has {len(labels):,} values such as {labels[0]!r}, which are neither numbers "
             "nor a few labels. Write it as numbers, or group its values."

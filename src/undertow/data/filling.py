@@ -8,7 +8,7 @@ import numpy as np
 from undertow.arrays import Bools, Floats, Ints
 from undertow.data.columns import Coded, Column, factorise
 from undertow.data.index import Index
-from undertow.data.names import as_number, close_match
+from undertow.data.names import UNKNOWN, as_number, label_positions, close_match
 from undertow.errors import UndertowError
 
 Fill = Mapping[str, str | float]  # by column: one of `WAYS`, or the value itself
@@ -28,7 +28,8 @@ def filled(column: Column, index: Index, way: str | float) -> Column:
     if len(column.shape) > 1:
         raise UndertowError("Only a column of single values can be filled.")
     missing = column.codes < 0 if isinstance(column, Coded) else np.asarray(column != column)
-    numbers = _numbers(column)
+    declared = isinstance(column, Coded) and column.categories is not None
+    numbers = None if declared else _numbers(column)
     if numbers is None and way in WAYS[1:]:
         raise UndertowError(f'It holds labels, which have no {way!r} fill. Use "previous", or a label.')
     if numbers is not None and way not in WAYS and as_number(way) is None and not missing.all():
@@ -41,11 +42,14 @@ def filled(column: Column, index: Index, way: str | float) -> Column:
         return (
             _between(numbers, missing, index) if way == "linear" else np.where(missing, _means(numbers, index), numbers)
         )
-    if numbers is not None and (value := as_number(way)) is not None:
+    text = isinstance(column, Coded) and any(isinstance(value, str) for value in column.values)
+    if numbers is not None and not text and (value := as_number(way)) is not None:
         return np.where(missing, value, numbers)
     coded = factorise(column)
-    values = list(dict.fromkeys([*coded.values, way]))
-    return Coded(np.where(missing, values.index(way), coded.codes), values)
+    values, [at] = list(coded.values), label_positions([way], coded.values)
+    if at == UNKNOWN:
+        at, values = len(values), [*values, way]
+    return Coded(np.where(missing, at, coded.codes), values, coded.categories)
 
 
 def _numbers(column: Column) -> Floats | None:

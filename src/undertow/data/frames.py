@@ -64,21 +64,28 @@ def column_of(native: Any, library: str) -> Column:
         return np.asarray(series.to_numpy(), bool)
     if dtype not in (nw.String, nw.Categorical, nw.Enum):
         return from_list(series.to_list())
+    categories = None if dtype == nw.String else ()
     if library == "polars":
         import polars
 
         if dtype != nw.Enum:
             native = native.cast(polars.Enum(native.unique().drop_nulls().cast(polars.String)))
         codes, values = native.to_physical().cast(polars.Int64).fill_null(-1), native.dtype.categories
-        return Coded(codes.to_numpy(), values.to_list())
+        return Coded(codes.to_numpy(), values.to_list(), values.to_list() if dtype == nw.Enum else categories)
     if library == "pyarrow":
+        ordered = getattr(native.type, "ordered", False)
         if dtype == nw.Categorical and any(chunk.dictionary.null_count for chunk in native.chunks):
             native = native.cast(native.type.value_type)
         encoded = native.dictionary_encode().unify_dictionaries().combine_chunks()
         codes = encoded.indices.cast("int64").fill_null(-1)
-        return Coded(codes.to_numpy(), encoded.dictionary.to_pylist())
+        values = encoded.dictionary.to_pylist()
+        return Coded(codes.to_numpy(), values, values if ordered else categories)
     codes, values = native.factorize()
-    return Coded(codes.astype(np.int64, copy=False), values.tolist())
+    return Coded(
+        codes.astype(np.int64, copy=False),
+        values.tolist(),
+        None if categories is None else native.cat.categories.tolist(),
+    )
 
 
 def zone_of(series: Any, library: str) -> tzinfo | None:

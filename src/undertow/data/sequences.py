@@ -218,6 +218,11 @@ class Sequences:
         whole = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
         return tuple(sorted(whole, key=panels.sort_key))
 
+    def categories(self, column: Key) -> Sequence[Hashable] | None:
+        """For a column of a categorical type, its categories in order, or () if they have none. Otherwise None."""
+        cells = self._column(column)
+        return cells.categories if isinstance(cells, Coded) else None
+
     def is_numeric(self, column: Key) -> bool:
         """Whether a column holds numbers rather than text, booleans or dates."""
         cells = self._column(column)
