@@ -758,3 +758,29 @@ def test_filled_categories_stay_labels_and_many_numbers_in_text_are_a_slope():
     assert inputs(pd.Categorical([1, 2, None, 3] * 10, [2, 1, 3]), x=1) == ("x[1 vs 2]", "x[3 vs 2]")
     assert inputs(["1", "2", None, "3"] * 10, x=1) == ("x[2 vs 1]", "x[3 vs 1]")
     assert inputs([str(k / 2) for k in range(40)]) == inputs([True, None, False, True] * 10, x=0) == ("x",)
+
+
+@pytest.mark.parametrize("term", ["n", "n[t-1]"])
+def test_new_rows_refuse_values_of_a_covariate_that_the_model_describes(term, tmp_path, capsys):
+    from undertow.cli import main
+
+    mean = ut.Linear([0, 1], [[1, 1, 0.1], [2, 1, 0.1]], [term, "z", "y[t-1]"])
+    model = ut.HMM(START, MOVES, {"n": ut.Poisson([1, 4]), "y": ut.Gaussian(mean, 1)})
+    past, later = {"n": [1, 2], "y": [0.5, 1], "z": [0, 1]}, {"z": [0, 1], "n": [None, 3]}
+    for call in (
+        lambda: model.forecast(past, 2, inputs=later),
+        lambda: model.sample(2, inputs=later),
+        lambda: model.sample(2, given=past, inputs=later),
+        lambda: model.stream().predict({"z": 0, "n": 3}),
+    ):
+        with pytest.raises(ut.UndertowError, match=r"values of 'n'.*Leave it out"):
+            call()
+    plain, whole = (
+        model.sample(2, given=past, inputs={"z": [0, 1], **more}, rng=0)["y"]
+        for more in ({}, {"n": [None, None], "y": [7, 8]})
+    )
+    np.testing.assert_array_equal(plain, whole)
+    model.save(tmp_path / "model.json")
+    (tmp_path / "new.csv").write_text("z,n\n0,1\n1,3\n")
+    assert main(["sample", str(tmp_path / "model.json"), "--steps", "2", "--inputs", str(tmp_path / "new.csv")])
+    assert "values of 'n'" in capsys.readouterr().err

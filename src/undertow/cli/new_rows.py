@@ -29,10 +29,13 @@ def read_inputs(path: Path, reading: Reading, model: GraphicalModel, alone: bool
         content = read_bytes(sys.stdin.buffer if str(path) == "-" else path, MAX_BYTES)  # a pipe gives it only once
     file = io.BytesIO(content)
     file.name = str(path)
-    if not alone:
+    if not alone or role.described:
         plain = replace(options, by=None, time=None, step=None, columns=None, empty_rows="skip")
         names = as_sequences(read_with(file, plain)).names or ()
         file.seek(0)
+        if described := [name for name in role.described if find(name, names)]:  # so that their values are refused
+            options = replace(options, columns=[*(columns or ()), *described])
+    if not alone:
         if not any(find(name, names) for name in options.by):
             options = replace(options, by=None)
         if options.time is None or not find(options.time, names):

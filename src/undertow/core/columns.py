@@ -30,6 +30,7 @@ class Role(NamedTuple):
     takes_rest: bool = False  # if it is not found by name, it reads every column that no other role does
     optional: bool = False  # if it is not found by name, it is hidden
     opening: tuple[str, ...] = ()  # those of its columns that are read only on a sequence's first row
+    described: tuple[str, ...] = ()  # of `INPUT`: covariates that are not given, as another role describes them
 
     def after_opening(self) -> "Role | None":
         """What it reads on later rows, if anything."""

@@ -44,7 +44,17 @@ def blank_rows(
     if given.names is None and role.columns and given.width == len(role.columns):
         given = Sequences(dict(zip(role.columns, given.numbers(range(given.width)).T, strict=True)))
     data = given._with_rows(index, np.arange(len(index)) % len(given.index))
+    refuse_described(role, lambda name: data.find(name, role.columns or ()) is not None and bool(data.labels(name)))
     return Bound(data, find_columns(data, [role._replace(takes_rest=True)]), intervals, before)
+
+
+def refuse_described(role: Role, has_values: Callable[[str], bool]) -> None:
+    """Values for a covariate that the model describes would be ignored, where the user expects them to act."""
+    if given := [name for name in role.described if has_values(name)]:
+        raise UndertowError(
+            f"inputs= has values of {listing(given)}, which the model describes, so on new rows it is predicted and "
+            "cannot be given. Leave it out of inputs=. To set it yourself, fit a model that has it only as a covariate."
+        )
 
 
 def inputs_by_sequence(index: Index, inputs: Data, steps: int) -> Callable[[Ints], Sequences]:

@@ -12,8 +12,9 @@ from undertow import checks
 from undertow.core import verbs
 from undertow.core.columns import INPUT, Bound, Role, find_columns
 from undertow.core.engine import Pass, SequentialEngine
-from undertow.core.new_rows import blank_rows
+from undertow.core.new_rows import blank_rows, refuse_described
 from undertow.data import Index, as_sequences
+from undertow.data.columns import is_missing
 from undertow.data.times import moment
 from undertow.errors import UndertowError
 from undertow.results import Posterior, Sample
@@ -67,6 +68,7 @@ class Stream:
             if hasattr(inputs, "items") or role.columns:
                 given: Any = inputs if hasattr(inputs, "items") else _named(role, inputs)
                 row = {name: None for each in observed for name in _names(each)} | dict(given.items())
+                refuse_described(role, lambda name: not is_missing(given.get(name)))
             else:
                 row = [*[None] * sum(each.width for each in observed), *np.ravel(np.array(inputs, object))]
         return self._before(row, time)[0]

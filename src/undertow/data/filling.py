@@ -8,7 +8,7 @@ import numpy as np
 from undertow.arrays import Bools, Floats, Ints
 from undertow.data.columns import Coded, Column, factorise
 from undertow.data.index import Index
-from undertow.data.names import UNKNOWN, as_number, label_positions, close_match
+from undertow.data.names import UNKNOWN, as_number, close_match, label_positions
 from undertow.errors import UndertowError
 
 Fill = Mapping[str, str | float]  # by column: one of `WAYS`, or the value itself

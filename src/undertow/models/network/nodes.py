@@ -132,7 +132,13 @@ class Network:
         inputs = columns_of(text for law in self.laws.values() for text in law.inputs)
         if columns := tuple(name for name in inputs if name not in read):
             later = columns_of(text for key, law in self.laws.items() if not self.opens(key) for text in law.inputs)
-            roles.append(Role(INPUT, len(columns), columns, opening=tuple(x for x in columns if x not in later)))
+            own = {role.name: (*(role.columns or [role.name]), lone) for role in roles}
+            others = (
+                x for key, law in self.laws.items() for x in columns_of(law.inputs) if x not in own.get(key[0], ())
+            )
+            described = tuple(dict.fromkeys(x for x in others if x in read))
+            opening = tuple(x for x in columns if x not in later)
+            roles.append(Role(INPUT, len(columns), columns, opening=opening, described=described))
         return roles
 
     def opens(self, key: Key) -> bool:
