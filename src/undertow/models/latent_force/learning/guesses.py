@@ -58,7 +58,9 @@ class _Pairs:
         agreements = np.array([(np.exp(each * angles) * shares).sum().real for each in speeds])
         losses = np.vdot(before, before) + np.vdot(after, after) - 2 * agreements
         slow = np.abs(speeds) * np.median(gaps) < math.pi
-        return axis * speeds[losses.argmin()] / speed if losses.min() < 0.8 * losses[slow].min() else None
+        # An alias of a slow drift may fit better only because it lies nearer to one of the speeds that were tried.
+        luck = (speeds[1] - speeds[0]) ** 2 / 4 * float(gaps**2 @ (before**2).sum(axis=(1, 2)))
+        return axis * speeds[losses.argmin()] / speed if losses.min() < 0.8 * (losses[slow].min() - luck) else None
 
 
 def radial_noise(problem: Problem, system: System) -> float:

@@ -340,6 +340,8 @@ class Problem:
     def patterned(self, states: Floats) -> bool:
         """Whether each residual resembles the next in its column more than chance allows."""
         residuals = np.moveaxis(self.values - states, 0, -1)[np.moveaxis(self.seen, 0, -1)] / self.size
+        if np.abs(residuals).max() < 0.01 * LEAST_NOISE:  # exact data leave only rounding
+            return False
         likeness = residuals[1:] @ residuals[:-1] / max(float(residuals @ residuals), 1e-300)
         return bool(likeness > 0.25 + 3 / math.sqrt(len(residuals)))
 
