@@ -344,8 +344,8 @@ def test_every_family_with_residuals_is_checked():
         assert ax.get_xlabel() == "residual of y" and len(ax.figure.axes[2].lines[0].get_xdata()) == 39
     days = ut.read_table(EXAMPLES / "seattle-weather.csv", time="date")
     assert "temp_max" in ut.load(EXAMPLES / "seattle-dbn.json").plot("check", days).get_xlabel()
-    with pytest.raises(ut.UndertowError, match="no residuals"):
-        ut.LatentForce(ut.so(2), [[0.5], [1.0]], [ut.RBF(2.0)], 0.05).plot("check", np.ones((3, 2)))
+    circle = ut.LatentForce(ut.so(2), [[0.5], [1.0]], [ut.RBF(2.0)], 0.05, ["x", "y"])
+    assert circle.plot("check", circle.sample(times=np.arange(30) / 4, rng=0)).get_xlabel().startswith("residual of")
 
 
 MOVES = ut.Logit([[0, -1], [-1, 0]], [[[0, 0], [2, 1]], [[-1, 0], [0, 0]]], inputs=["depth", "heat"])
