@@ -784,3 +784,21 @@ def test_new_rows_refuse_values_of_a_covariate_that_the_model_describes(term, tm
     (tmp_path / "new.csv").write_text("z,n\n0,1\n1,3\n")
     assert main(["sample", str(tmp_path / "model.json"), "--steps", "2", "--inputs", str(tmp_path / "new.csv")])
     assert "values of 'n'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", [ut.Gaussian, ut.Categorical])
+def test_a_lagged_covariate_may_be_absent_only_on_the_first_rows(kind):
+    rng = np.random.default_rng(0)
+    table = {"id": np.arange(60) // 20, "y": rng.integers(2, size=60).astype(float), "z": rng.normal(size=60)}
+
+    def learn(term="z[t-2]", kind=kind):
+        return ut.HMM.learn(ut.Sequences(table, by="id"), 1, emission={"y": kind}, covariates={"y": term})
+
+    assert not learn("z").remarks
+    assert "6 rows have values left unscored" in learn().summary() and "the same rows" in learn().remarks[-1]
+    table["z"][25] = np.nan
+    with pytest.raises(ut.UndertowError, match=r"row 7.*'z\[t-2\]' is missing.*fill="):
+        learn()
+    assert learn(kind=ut.Regression.of(lags=1)).remarks[0].startswith("7 rows")
+    table["y"][27] = np.nan
+    assert learn().observations == 53 and learn().remarks[0].startswith("6 rows")

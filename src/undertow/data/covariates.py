@@ -7,7 +7,7 @@ says field or a label of another such contrast.
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import NamedTuple
 
@@ -108,10 +108,17 @@ def _labels(data: Sequences, column: str) -> list[str]:
     return list(map(str, labels))
 
 
-def design(data: Sequences, inputs: Sequence[str], needed: Bools | None = None, lagged: bool = True) -> Floats:
+def design(
+    data: Sequences,
+    inputs: Sequence[str],
+    needed: Bools | None = None,
+    early: bool = True,
+    optional: Collection[str] = (),
+) -> Floats:
     """The (rows, inputs) values of the inputs, NaN where one is missing or looks back past its sequence's start.
 
-    That is an error on the rows that are `needed`; without `lagged`, only for the inputs that do not look back.
+    That is an error on the rows that are `needed`. Without `early`, looking back past the start is none. Nor is a
+    gap in a lagged input that is `optional`.
     """
     rows = len(data.index)
     table = np.full((rows, len(inputs)), np.nan)
@@ -124,7 +131,12 @@ def design(data: Sequences, inputs: Sequence[str], needed: Bools | None = None, 
         table[lag:, at] = values[: max(rows - lag, 0), 0]
         if lag:
             table[data.index.ages() < lag, at] = np.nan
-        if needed is not None and (lagged or not lag) and (gaps := needed & np.isnan(table[:, at])).any():
+        if needed is None or (lag and inputs[at] in optional):
+            continue
+        gaps = needed & np.isnan(table[:, at])
+        if lag and not early:
+            gaps &= data.index.ages() >= lag
+        if gaps.any():
             raise _missing(data, Input(column, lag), int(gaps.argmax()), bool(labels))
     return table
 
@@ -161,4 +173,6 @@ def _missing(data: Sequences, term: Input, row: int, text: bool) -> UndertowErro
     return UndertowError(
         f'{problem} Fill it in with ut.Sequences(table, fill={{"{term.column}": "previous"}}), or --fill on the '
         f'command line. The ways are "previous" (the last value seen), {ways}.'
+        + " If the model also describes that column, fill a copy of it and make that the covariate."
+        * (term.lag > 0)
     )

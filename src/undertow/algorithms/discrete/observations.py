@@ -18,6 +18,7 @@ class Observations:
         self.soft: dict[str, Floats] = {}  # likelihoods of a discrete node's states
         self.values: dict[str, Floats] = {}  # continuous nodes
         self.switches: dict[str, Ints] = {}  # of forced nodes: -1 where forced, else 0
+        self.unscored = 0.0  # the rows, by weight, that were read with a value whose lagged predictors are absent
         self.memo: dict[Any, Any] = {}  # whatever depends on these data but on no parameter
         self.whole: Any = None  # in a fit to partitions, of which these rows are a subsample, all the shards
 

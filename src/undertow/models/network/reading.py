@@ -1,6 +1,6 @@
 """The data as a network's nodes see them. Everything is checked here, once, and reused by every pass."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -23,14 +23,17 @@ from undertow.models.network.nodes import Network
 def observe(network: Network, bound: Bound, last_only: bool = False) -> Observations:
     """With `last_only`, the other rows are there only to be looked back on."""
     data, found = bound.data, Observations(index := bound.data.index)
-    forced = []
+    forced, unscored = [], list[Bools]()
     for name, keys in bound.columns.items():
         if name not in network.nodes:
             forced += [] if name == INPUT else [name]
         elif name not in network.labels:
             law, values = network.nodes[name].distribution, data.numbers(keys)
             _check_values(network, name, keys, values, index)
-            found.values[name] = with_predictors(values, data, law.inputs, law.lags)
+            linear = [text for inputs in law.moved().values() for text in inputs]
+            found.values[name] = with_predictors(values, data, law.inputs, law.lags, linear)
+            if law.predictors:
+                unscored.append((values == values).any(axis=1) & np.isnan(found.values[name][:, -1]))
         elif data.names is not None and data.column_width(keys[0]) not in (None, 1):
             found.soft[name] = data.numbers(keys)
             _check_soft(network, name, keys, found.soft[name], index)
@@ -41,7 +44,9 @@ def observe(network: Network, bound: Bound, last_only: bool = False) -> Observat
             )
             found.codes[name] = spread(name, codes, index) if name in network.structure.static else codes
     for key in network.structure.varying_keys:
-        found.values[predictors_of(*key)] = _table_predictors(network, key, bound, found, last_only)
+        found.values[predictors_of(*key)] = _table_predictors(network, key, bound, found, last_only, unscored)
+    if unscored:
+        found.unscored = index.count_rows(np.logical_or.reduce(unscored))
     for column, name in forcing_columns(network, data).items() if forced else ():
         force(network, found, name, data.codes(column, network.labels[name]))
     if data.names is not None:
@@ -49,10 +54,13 @@ def observe(network: Network, bound: Bound, last_only: bool = False) -> Observat
     return found
 
 
-def _table_predictors(network: Network, key: Key, bound: Bound, found: Observations, last_only: bool) -> Floats:
+def _table_predictors(
+    network: Network, key: Key, bound: Bound, found: Observations, last_only: bool, unscored: list[Bools]
+) -> Floats:
     """What a table that varies depends on, after a column of zeros. Rows that it does not score are wholly missing.
 
     A childless node needs its inputs only where it is observed. On other rows that lack them, that column holds 1.
+    The rows on which it is observed but cannot be scored are added to `unscored`.
     """
     law, name, structure, ages = network.laws[key], key[0], network.structure, bound.ages()
     served = np.isin(np.arange(structure.lags + 1), structure.phases_of(key))[np.minimum(ages, structure.lags)]
@@ -63,10 +71,11 @@ def _table_predictors(network: Network, key: Key, bound: Bound, found: Observati
         table[:, -1] = bound.intervals
     if name in network.logistic_leaves and name not in found.soft:
         seen = found.codes[name] >= 0 if name in found.codes else np.zeros(len(ages), bool)
-        inputs[:] = design(bound.data, law.inputs, served & seen, lagged=False)
+        inputs[:] = design(bound.data, law.inputs, served & seen, early=False)
         if (absent := np.isnan(inputs).any(axis=1)).any():
             # Any inputs give a table that sums to 1, and those of another row keep the scales of a fit.
             table[absent, 0], inputs[absent] = 1, np.nan_to_num(inputs[absent.argmin()])
+            unscored.append(served & absent & seen)
             served &= ~(absent & seen)
     elif law.inputs and served.any():
         inputs[:] = design(bound.data, law.inputs, served)
@@ -83,27 +92,36 @@ def without_inputs(network: Network, data: Observations, name: str) -> Ints:
     return np.flatnonzero((flags == 1) | (served & np.isnan(flags)))
 
 
-def with_predictors(values: Floats, data: Sequences, inputs: Sequence[str], lags: int) -> Floats:
+def with_predictors(
+    values: Floats, data: Sequences, inputs: Sequence[str], lags: int, linear: Sequence[str] = ()
+) -> Floats:
     """Each row's value, then its own lags, then the inputs. A row that cannot be scored is wholly missing.
 
-    An input must be there wherever the value is, unless it is lagged.
+    An input must be there wherever the value is, unless it looks back past the start. Only a regression's lagged
+    inputs, which are those not among the `linear` ones, may have other gaps.
     """
     if not inputs and not lags:
         return values
-    table = predictor_table(values, data, inputs, lags, present := np.asarray((values == values).any(axis=1)))
+    present = np.asarray((values == values).any(axis=1))
+    table = predictor_table(values, data, inputs, lags, present, set(inputs) - set(linear))
     table[np.isnan(table[:, values.shape[1] :]).any(axis=1) | ~present] = np.nan
     return table
 
 
 def predictor_table(
-    values: Floats, data: Sequences, inputs: Sequence[str], lags: int, needed: Bools | None = None
+    values: Floats,
+    data: Sequences,
+    inputs: Sequence[str],
+    lags: int,
+    needed: Bools | None = None,
+    optional: Collection[str] = (),
 ) -> Floats:
     """Each row's values, then their own lags, then the inputs, each NaN where it is missing. See `design`."""
     rows, dims = values.shape
     checks.fits_in_memory("Holding the predictors", 2 * rows * (dims * (1 + lags) + len(inputs)), "Use fewer lags.")
     ages, earlier = data.index.ages()[:, None], range(1, lags + 1)
     own = (np.where(ages < lag, np.nan, np.roll(values, lag, axis=0)) for lag in earlier)
-    return np.hstack([values, *own, design(data, inputs, needed, lagged=False)])
+    return np.hstack([values, *own, design(data, inputs, needed, early=False, optional=optional)])
 
 
 def _check_sensors(network: Network, bound: Bound) -> None:

@@ -69,6 +69,7 @@ class NetworkLearner(Learner[Laws]):
         unscored = {predictors_of(*key) for key in structure.varying_keys}
         leaves = [name for name in network.logistic_leaves if not network.nodes[name].initials]
         self.observations = whole_of(data).total(_rows_with_data, (unscored, structure.static, leaves))
+        self._unscored = round(whole_of(data).total(_unscored_rows, None))
         if not self.observations:
             raise UndertowError("Every cell that the model reads is missing, so there is nothing to learn from.")
         self.complete_update = all(each.complete for each in self._moving.values())
@@ -173,7 +174,14 @@ class NetworkLearner(Learner[Laws]):
         return StopReason.COLLAPSED if any(self._collapsed(parameters)) else None
 
     def remarks(self, parameters: Laws, statistics: Totals) -> list[str]:
-        return [f"{_name(path)} is at its bound; tied={path[-1]!r} shares it." for path in self._collapsed(parameters)]
+        found = [f"{_name(path)} is at its bound; tied={path[-1]!r} shares it." for path in self._collapsed(parameters)]
+        if self._unscored:
+            rows = "1 row has a value" if self._unscored == 1 else f"{self._unscored:,} rows have values"
+            found += [
+                f"{rows} left unscored, for want of a lagged predictor.",
+                "AIC and BIC compare only models that score the same rows.",
+            ]
+        return found
 
     def canonical(self, parameters: Laws) -> Laws:
         """States in rising order of what their first child expects, an observed child if there is one."""
@@ -287,6 +295,10 @@ def _least_initial_spread(sequences: float) -> float:
     One row says where a value lies, but not how much it varies. With a few more, the floor soon ceases to matter.
     """
     return 0.0 if sequences >= _FEW_SEQUENCES else 1 / max(sequences, 1) ** 2
+
+
+def _unscored_rows(_: None, data: Observations) -> float:
+    return data.unscored
 
 
 def _rows_with_data(special: tuple[set[str], frozenset[str], list[str]], data: Observations) -> float:
