@@ -249,6 +249,9 @@ def test_a_categorical_glm_hmm_with_its_last_choice_as_an_input():
     model, z = ut.HMM(START, MOVES, {"y": law}), rng.normal(size=41)
     y = model.sample(40, inputs={"z": z[:40]}, rng=rng)["y"].tolist()
     y[10] = None
+    with pytest.raises(ut.UndertowError, match=r"row 11.*fill a copy"):
+        model.log_likelihood({"y": y, "z": z[:40]})
+    y[10] = "left"
     codes = np.array([{"left": 0, "right": 1, None: np.nan}[each] for each in y])
     table = tables(np.column_stack([z, np.r_[np.nan, codes]]))
     scored = table[np.arange(40), :, np.nan_to_num(codes).astype(int)] + 0 * codes[:, None]
@@ -802,3 +805,22 @@ def test_a_lagged_covariate_may_be_absent_only_on_the_first_rows(kind):
     assert learn(kind=ut.Regression.of(lags=1)).remarks[0].startswith("7 rows")
     table["y"][27] = np.nan
     assert learn().observations == 53 and learn().remarks[0].startswith("6 rows")
+
+
+def test_covariates_on_a_state_that_is_seen_without_mistakes_are_refused():
+    table = {"t": np.arange(40.0), "state": np.arange(40) // 3 % 2, "z": np.arange(40) % 5}
+    with pytest.raises(ut.UndertowError, match=r"without mistakes.*\"transition\": \['z'\]"):
+        ut.HMM.learn(ut.Sequences(table, time="t"), transition=ut.Rates.of(observed="state"), covariates={"state": "z"})
+
+
+def test_a_logit_takes_its_inputs_by_column():
+    law = ut.Logit([[0, -2], [-1, 0]], np.arange(12).reshape(2, 2, 3) / 9, INPUTS)
+    np.testing.assert_allclose(law.probs({"habitat": "marsh", "z": 0.3}), law.probs([0.3, 0, 1]))
+    np.testing.assert_allclose(law.probs({"habitat": "field", "z": [1, 2]}), law.probs([[1, 0, 0], [2, 0, 0]]))
+
+
+@pytest.mark.parametrize(("column", "setting"), [("t", "time"), ("id", "by")])
+def test_a_covariate_that_is_the_time_or_the_id_must_be_copied(column, setting):
+    data = ut.Sequences({"id": [1, 1, 2, 2], "t": [0, 1, 0, 1], "y": [0.1, 2, 3, 1]}, by="id", time="t")
+    with pytest.raises(ut.UndertowError, match=f"used as {setting}=.*copy it under another name"):
+        ut.HMM.learn(data, 2, covariates=[column])

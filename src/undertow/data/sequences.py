@@ -294,6 +294,11 @@ class Sequences:
         elif not self.names and 0 <= key < self.width:
             block = self._load(None)
             return block if len(block.shape) == 1 else block[:, key]
+        for setting, used in (("time", [self.index.time]), ("by", self.index.keys() if self.index.by else ())):
+            if key in used:
+                raise UndertowError(
+                    f"The column {key!r} is used as {setting}=. To read it as data too, copy it under another name."
+                )
         close = close_match(str(key), self.names or ())
         raise UndertowError(f"There is no column {key!r}. {f'Is it {close!r}? ' * bool(close)}{self._have()}")
 

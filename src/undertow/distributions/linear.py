@@ -238,8 +238,13 @@ class Logit(LogOdds):
     array([0.5, 0.5])
     """
 
-    def probs(self, inputs: ArrayLike) -> Floats:
-        """The transition matrix at one value of each input, or a matrix for each row of such values."""
+    def probs(self, inputs: ArrayLike | Mapping[str, ArrayLike]) -> Floats:
+        """The transition matrix at one value of each input, or a matrix for each row of such values.
+
+        A dict gives them by column, as in `{"depth": 20, "habitat": "forest"}`.
+        """
+        if isinstance(inputs, Mapping):
+            return self.steady(held_at(self.inputs, inputs))
         values = np.atleast_1d(checks.numbers("inputs", inputs))
         if values.shape[-1] != len(self.inputs):
             raise UndertowError(f"Give a last axis over {self.inputs}, not the shape {values.shape}.")

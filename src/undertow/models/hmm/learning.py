@@ -18,7 +18,7 @@ from undertow.data import Sequences, as_sequences
 from undertow.data.covariates import columns_of
 from undertow.data.measurements import measurement_columns
 from undertow.data.names import listing
-from undertow.distributions.base import Kind, Recipe, recipe_for
+from undertow.distributions.base import Distribution, Kind, Recipe, recipe_for
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.estimators import changed
 from undertow.distributions.gaussian import Gaussian, MultivariateGaussian
@@ -215,7 +215,7 @@ def learn(
             key: first_law(recipe, data, columns, (len(labels),), True) for key, (recipe, columns) in recipes.items()
         }
         laws = {key: targets.moved(law, names[key]) for key, law in laws.items()}
-        laws |= {key: targets.moved(law, [key]) for key, law in stated.records.items()}
+        laws |= {key: _moved_record(targets, key, law) for key, law in stated.records.items()}
         even = flat_table((), labels).probs
         transition = flat_table(even.shape, labels).probs if moves is None else _first_transition(moves, data, labels)
         first = Linear(0 * even, np.zeros(len(x)), x) if (x := targets.take("start")) else even
@@ -250,6 +250,17 @@ def learn(
     if not np.iterable(states) and not np.iterable(groups):
         return one(sizes[0][0], options, sizes[0][1])
     return verbs.best_by_bic(sizes, lambda size, options: one(size[0], options, size[1]), options)
+
+
+def _moved_record(targets: Targets, column: str, law: Distribution) -> Distribution:
+    """The law of a column that records the state. Covariates can move only its chances of a mistake."""
+    moved = targets.moved(law, [column])
+    if moved.inputs and np.isin(np.asarray(law.arguments()["probs"]), (0, 1)).all():
+        raise UndertowError(
+            f"{column!r} records the state without mistakes, so covariates on it can have no effect. To move the "
+            f'rates, write covariates={{"transition": {list(columns_of(moved.inputs))}}}.'
+        )
+    return moved
 
 
 def _with_unseen(learner: HMMLearner, found: Fit, unseen: Mapping[Key, str]) -> ChainModel:
