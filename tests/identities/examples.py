@@ -25,13 +25,21 @@ class Example:
     step: float = 1.0  # between the rows of a continuous-time model
     tolerance: float = 1e-8  # larger if its verbs approximate in different ways
     long: int = 4000  # rows, on which to test residuals
+    covariate: str | None = None
+
+    def inputs(self, values):
+        """The arguments that give these values of the covariate on new rows, if the model has one."""
+        return {"inputs": {self.covariate: values}} if self.covariate else {}
 
     def table(self, rows, seed=0, gaps=0.1):
         """Columns with some cells missing, and the times "t" if the model reads them."""
         rng = np.random.default_rng(seed)
         times = self.step * np.cumsum(rng.choice([1, 1, 2, 3], rows)) if self.truth.continuous else None
-        drawn = self.truth.sample(rows, rng=rng) if times is None else self.truth.sample(times=times, rng=rng)
         table = {} if times is None else {"t": times.tolist()}
+        if self.covariate:
+            table[self.covariate] = rng.normal(size=rows).tolist()
+        new = self.inputs(table.get(self.covariate))
+        drawn = self.truth.sample(rows, rng=rng, **new) if times is None else self.truth.sample(times=times, rng=rng)
         for name in self.observed:
             cells = drawn.columns()[name].tolist()
             table[name] = [None if t and rng.random() < gaps else cell for t, cell in enumerate(cells)]
@@ -49,6 +57,13 @@ def _hmm(transition, means):
 def _heavy(apart):
     law = ut.MultivariateStudentT([[0, 0], [apart, -apart]], [[[1, 0.5], [0.5, 1]]] * 2, 5)
     return ut.HMM([0.5, 0.5], STICKY, {("u", "v"): law})
+
+
+def _linear(slope):
+    moves = ut.Logit([[0, -2], [-1.5, 0]], [[[0], [slope]], [[0], [0]]], "z")
+    y = ut.Gaussian(ut.Linear([0, 3], [[slope], [-slope]], "z"), ut.Linear([0, -0.5], [[0.3 * slope], [0]], "z"))
+    alarm = ut.Categorical(ut.Linear([[0, -1], [0, 1]], [[[0], [slope]]] * 2, "z"), ["off", "on"])
+    return ut.HMM([0.5, 0.5], moves, {"alarm": alarm, "y": y})
 
 
 def _dbn(stay, means):
@@ -94,6 +109,7 @@ EXAMPLES = {
         _hmm(ut.Durations([[0, 1], [1, 0]], ut.NegativeBinomial([1, 9], 1), equilibrium=True), [1, 2]),
     ),
     "multivariate t": Example(_heavy(3), ("u", "v"), _heavy(1)),
+    "linear": Example(_linear(1), ("alarm", "y"), _linear(0), covariate="z"),
     "dbn": Example(_dbn(0.9, [0, 4]), ("alarm", "y"), _dbn(0.6, [1, 2])),
     "structural": Example(
         ut.local_trend(0.5, 0.01, 2, columns="y") + ut.seasonal(4, 0.1),

@@ -48,7 +48,7 @@ def test_every_exported_family_has_an_example():
 def test_every_verb_gives_one_likelihood(example):
     model, data = example.truth, example.data(example.table(30))
     results = [getattr(model, verb)(data) for verb in ("smooth", "filter") if hasattr(model, verb)]
-    for result in [*results, model.forecast(data, 2)]:
+    for result in [*results, model.forecast(data, 2, **example.inputs([1, -1]))]:
         assert_allclose(result.log_likelihood, model.log_likelihood(data), rtol=1e-9, atol=example.tolerance)
 
 
@@ -84,11 +84,14 @@ def test_a_stream_equals_the_rows_so_far(example, lag):
 def test_a_forecast_equals_smoothing_blank_rows(example):
     model, table = example.truth, example.table(20)
     longer = {name: cells + [None] * 3 for name, cells in table.items()}
+    if example.covariate:
+        longer[example.covariate][-3:] = [1, -1, 2]
     if "t" in table:
         longer["t"][-3:] = table["t"][-1] + example.step * np.arange(1, 4)
     # A smoothed observation is the signal, while a forecast one has its noise too.
     hidden = {name: each for name, each in model.smooth(example.data(longer)).items() if name != "observation"}
-    same(model.forecast(example.data(table), 3), hidden, slice(-3, None), example.tolerance)
+    forecast = model.forecast(example.data(table), 3, **example.inputs([1, -1, 2]))
+    same(forecast, hidden, slice(-3, None), example.tolerance)
 
 
 @sequential
@@ -97,7 +100,8 @@ def test_a_prediction_is_the_forecast_from_the_rows_before(example):
     if "t" in table:
         table["t"][-1] = table["t"][-2] + example.step
     data, before = example.data(table), example.data(head(table, 19))
-    same(model.forecast(before, 1), model.predict(data), slice(19, 20), example.tolerance)
+    new = example.inputs(table.get(example.covariate, [])[19:])
+    same(model.forecast(before, 1, **new), model.predict(data), slice(19, 20), example.tolerance)
     scores = model.log_likelihood(data, per_row=True)
     totals = [model.log_likelihood(before), model.log_likelihood(data)]
     assert_allclose([scores[:19].sum(), scores.sum()], totals, atol=example.tolerance)
@@ -112,7 +116,7 @@ def test_a_stream_predicts_and_scores_as_the_whole_table_does(example, lag):
     for t in range(12):
         row = {name: cells[t] for name, cells in table.items()}
         time = row.pop("t", None)
-        same(stream.predict(time=time), predicted, slice(t, t + 1))
+        same(stream.predict(time=time, **example.inputs(row.get(example.covariate))), predicted, slice(t, t + 1))
         for name, value in stream.residuals(row, time).items():
             assert_allclose(value, residuals[name][[t]], atol=1e-8)
         stream.update(row, time)
@@ -134,7 +138,8 @@ def test_residuals_are_white_and_intervals_cover(example):
 @every
 def test_futures_have_the_mean_and_sd_of_the_forecast(example):
     model, data = example.truth, example.data(example.table(20))
-    futures, forecast = model.sample(3, given=data, draws=3000, rng=0), model.forecast(data, 3)
+    new = example.inputs([1, -1, 2])
+    futures, forecast = model.sample(3, given=data, draws=3000, rng=0, **new), model.forecast(data, 3, **new)
     assert_array_equal(futures.index.times, forecast.index.repeat(3000).times if "t" in example.table(1) else None)
     for name in futures.keys() & forecast.keys():
         drawn, variable = np.asarray(futures[name]).reshape(3000, 3, -1), forecast[name]
@@ -151,7 +156,7 @@ def test_a_panel_equals_its_parts(example):
     panel = example.data(tables)
     terms = [model.log_likelihood(example.data(table)) for table in tables]
     assert_allclose(model.log_likelihood(panel, per_sequence=True), terms, rtol=1e-9)
-    for verb in (model.smooth, model.filter, lambda data: model.forecast(data, 2)):
+    for verb in (model.smooth, model.filter, lambda data: model.forecast(data, 2, **example.inputs([1, -1]))):
         for part, table, term in zip(verb(panel).split(), tables, terms, strict=True):
             same(part, verb(example.data(table)))
             assert_allclose(part.log_likelihood, term, rtol=1e-9)
@@ -190,7 +195,8 @@ def test_a_saved_or_pickled_model_is_the_same_model(example, tmp_path):
 
 @every
 def test_a_seed_fixes_a_sample(example):
-    one, same_seed, other = (example.truth.sample(9, draws=2, rng=seed).columns() for seed in (1, 1, 2))
+    new = example.inputs(np.linspace(-1, 1, 9))
+    one, same_seed, other = (example.truth.sample(9, draws=2, rng=seed, **new).columns() for seed in (1, 1, 2))
     for name, column in one.items():
         assert_array_equal(column, same_seed[name])
     assert one[example.observed[-1]].tolist() != other[example.observed[-1]].tolist()
