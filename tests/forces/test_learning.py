@@ -17,7 +17,9 @@ def learned():
     return ut.LatentForce.learn(DATA, ut.so(2))
 
 
-@pytest.mark.parametrize(("name", "bound"), [("so3_n15", 0.01), ("so3_two_forces_n30", 0.05)])
+@pytest.mark.parametrize(
+    ("name", "bound"), [("so3_n15", 0.01), ("so3_two_forces_n30", 0.05), ("so3_sparse_matern_n16", 0.08)]
+)
 def test_the_recorded_coefficient_paths(shared, name, bound):
     truth, data, force, _ = shared_case(shared, name)
     fit = ut.LatentForce.learn(data, truth.basis, forces=force.shape[1])

@@ -24,6 +24,7 @@ from undertow.models.linear_gaussian.processes import RBF, Matern, Process, Quas
 KERNELS = (QuasiPeriodic(roughness=0.07), Matern(nu=0.5), RBF())
 OUTLIERS = 0.01
 _SCREENS = 6
+_MOST_SCREENED = 0.2  # of the rows
 _REACH = 1.0  # the most that a climb from a good start gains, for each force and root of the number of rows
 
 _ROUGH_PRICE = 3.0  # for each force: by chance alone, another kernel may suit a smooth force this much better
@@ -80,6 +81,8 @@ class Choices:
             ).any():
                 break
             problem = problem.rejecting(problem.outlying | wrong)
+            if problem.outlying.sum() > _MOST_SCREENED * problem.tally[:2].sum():  # it is the guess that is wrong
+                return
         if problem.outlying.any():
             self.problem, self.blank = problem, like
 
