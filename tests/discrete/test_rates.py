@@ -88,3 +88,10 @@ def test_a_simulation_moves_as_the_exponential_says():
 def test_refusals(action, message):
     with pytest.raises(ut.UndertowError, match=message):
         action()
+
+
+def test_a_table_of_ids_and_times_asks_for_each_sequence():
+    model = ut.HMM([1, 0], ut.Rates([[0, 0.1], [0, 0]]), {"s": ut.Categorical(np.eye(2))})
+    data = ut.Sequences({"id": [1, 2], "s": [0, 0], "t": [0, 0]}, by="id", time="t")
+    found = model.smooth(data, at={"id": [2, 1], "t": [2, 1]})
+    np.testing.assert_allclose(found.probs[:, 0], np.exp([-0.1, -0.2]))

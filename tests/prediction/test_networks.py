@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, stats
 
@@ -281,3 +282,20 @@ def test_futures_follow_an_intervention():
     np.testing.assert_allclose(drawn.mean(axis=0), [0.1, 1, 0.8], atol=0.02)
     with pytest.raises(ut.UndertowError, match="Give both steps and given"):
         model.sample(3, do=do)
+
+
+@pytest.mark.parametrize("kind", [np.array, scipy.sparse.csr_array])
+def test_a_column_of_labels_is_predicted(kind):
+    law = ut.Categorical([[0.9, 0.1], [0.2, 0.8]], ["no", "work"])
+    model, stream_rows = ut.HMM([0.5, 0.5], kind([[0.9, 0.1], [0.2, 0.8]]), {"a": law}), ["no", "work", None, "no"]
+    found, stream = model.predict({"a": stream_rows}), model.stream()
+    np.testing.assert_allclose(found["a"].probs, found.probs @ law.probs)
+    for row, cell in zip(found["a"].probs, stream_rows, strict=True):
+        np.testing.assert_allclose(stream.predict()["a"].probs[0], row)
+        stream.update({"a": cell})
+
+
+@pytest.mark.parametrize(("times", "step"), [(["2000-01-01", "2001-01-01"], 5), ([0, 1.5], "1mo"), ([0, 1.5], "1d")])
+def test_a_forecast_refuses_a_step_of_another_kind_than_the_times(times, step):
+    with pytest.raises(ut.UndertowError, match="does not suit these times"):
+        ut.constant_velocity(1).forecast(ut.Sequences({"y": [0, 1], "t": times}, time="t", step=step), 1)

@@ -179,11 +179,14 @@ class Step(NamedTuple):
             units = {unit: length for unit, length in units.items() if unit not in "wd"}
         return next(f'"{size // length}{unit}"' for unit, length in units.items() if size % length == 0)
 
-    def between(self, times: Array, zone: tzinfo | None) -> Array:
-        """How many steps, perhaps fractional, lead from each time to the next."""
+    def _check(self, times: Array) -> None:
         if times.dtype.kind not in ("M" if self.clock == "months" else "Mm" if self.dated else "iuf"):
             fitting = "a number" if times.dtype.kind in "iuf" else 'a length of time, such as "1d"'
             raise UndertowError(f"step={self} does not suit these times: it must be {fitting}.")
+
+    def between(self, times: Array, zone: tzinfo | None) -> Array:
+        """How many steps, perhaps fractional, lead from each time to the next."""
+        self._check(times)
         if self.clock != "fixed":
             times = _shift(times, zone, "local")
         if self.clock == "months":
@@ -196,6 +199,7 @@ class Step(NamedTuple):
 
     def after(self, times: Array, zone: tzinfo | None, offsets: Ints, rows: Ints, steps: Ints) -> Array:
         """The times that lie `steps` steps after those of `rows`."""
+        self._check(times)
         if self.clock == "fixed":
             later: Array = times[rows] + steps * self.size
             return later

@@ -75,7 +75,7 @@ class ChainModel(NetworkModel):
         roles = [] if known is None else [Role(STATE, 1, (known,))]
         return self._engine_class(self, self._hidden, latent=self._hidden, joint=[STATE] * joint, known=roles)
 
-    def _smooth(self, data: Data, joint: bool, known: str | None, at: ArrayLike | Sequences | None) -> Posterior:
+    def _smooth(self, data: Data, joint: bool, known: str | None, at: Data | None) -> Posterior:
         engine = self._knowing(known, checks.flag("joint", joint))
         if at is not None and joint:
             raise UndertowError("joint=True pairs the rows of the data, so it cannot be combined with at=.")

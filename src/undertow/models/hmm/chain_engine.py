@@ -82,11 +82,15 @@ class ChainEngine(NetworkEngine):
         return Pass(self.predictions(rows, probs), terms)
 
     def predictions(self, rows: Bound, probs: Floats) -> Variables:
-        """The state and the continuous observations on the last of `rows`, from the chances of the state there."""
+        """The state and the observations on the last of `rows`, from the chances of the state there."""
         names, phases = continuous_nodes(self.model._network), np.ones(len(probs), np.int64)
         variables = {name: predicted(self.model, rows, name, [probs], phases) for name in names}
         network, found = self.model._network, self.of_state(probs)
         for name in predicted_nodes(self.model, ()):
+            if isinstance(law := network.laws[name, MAIN], Categorical):
+                checks.fits_in_memory(f"Predicting {name!r}", len(probs) * len(law.labels), "Use fewer rows at a time.")
+                found[name] = Discrete(probs @ law.rows, law.labels)
+                continue
             inputs = design(rows.data, network.laws[name, MAIN].inputs)[len(rows.index) - len(probs) :]
             found[name] = self._of_labels(name, probs, inputs)
         return found | variables

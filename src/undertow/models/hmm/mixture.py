@@ -10,7 +10,7 @@ from undertow import checks
 from undertow.arrays import Floats
 from undertow.core import verbs
 from undertow.core.model import STATE
-from undertow.data import Data, Sequences
+from undertow.data import Data
 from undertow.data.index import unused_name
 from undertow.distributions.base import Distribution, Varying
 from undertow.distributions.categorical import Categorical
@@ -101,9 +101,7 @@ class MixtureHMM(ChainModel):
     def _with_named_columns(self) -> Self:
         return self.replace(hmms=[hmm._with_named_columns() for hmm in self.hmms])
 
-    def smooth(
-        self, data: Data, *, joint: bool = False, known: str | None = None, at: ArrayLike | Sequences | None = None
-    ) -> Posterior:
+    def smooth(self, data: Data, *, joint: bool = False, known: str | None = None, at: Data | None = None) -> Posterior:
         """The group and the state on each row, given all rows; or in continuous time, `at` other times.
 
         With `joint`, `.joint("state")` has axes for the group, the state before and the state.

@@ -12,7 +12,7 @@ from undertow.checks import Names, Seed
 from undertow.core import verbs
 from undertow.core.columns import OBSERVATION
 from undertow.core.model import STATE
-from undertow.data import Data, Sequences
+from undertow.data import Data
 from undertow.distributions.base import Distribution, Recipe
 from undertow.distributions.categorical import Categorical
 from undertow.distributions.linear import Softmax
@@ -148,9 +148,7 @@ class HMM(ChainModel):
     def _with_named_columns(self) -> Self:
         return self if self.column is None else self.replace(emission={self.column: self.emission})
 
-    def smooth(
-        self, data: Data, *, joint: bool = False, known: str | None = None, at: ArrayLike | Sequences | None = None
-    ) -> Posterior:
+    def smooth(self, data: Data, *, joint: bool = False, known: str | None = None, at: Data | None = None) -> Posterior:
         """The state on each row, given all rows. With `joint`, `.joint("state")` pairs it with the one before.
 
         In continuous time it answers `at` any other times: a list that all sequences share, or `Sequences` with the

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from undertow import checks
 from undertow.algorithms.discrete.answers import Answers
@@ -18,7 +17,7 @@ from undertow.algorithms.discrete.structure import predictors_of
 from undertow.arrays import Floats, Ints
 from undertow.core.columns import INPUT, Bound, Role
 from undertow.core.engine import Pass, SequentialEngine, Stepper
-from undertow.data import Index, Sequences
+from undertow.data import Data, Index, Sequences
 from undertow.data.covariates import labels_in
 from undertow.data.index import unused_name
 from undertow.distributions.categorical import Categorical
@@ -74,7 +73,7 @@ class NetworkEngine(SequentialEngine[Observations, Start]):
     def read(self, bound: Bound) -> Observations:
         return observe(self.model._network, bound)
 
-    def at(self, times: ArrayLike | Sequences) -> Self:
+    def at(self, times: Data) -> Self:
         """An engine that smooths at other times than those of the rows."""
         raise UndertowError("at= needs a model in continuous time, with ut.Rates. This one has a state on each row.")
 

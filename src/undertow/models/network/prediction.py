@@ -132,10 +132,10 @@ def predict(model: NetworkModel, rows: Bound, data: Observations, nodes: Sequenc
 
 
 def predicted_nodes(model: NetworkModel, nodes: Sequence[str]) -> Sequence[str]:
-    """These discrete nodes, and an HMM's emissions of labels that have covariates."""
+    """These discrete nodes, and an HMM's emissions of labels."""
     network = model._network
-    if getattr(model._engine, "latent", ()):
-        nodes = [*nodes, *network.logistic_leaves]
+    if latent := getattr(model._engine, "latent", ()):
+        nodes = [*nodes, *(name for name in network.labels if name not in latent)]
     # An input that the model describes says something about the node's parents, which twins do not allow for.
     for name in (name for name in nodes if isinstance(network.nodes[name].distribution, Softmax)):
         if read := _read_on_same_row(model, name):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,10 +16,11 @@ from undertow.arrays import Floats, Ints
 from undertow.core.columns import Bound
 from undertow.core.engine import Pass, Stepper
 from undertow.core.model import STATE
-from undertow.data import Index, Sequences
+from undertow.data import Data, Index, Sequences
 from undertow.data.columns import Array
 from undertow.data.covariates import design, unlagged
 from undertow.data.index import offsets_of
+from undertow.data.tables import read
 from undertow.errors import ImpossibleEvidence, UndertowError
 from undertow.models.hmm.rates.spans import Spans
 from undertow.models.hmm.rates.visits import MOVES, exact_evidence, mark_exact, rates_of, why_impossible
@@ -31,9 +32,9 @@ _BISECTIONS = 40
 
 
 class RatesEngine(NetworkEngine):
-    _at: ArrayLike | Sequences | None = None
+    _at: Data | None = None
 
-    def at(self, times: ArrayLike | Sequences) -> Self:
+    def at(self, times: Data) -> Self:
         engine = copy(self)
         engine._at = times
         return engine
@@ -72,9 +73,7 @@ class RatesEngine(NetworkEngine):
         found.variables, found.index = {name: each.take(rows) for name, each in found.variables.items()}, asked
         return found
 
-    def _with_asked_rows(
-        self, data: Observations, table: Sequences, at: ArrayLike | Sequences
-    ) -> tuple[Observations, Index, Ints]:
+    def _with_asked_rows(self, data: Observations, table: Sequences, at: Data) -> tuple[Observations, Index, Ints]:
         """The data with a blank row at each time; the index of those rows alone; and where they lie."""
         index, law = data.index, rates_of(self.model._network)
         clock = index.ages() if index.times is None else index.times
@@ -173,8 +172,14 @@ class _ExactStepper(NetworkStepper):
         self._ended = bool(state[-1])
 
 
-def _asked(index: Index, clock: Array, at: ArrayLike | Sequences) -> Index:
+def _asked(index: Index, clock: Array, at: Data) -> Index:
     """Each sequence at those of its asked times that are not before its first row."""
+    if isinstance(at, Mapping) or hasattr(at, "columns"):
+        # Sequences need a column of data, which a table of ids and times lacks.
+        table = read(at)
+        names, load = (*(table.names or ()), ""), table.load
+        table = table._replace(names=names, load=lambda name: load(name) if name else np.zeros(len(table.rows)))
+        at = Sequences(table, by=index.by, time=index.time)
     if isinstance(at, Sequences):
         if at.index.ids is None or index.ids is None or at.index.times is None:
             raise UndertowError("To give each sequence times of its own, give at= and the data both by= and time=.")
@@ -186,7 +191,7 @@ def _asked(index: Index, clock: Array, at: ArrayLike | Sequences) -> Index:
         shape = checks.as_array("at", at).shape
         if len(shape) > 1 or shape == (0,):
             raise UndertowError("at must be a list of one or more times, or Sequences with the times of each.")
-        times = at if shape else np.atleast_1d(at)
+        times = cast(ArrayLike, at if shape else [at])
         checks.fits_in_memory("These times", 20 * index.count * np.size(times), "Ask for fewer times or sequences.")
         given = Sequences(np.zeros(np.size(times)), time=times).index.select(np.zeros(index.count, int))[0]
     assert given.times is not None
