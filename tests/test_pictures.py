@@ -398,7 +398,7 @@ def test_the_graph_shows_covariates_and_lags():
         (lambda: HMM.plot("check"), "needs data"),
         (lambda: HMM.plot("check", VALUES, columns="z"), "no residuals of 'z'"),
         (lambda: HMM.plot("graph", VALUES), "data does not apply"),
-        (lambda: HMM.plot("covariates", VALUES), "have none"),
+        (lambda: HMM.plot("covariates", VALUES), "has none"),
         (lambda: HMM.plot("transitions", at={"x": 1}), "at names 'x'"),
         (lambda: HMM.replace(transition=MOVES).plot("transitions"), "depend on 'depth'"),
         (lambda: ut.local_level().plot("transitions"), "needs a discrete variable"),
