@@ -31,7 +31,11 @@ def filled(column: Column, index: Index, way: str | float) -> Column:
     declared = isinstance(column, Coded) and column.categories is not None
     numbers = None if declared else _numbers(column)
     if numbers is None and way in WAYS[1:]:
-        raise UndertowError(f'It holds labels, which have no {way!r} fill. Use "previous", or a label.')
+        values = column.values if isinstance(column, Coded) else ()
+        example = next((f", such as {value!r}" for value in values if as_number(value) is None), "")
+        raise UndertowError(
+            f'It holds labels{example}, which have no {way!r} fill. Use "previous" or a label, or correct the cell.'
+        )
     if numbers is not None and way not in WAYS and as_number(way) is None and not missing.all():
         raise UndertowError(f"It holds numbers, so its fill must be {_CHOICES}, not {way!r}.")
     if not missing.any():
