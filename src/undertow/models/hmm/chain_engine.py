@@ -93,7 +93,8 @@ class ChainEngine(NetworkEngine):
                 continue
             inputs = design(rows.data, network.laws[name, MAIN].inputs)[len(rows.index) - len(probs) :]
             found[name] = self._of_labels(name, probs, inputs)
-        return found | variables
+        found = found | variables
+        return {name: found[name] for name in network.nodes if name in found}
 
     def _of_labels(self, name: str, probs: Floats, inputs: Floats) -> Discrete:
         """An emission of labels that has covariates, from the chances of the state."""
