@@ -50,13 +50,13 @@ def verbs(model):
     """Each verb that takes data, as a function of them."""
     calls = {
         "score": model.log_likelihood,
-        "filter": getattr(model, "filter", None),
+        "filter": model.independent_sequences and model.filter,  # a latent force model's has another likelihood
         "smooth": model.smooth,
-        "decode": getattr(model, "decode", None),
+        "decode": model.independent_sequences and model.decode,
         "forecast": lambda data: model.forecast(data, 7),
         "draw": lambda data: model.sample(given=data, rng=0),
         "fit, 5 passes": lambda data: model.fit(data, max_iter=5),
     }
-    if hasattr(model, "predict"):
+    if model.independent_sequences:
         calls |= {"predict": model.predict, "row scores": lambda data: model.log_likelihood(data, per_row=True).sum()}
     return {verb: call for verb, call in calls.items() if call}
