@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from undertow import checks
-from undertow.arrays import Floats, In1, In2, Ints, IntsIn1, Layout, Out1, Out2
+from undertow.arrays import Floats, In1, In2, Ints, IntsIn1, IntsIn2, Layout, Out1, Out2
 from undertow.compiled.jit import inline, kernel, subroutine
 from undertow.compiled.simd import item
 from undertow.compiled.threads import parallel_map, thread_count
@@ -63,7 +63,11 @@ class Gains:
         """The gain of each variable as one more parent. It means nothing for the family's own members."""
         family, gains = [*parents, child], np.zeros(len(self.sizes))
         if (cells := math.prod(self.sizes[member] for member in family)) * self.width <= MAX_COUNTS:
-            _score(self._counts(family, cells), self.starts, self.sizes[child], self.prior, _entropies(), gains)
+            counts, rest = self._counts(family, cells), (self.starts, self.sizes[child], self.prior, _entropies())
+            if len(self.weights):
+                _score_weighted(counts, *rest, gains)
+            else:  # whole counts are far quicker to score
+                _score_whole(counts.astype(np.int64), *rest, gains)
         return gains
 
     def _counts(self, family: list[int], cells: int) -> Floats:
@@ -164,16 +168,26 @@ def _term(count: float, prior: float, entropies: Floats) -> float:
 
 
 @kernel
-def _score(counts: In2, starts: IntsIn1, states: int, prior: float, entropies: In1, gains: Out1) -> None:
+def _score_whole(counts: IntsIn2, starts: IntsIn1, states: int, prior: float, entropies: In1, gains: Out1) -> None:
+    _score(counts, starts, states, prior, entropies, gains)
+
+
+@kernel
+def _score_weighted(counts: In2, starts: IntsIn1, states: int, prior: float, entropies: In1, gains: Out1) -> None:
+    _score(counts, starts, states, prior, entropies, gains)
+
+
+@inline
+def _score(counts: Floats | Ints, starts: Ints, states: int, prior: float, entropies: Floats, gains: Floats) -> None:
     """The family's score with each variable, less its score without it on the same rows."""
-    contexts = len(counts) // states
+    contexts, zero = len(counts) // states, item(counts, (0, 0)) * 0  # of the counts' own type
     for variable in range(len(gains)):
-        size, gain, rows = starts[variable + 1] - starts[variable], 0.0, 0.0
+        size, gain, rows = starts[variable + 1] - starts[variable], 0.0, zero
         share = prior / contexts
         for context in range(contexts):
-            row, column, total = context * states, starts[variable], 0.0
+            row, column, total = context * states, starts[variable], zero
             for k in range(states):
-                margin = 0.0
+                margin = zero
                 for j in range(size):
                     count = item(counts, (row + k, column + j))
                     gain += _term(count, share / (states * size), entropies)
@@ -181,7 +195,7 @@ def _score(counts: In2, starts: IntsIn1, states: int, prior: float, entropies: I
                 gain -= _term(margin, share / states, entropies)
                 total += margin
             for j in range(size if total else 0):
-                margin = 0.0
+                margin = zero
                 for k in range(states):
                     margin += item(counts, (row + k, column + j))
                 gain -= _term(margin, share / size, entropies)
